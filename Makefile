@@ -1,0 +1,42 @@
+PYTHON ?= python3
+LISTEN ?= 127.0.0.1:7568
+BIN := .venv/bin
+PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check
+
+.PHONY: run test lint test-system lock clean
+
+run: .venv/.run  ## This machine and an example fleet, in a ledger of their own
+	@$(BIN)/slotwise up --example --listen $(LISTEN) --db .run/example.db
+
+test: lint  ## Everything that needs only Python
+	$(BIN)/pytest -q
+
+lint: .venv/.dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+test-system: .venv/.dev  ## Needs lspci, virt-xml-validate, and CAPTURES: a folder of sysfs archives
+	$(BIN)/pytest -q -o addopts= tests/system
+
+lock:  ## Needs uv
+	uv pip compile --quiet --universal --python-version 3.11 --no-header --no-annotate \
+		pyproject.toml --group build -o requirements/run.txt
+	uv pip compile --quiet --universal --python-version 3.11 --no-header --no-annotate \
+		--group dev -c requirements/run.txt -o requirements/dev.txt
+
+clean:
+	rm -rf .venv .run dist .*_cache .hypothesis
+
+.venv/.run: pyproject.toml requirements/run.txt
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Slotwise needs Python 3.11 or later: try make PYTHON=python3.11")'
+	@echo "Installing into .venv"
+	@$(PYTHON) -m venv .venv
+	@$(PIP) -r requirements/run.txt
+	@$(PIP) --no-deps --no-build-isolation -e .
+	@touch $@
+
+.venv/.dev: .venv/.run requirements/dev.txt
+	@$(PIP) -r requirements/dev.txt
+	@touch $@

@@ -1,0 +1,1 @@
+"""What runs on each host: it reads the machine, applies the operator's config, and reports."""

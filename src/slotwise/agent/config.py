@@ -1,0 +1,155 @@
+"""The config file: what a host offers, and what it keeps for itself."""
+
+import re
+from fnmatch import fnmatchcase
+from typing import Literal, get_args
+
+from slotwise.documents.fields import Field, quoted
+from slotwise.documents.names import (
+    read_attributes,
+    read_class,
+    read_hex_id,
+    read_name,
+    read_resources,
+    read_traits,
+)
+from slotwise.hardware.pci import Kind
+from slotwise.hardware.sysfs import id_list
+from slotwise.model import limits
+from slotwise.model.base import Value
+from slotwise.model.handles import pci_address
+
+Way = Literal["whole", "vfs", "mdevs"]
+Facts = dict[str, list[str]]
+
+_KINDS: tuple[str, ...] = tuple(kind for kind in get_args(Kind) if kind != "bridge")
+_ADDRESS_PATTERN = re.compile(r"[0-9a-f:.*?\[\]!-]+")
+
+
+class Match(Value, frozen=True):
+    """Every key must match, by any one of its patterns."""
+
+    label: str
+    patterns: dict[str, tuple[str, ...]]
+
+    def __call__(self, facts: Facts) -> bool:
+        return all(
+            any(fnmatchcase(value, pattern) for value in facts.get(key, ()) for pattern in patterns)
+            for key, patterns in self.patterns.items()
+        )
+
+
+class DeviceRule(Value, frozen=True):
+    """No `ways` means the finest that the device has."""
+
+    match: Match
+    ways: tuple[Way, ...] = ()
+    types: tuple[str, ...] = ()
+    resource_class: str | None = None
+    traits: tuple[str, ...] = ()
+    attributes: dict[str, str] = {}
+
+
+class Reserve(Value, frozen=True):
+    """`cpus` and `memory_mb` are totals, spread over the NUMA nodes. `cpuset` names particular CPUs."""
+
+    cpus: int = 0
+    cpuset: frozenset[int] = frozenset()
+    memory_mb: int = 0
+
+
+class Config(Value, frozen=True):
+    source: str = "the default config"
+    name: str | None = None
+    manage: bool = False
+    traits: tuple[str, ...] = ()
+    attributes: dict[str, str] = {}
+    resources: dict[str, int] = {}
+    reserve: Reserve = Reserve()
+    devices: tuple[DeviceRule, ...] = ()
+    exclude: tuple[Match, ...] = ()
+
+
+def read_config(field: Field) -> Config:
+    field.only("name", "manage", "traits", "attributes", "resources", "reserve", "devices", "exclude")
+    return Config(
+        source=field.source,
+        name=read_name(field["name"]) if field["name"] else None,
+        manage=field["manage"].boolean(),
+        traits=read_traits(field["traits"]),
+        attributes=read_attributes(field["attributes"]),
+        resources=read_resources(field["resources"]),
+        reserve=_reserve(field["reserve"].only("cpus", "cpuset", "memory_mb")),
+        devices=tuple(map(_rule, field["devices"].items(limits.DEVICES))),
+        exclude=tuple(_match(item, item.path) for item in field["exclude"].items(limits.DEVICES)),
+    )
+
+
+def _reserve(field: Field) -> Reserve:
+    cpuset = id_list(",".join(item.text() for item in field["cpuset"].items()))
+    if field["cpuset"].items() and not cpuset:
+        raise field["cpuset"].error(
+            f"{quoted(field['cpuset'].value)} is no list of CPUs. Write it like 0-3,8."
+        )
+    return Reserve(
+        cpus=field["cpus"].integer(0, limits.AMOUNT, default=0),
+        cpuset=frozenset(cpuset),
+        memory_mb=field["memory_mb"].integer(0, limits.AMOUNT, default=0),
+    )
+
+
+def _rule(field: Field) -> DeviceRule:
+    field.only("match", "offer", "types", "class", "traits", "attributes")
+    types = tuple(item.text() for item in field["types"].items())
+    ways: tuple[Way, ...] = tuple(item.choice(get_args(Way)) for item in field["offer"].items())
+    if types and ways and "mdevs" not in ways:
+        raise field["types"].error("applies only to mdevs. Add mdevs to `offer`, or leave this out.")
+    return DeviceRule(
+        match=_match(field["match"], field.path),
+        ways=ways or (("mdevs",) if types else ()),
+        types=types,
+        resource_class=read_class(field["class"]) if field["class"] else None,
+        traits=read_traits(field["traits"]),
+        attributes=read_attributes(field["attributes"]),
+    )
+
+
+def _match(field: Field, label: str) -> Match:
+    field.only(
+        "kind", "vendor_id", "product_id", "pci_class", "address", "interface", "driver", "mdev_parent"
+    )
+    patterns = {}
+    for key, value in field.entries():
+        patterns[key.text()] = tuple(_pattern(key.text(), item) for item in value.items())
+        if not patterns[key.text()]:
+            raise value.error("has no value. Give one, or leave the key out.")
+    if not patterns:
+        raise field.error('selects by nothing. Give a key such as vendor_id, or address: "*" for all.')
+    return Match(label, patterns)
+
+
+def _pattern(key: str, field: Field) -> str:
+    text = field.text().strip()
+    if key == "kind":
+        return field.choice(_KINDS)
+    if key in ("vendor_id", "product_id"):
+        return text if text == "*" else read_hex_id(field)
+    if key == "pci_class":
+        if not (found := re.fullmatch(r"(?:0x)?((?:[0-9a-f]{2}){1,3})", text.lower())):
+            raise field.error(
+                f"{quoted(text)} is no PCI class. Use two or four hex digits, such as 03 or 0302."
+            )
+        return found[1][:4] + "*"
+    if key == "address":
+        return _address_pattern(field, text.lower())
+    return text
+
+
+def _address_pattern(field: Field, text: str) -> str:
+    """Without a domain, as `lspci` prints addresses, it means domain 0000."""
+    is_pattern = _ADDRESS_PATTERN.fullmatch(text) and set(text) & set("*?[")
+    if not (pattern := text if is_pattern else pci_address(text)):
+        raise field.error(
+            f"{quoted(text)} is no address or pattern. Write it like 0000:3b:00.0 or 0000:3b:*."
+        )
+    return f"0000:{pattern}" if re.fullmatch(r"([0-9a-f?]|\[[^]]*\]){2}:[^:]*", pattern) else pattern

@@ -1,0 +1,1 @@
+"""The doors: each API is a view of the same ledger, and none knows of another."""

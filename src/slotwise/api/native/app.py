@@ -1,0 +1,97 @@
+"""The ASGI application: routing, the token check, and errors as problem documents."""
+
+import hmac
+from collections.abc import Awaitable, Callable, Mapping
+from functools import cache
+
+import msgspec
+from starlette import routing
+from starlette.applications import Starlette
+from starlette.exceptions import HTTPException
+from starlette.requests import ClientDisconnect, Request
+from starlette.responses import Response
+
+from slotwise.api.native.calls import Call, Route
+from slotwise.api.native.openapi import openapi
+from slotwise.api.native.routes import ROUTES
+from slotwise.control.ledger import Ledger
+from slotwise.documents.fields import quoted
+from slotwise.model.answers import Problem
+from slotwise.model.errors import BadInput, SlotwiseError, Unauthorized, Unavailable
+
+_HEADERS: dict[type[SlotwiseError], dict[str, str]] = {
+    Unauthorized: {"WWW-Authenticate": "Bearer"},
+    Unavailable: {"Retry-After": "1"},
+}
+
+
+def application(ledger: Ledger, token: str) -> Starlette:
+    def endpoint(methods: dict[str, Route]) -> Callable[[Request], Awaitable[Response]]:
+        async def serve(http: Request) -> Response:
+            _authenticate(http, token)
+            route = methods["GET" if http.method == "HEAD" else http.method]
+            reply = await route.handler(Call(http, ledger, route.query))
+            return _json(reply.status, reply.document, {"ETag": f'"{reply.etag}"'} if reply.etag else None)
+
+        return serve
+
+    paths: dict[str, dict[str, Route]] = {}
+    for route in ROUTES:
+        paths.setdefault(route.path, {})[route.method] = route
+    app = Starlette(
+        routes=[
+            *(
+                routing.Route(path, endpoint(methods), methods=list(methods))
+                for path, methods in paths.items()
+            ),
+            routing.Route("/healthz", _healthz),
+            routing.Route("/openapi.json", _openapi),
+        ],
+        exception_handlers=dict.fromkeys(
+            (SlotwiseError, HTTPException, ClientDisconnect, Exception), _problem
+        ),
+    )
+    app.router.redirect_slashes = False
+    return app
+
+
+def _authenticate(http: Request, token: str) -> None:
+    scheme, _, given = http.headers.get("authorization", "").partition(" ")
+    if scheme.lower() != "bearer" or not hmac.compare_digest(given.strip().encode(), token.encode()):
+        raise Unauthorized(
+            "The token is missing or wrong. Send `Authorization: Bearer TOKEN`; "
+            "commands and the Python client read it from SLOTWISE_TOKEN."
+        )
+
+
+async def _healthz(_: Request) -> Response:
+    return _json(200, {"status": "ok"})
+
+
+async def _openapi(_: Request) -> Response:
+    return _json(200, _document())
+
+
+@cache
+def _document() -> object:
+    return openapi(ROUTES)
+
+
+async def _problem(http: Request, error: Exception) -> Response:
+    if isinstance(error, HTTPException):
+        detail = f"There is no route {http.method} {quoted(http.scope['path'])}. See /openapi.json."
+        problem = Problem(error.detail, error.status_code, "no_such_route", detail)
+        headers = error.headers
+    else:
+        if isinstance(error, ClientDisconnect):
+            error = BadInput("The body ended early.")
+        elif not isinstance(error, SlotwiseError):
+            error = SlotwiseError("The server failed. Its log has the cause.")
+        problem, headers = error.problem, _HEADERS.get(type(error))
+    return Response(msgspec.json.encode(problem), problem.status, headers, "application/problem+json")
+
+
+def _json(status: int, document: object, headers: Mapping[str, str] | None = None) -> Response:
+    if document is None:
+        return Response(status_code=status)
+    return Response(msgspec.json.encode(document), status, headers, "application/json")

@@ -1,0 +1,117 @@
+"""Paged and filtered lists. A page's cursor is the key of its last item, so changes never shift it."""
+
+from collections.abc import Callable, Iterable, Iterator
+from itertools import islice, takewhile
+from typing import TypeVar
+
+from slotwise.api.native.calls import Call, Reply
+from slotwise.documents.fields import Field
+from slotwise.documents.names import read_class, read_name, read_traits
+from slotwise.documents.requests import read_where
+from slotwise.documents.shorthand import where_document
+from slotwise.fleet.views import DEVICE_STATES, claim_view, device_state, device_view, host_view
+from slotwise.model import limits
+from slotwise.model.answers import Page
+from slotwise.model.requests import has_attributes, has_traits
+from slotwise.solver.state import DeviceState, HostState
+
+T = TypeVar("T")
+
+_DEFAULT_PAGE = 100
+_PAGING = {"limit": f"Items a page, up to {limits.PAGE}.", "after": "The `next` of the page before."}
+_SELECTING = {
+    "class": "Only those that have this class.",
+    "trait": "A trait, or !TRAIT. May repeat.",
+    "where": "ATTRIBUTE=VALUE. May repeat.",
+}
+HOST_QUERY = _PAGING | _SELECTING
+DEVICE_QUERY = HOST_QUERY | {"host": "Only on this host.", "state": f"One of {', '.join(DEVICE_STATES)}."}
+CLAIM_QUERY = _PAGING | {
+    "class": "Only those that hold this class.",
+    "host": "Only those with a replica on this host.",
+    "all_projects": "`true` lists every project.",
+}
+
+
+async def list_hosts(call: Call) -> Reply:
+    """List hosts, by name."""
+    fleet, selects = call.ledger.fleet, _Selector(call.query)
+
+    def classes(host: HostState) -> Iterator[str]:
+        yield from (pool.resource_class for pool in host.pools)
+        yield from (offer.resource_class for device in host.devices for offer in device.offers)
+
+    names = fleet.host_names.irange(call.query["after"].optional_text(), inclusive=(False, True))
+    hosts = (fleet.hosts[name] for name in names)
+    found = ((host.name, host) for host in hosts if selects(classes(host), host.traits, host.attributes))
+    return _page(call, found, host_view)
+
+
+async def list_devices(call: Call) -> Reply:
+    """List devices, by host and id."""
+    fleet, query, selects = call.ledger.fleet, call.query, _Selector(call.query)
+    only = read_name(query["host"]) if query["host"] else None
+    state = query["state"].choice(DEVICE_STATES) if query["state"] else None
+    last_host, _, last_id = (query["after"].optional_text() or "").partition("/")
+
+    def found() -> Iterator[tuple[str, tuple[HostState, DeviceState]]]:
+        for name in fleet.host_names.irange(max(last_host, only or ""), only):
+            host = fleet.hosts[name]
+            for device in sorted(host.devices, key=lambda own: _by_id(own.attributes["device"])):
+                if (
+                    (name != last_host or _by_id(device.attributes["device"]) > _by_id(last_id))
+                    and selects(
+                        (o.resource_class for o in device.provider.offers),
+                        device.provider.traits,
+                        device.attributes,
+                    )
+                    and state in (None, state and device_state(host, device))
+                ):
+                    yield f"{name}/{device.attributes['device']}", (host, device)
+
+    return _page(call, found(), lambda pair: device_view(fleet, *pair))
+
+
+async def list_claims(call: Call) -> Reply:
+    """List claims, by project and name."""
+    fleet, query, selects = call.ledger.fleet, call.query, _Selector(call.query)
+    project = None if query["all_projects"].boolean() else call.project
+    last_project, _, last_name = (query["after"].optional_text() or "").partition("/")
+    start = max((last_project, last_name), (project or "", ""))
+    keys: Iterable[tuple[str, str]] = fleet.claims.irange(start, inclusive=(False, True))
+    if query["host"]:
+        tenants = fleet.tenants(read_name(query["host"]))
+        keys = sorted(key for tenant in tenants if (key := (tenant.project, tenant.name)) > start)
+    consumers = (fleet.claims[key] for key in takewhile(lambda key: project in (None, key[0]), keys))
+    found = (
+        (f"{consumer.project}/{consumer.name}", consumer)
+        for consumer in consumers
+        if selects((need.resource_class for need in consumer.request.needs.values()), (), {})
+    )
+    return _page(call, found, lambda consumer: claim_view(fleet, consumer))
+
+
+class _Selector:
+    def __init__(self, query: Field) -> None:
+        self._class = read_class(query["class"]) if query["class"] else None
+        self._traits = read_traits(query["trait"], may_forbid=True)
+        pairs = [item.text() for item in query["where"].items()]
+        self._where = read_where(Field(where_document(pairs), "the query's where"))
+
+    def __call__(self, classes: Iterable[str], traits: Iterable[str], attributes: dict[str, str]) -> bool:
+        return (
+            (self._class is None or self._class in classes)
+            and has_traits(self._traits, tuple(traits))
+            and has_attributes(self._where, attributes)
+        )
+
+
+def _by_id(device: str) -> tuple[int, str]:
+    return len(device), device  # gpu2 before gpu10
+
+
+def _page(call: Call, found: Iterable[tuple[str, T]], view: Callable[[T], object]) -> Reply:
+    limit = call.query["limit"].integer(1, limits.PAGE, default=_DEFAULT_PAGE)
+    taken = list(islice(found, limit + 1))
+    more = taken[limit - 1][0] if len(taken) > limit else None
+    return Reply(200, Page(tuple(view(item) for _, item in taken[:limit]), more))

@@ -1,0 +1,117 @@
+"""Commands about the fleet's hosts and devices."""
+
+from typing import Annotated
+
+from cyclopts import App, Parameter
+
+from slotwise.cli.options import Class, File, Json, OnHost, Server, Traits, Where, read_file
+from slotwise.cli.output import print_json, say
+from slotwise.cli.tables import print_devices, print_host, print_hosts
+from slotwise.model import requests
+from slotwise.model.errors import BadInput
+
+Name = Annotated[str, Parameter(help="The host's name.")]
+
+app = App(name="hosts", help="List, show, label and remove hosts.")
+
+
+@app.default
+@app.command(name="list")
+def list_hosts(
+    *,
+    resource_class: Class = None,
+    trait: Traits = (),
+    where: Where = (),
+    as_json: Json = False,
+    server: Server = Server(),
+) -> None:
+    """List hosts, with what is free on each."""
+    with server.connect() as client:
+        found = list(client.hosts(resource_class=resource_class, traits=trait, where=_where(where)))
+    print_json(found) if as_json else print_hosts(found)
+
+
+@app.command
+def show(name: Name, /, *, as_json: Json = False, server: Server = Server()) -> None:
+    """Show a host, its NUMA nodes and its devices."""
+    import msgspec
+
+    with server.connect() as client:
+        host, own = client.get_host(name), list(client.devices(host=name))
+    print_json({**msgspec.to_builtins(host), "devices": own}) if as_json else print_host(host, own)
+
+
+@app.command
+def label(name: Name, /, *labels: str, as_json: Json = False, server: Server = Server()) -> None:
+    """Set attributes and traits that survive reports, as in: slotwise hosts label gpu-01 rack=r1
+
+    Args:
+        labels: ATTRIBUTE=VALUE or TRAIT to set; ATTRIBUTE- or TRAIT- to remove.
+    """
+    if not labels:
+        raise BadInput("Give a label: rack=r1 or CUSTOM_FAST to set one, rack- to remove one.")
+    pairs = (word.partition("=") for word in labels)
+    attributes: dict[str, str | None] = {key: value for key, equals, value in pairs if equals}
+    added = [word for word in labels if "=" not in word and not word.endswith("-")]
+    removed = []
+    with server.connect() as client:
+        current = client.get_host(name).labels
+        for word in (word[:-1] for word in labels if "=" not in word and word.endswith("-")):
+            if word in current.attributes:
+                attributes[word] = None
+            elif word.upper() in current.traits:
+                removed.append(word)
+            else:
+                raise BadInput(
+                    f"{name} has no label {word!r}. What its agent reports is changed in its config."
+                )
+        host = client.label_host(name, attributes, add_traits=added, remove_traits=removed)
+    print_json(host) if as_json else print_hosts([host])
+
+
+@app.command
+def remove(name: Name, /, *, as_json: Json = False, server: Server = Server()) -> None:
+    """Remove a host on which nothing is held. Stop its agent first, or it will come back."""
+    with server.connect() as client:
+        client.remove_host(name)
+    print_json({"removed": name}) if as_json else say(f"Removed {name}.")
+
+
+def devices(
+    *,
+    host: OnHost = None,
+    state: Annotated[str | None, Parameter(help="free, partial, held, occupied, blocked or missing.")] = None,
+    resource_class: Class = None,
+    trait: Traits = (),
+    where: Where = (),
+    as_json: Json = False,
+    server: Server = Server(),
+) -> None:
+    """List devices, with what is free on each and who holds the rest."""
+    with server.connect() as client:
+        found = list(
+            client.devices(
+                host=host, state=state, resource_class=resource_class, traits=trait, where=_where(where)
+            )
+        )
+    print_json(found) if as_json else print_devices(found)
+
+
+def load(file: File, /, *, as_json: Json = False, server: Server = Server()) -> None:
+    """Report the hosts of a fleet file. The whole file is checked before any is sent.
+
+    Args:
+        file: YAML or JSON with a list under hosts; or one host. Use - for standard input.
+    """
+    from slotwise.documents.hosts import read_fleet
+
+    hosts = read_fleet(read_file(file))
+    with server.connect() as client:
+        names = [client.report(host).name for host in hosts]
+    print_json({"loaded": names}) if as_json else say(f"Loaded {len(names)} host{'s' * (len(names) != 1)}.")
+
+
+def _where(words: tuple[str, ...]) -> requests.Where:
+    from slotwise.documents.shorthand import where_document
+
+    return {name: tuple(values) for name, values in where_document(words).items()}

@@ -1,0 +1,92 @@
+"""Commands about the machine that they run on."""
+
+import os
+import shlex
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+from cyclopts import Parameter
+
+from slotwise.cli.options import File, Json, read_file
+from slotwise.cli.output import print_json, say, warn
+from slotwise.model.errors import BadInput
+
+if TYPE_CHECKING:
+    from slotwise.agent.survey import Survey
+
+_SYSTEM_CONFIG = Path("/etc/slotwise/agent.yaml")
+
+Root = Annotated[Path, Parameter(help="The folder that holds sys/ and proc/. Default: /")]
+
+
+@Parameter(name="*", group="Machine")
+@dataclass(frozen=True, kw_only=True)
+class MachineOptions:
+    root: Root = Path("/")
+    config: Annotated[Path | None, Parameter(alias="-c", env_var="SLOTWISE_CONFIG")] = None
+    """What to offer. Default, without --root: the file that `slotwise init` writes."""
+
+    def observe(self) -> "Survey":
+        from slotwise.agent.config import Config, read_config
+        from slotwise.agent.survey import survey
+        from slotwise.hardware.machine import read_machine
+
+        # This machine's config must not name or select another machine's tree.
+        defaults = (_own_config(), _SYSTEM_CONFIG) if self.root == Path("/") else ()
+        path = self.config or next(filter(os.path.exists, defaults), None)
+        return survey(read_machine(self.root), read_config(read_file(path)) if path else Config())
+
+
+def discover(
+    *,
+    machine: MachineOptions = MachineOptions(),
+    everything: Annotated[bool, Parameter(name="--all", help="List the chipset's functions too.")] = False,
+    raw: Annotated[bool, Parameter(help="Print all that was read, offered or not, as JSON.")] = False,
+    as_json: Json = False,
+) -> None:
+    """Show this machine's devices, and which of them the config offers. It changes nothing."""
+    from slotwise.cli.tree import print_survey
+    from slotwise.hardware.machine import read_machine
+
+    if raw:
+        print_json(read_machine(machine.root))
+        return
+    survey = machine.observe()
+    print_json(survey.host) if as_json else print_survey(survey, everything=everything)
+    for warning in survey.warnings:
+        warn(f"warning: {warning}")
+
+
+def init(file: File | None = None, /, *, root: Root = Path("/"), force: bool = False) -> None:
+    """Write a commented starting config for this machine.
+
+    Args:
+        file: Where to write it; - prints it. Default: where discover, agent and up look.
+        force: Replace a file that exists.
+    """
+    from slotwise.agent.starter import starting_config
+    from slotwise.hardware.machine import read_machine
+
+    text = starting_config(read_machine(root))
+    if str(file) == "-":
+        print(text, end="")
+        return
+    path = file or (_own_config() if root == Path("/") else Path("agent.yaml"))
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with path.open("w" if force else "x", encoding="utf-8") as output:
+            output.write(text)
+    except FileExistsError:
+        raise BadInput(f"{path}: exists. Edit it, name another file, or replace it with --force.") from None
+    except OSError as error:
+        raise BadInput(f"{path}: cannot be written: {error.strerror}. Name another file.") from None
+    flags = ["--root", str(root)] * (root != Path("/")) + ["--config", str(path)] * (path != _own_config())
+    say(f"Wrote {path}. It offers no device yet: uncomment some, then check with")
+    say(f"  {shlex.join(['slotwise', 'discover', *flags])}")
+
+
+def _own_config() -> Path:
+    from platformdirs import user_config_path
+
+    return _SYSTEM_CONFIG if os.geteuid() == 0 else user_config_path("slotwise") / "agent.yaml"

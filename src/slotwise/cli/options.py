@@ -1,0 +1,114 @@
+"""Options that several commands share."""
+
+import sys
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+from cyclopts import Parameter
+
+from slotwise.model import limits
+from slotwise.model.claims import DEFAULT_PROJECT
+from slotwise.model.errors import BadInput, TooLarge
+from slotwise.model.requests import Request
+
+if TYPE_CHECKING:
+    from slotwise.client.client import Client
+    from slotwise.documents.fields import Field
+
+Json = Annotated[bool, Parameter(name="--json", help="Print JSON, for programs.")]
+Class = Annotated[str | None, Parameter(name="--class", help="Only those with this class.")]
+OnHost = Annotated[str | None, Parameter(help="Only those on this host.")]
+Traits = Annotated[tuple[str, ...], Parameter(help="Only those with TRAIT, or without !TRAIT.")]
+Where = Annotated[tuple[str, ...], Parameter(help="Only those with ATTRIBUTE=VALUE.")]
+File = Annotated[Path, Parameter(allow_leading_hyphen=True)]
+
+
+@Parameter(name="*", group="Server")
+@dataclass(frozen=True, kw_only=True)
+class Server:
+    url: str | None = None
+    """The server. Default: $SLOTWISE_URL, or the one on this machine. The token is $SLOTWISE_TOKEN."""
+
+    def connect(self, project: str = DEFAULT_PROJECT) -> "Client":
+        from slotwise.client.client import Client
+
+        return Client(self.url, project=project)
+
+
+Project = Annotated[str, Parameter(env_var="SLOTWISE_PROJECT", group="Server", help="The claims' project.")]
+
+
+@Parameter(name="*", group="Request")
+@dataclass(frozen=True, kw_only=True)
+class RequestOptions:
+    file: Annotated[File | None, Parameter(alias="-f")] = None
+    """A request in YAML or JSON, instead of needs and rules. Use - for standard input."""
+    replicas: Annotated[str | None, Parameter(alias="-n")] = None
+    """How many copies: all are placed, or none."""
+    attach: str | None = None
+    """vm (the default), or container, which IOMMU groups do not bind."""
+    same: tuple[str, ...] = ()
+    """Units share one value: ATTRIBUTE[:NEED,...][@preferred|@if_known]"""
+    distinct: tuple[str, ...] = ()
+    """Units all differ in it, as in --distinct device:sriov_net_vf"""
+    paired: tuple[str, ...] = ()
+    """Two needs match one to one, as in --paired pcie_switch:pgpu,sriov_net_vf"""
+    host: tuple[str, ...] = ()
+    """Only this host. May repeat."""
+    host_where: tuple[str, ...] = ()
+    """Only hosts with ATTRIBUTE=VALUE."""
+    host_trait: tuple[str, ...] = ()
+    """Only hosts with TRAIT, or without !TRAIT."""
+    host_same: tuple[str, ...] = ()
+    """Replicas' hosts share one value, as in --host-same rack"""
+    host_distinct: tuple[str, ...] = ()
+    """Replicas' hosts all differ in it, as in --host-distinct host"""
+
+    def request(self, needs: Sequence[str]) -> Request:
+        from slotwise.documents.fields import Field
+        from slotwise.documents.requests import read_request
+
+        if self.file and (needs or self != RequestOptions(file=self.file)):
+            raise BadInput(
+                f"{self.file} is the whole request. Leave out the other needs and options, or the file."
+            )
+        if not (self.file or needs):
+            raise BadInput("Say what is needed, such as PGPU=2, or give a request with --file.")
+        return read_request(
+            read_file(self.file) if self.file else Field(self._document(needs), "the request")
+        )
+
+    def _document(self, needs: Sequence[str]) -> dict[str, object]:
+        from slotwise.documents.shorthand import needs_document, rule_document, where_document
+
+        def rules(**words: Sequence[str]) -> list[dict[str, object]]:
+            return [rule_document(kind, word) for kind, own in words.items() for word in own]
+
+        return {
+            "needs": needs_document(needs),
+            "replicas": self.replicas,
+            "attach": self.attach,
+            "rules": rules(same=self.same, distinct=self.distinct, paired=self.paired),
+            "hosts": {
+                "traits": list(self.host_trait),
+                "where": where_document([*self.host_where, *(f"host={name}" for name in self.host)]),
+                "rules": rules(same=self.host_same, distinct=self.host_distinct),
+            },
+        }
+
+
+def read_file(path: Path) -> "Field":
+    from slotwise.documents.fields import Field
+    from slotwise.documents.syntax import parse_file
+
+    source = "standard input" if str(path) == "-" else str(path)
+    try:
+        with open(sys.stdin.fileno() if str(path) == "-" else path, "rb", closefd=str(path) != "-") as file:
+            data = file.read(limits.FILE_BYTES + 1)
+    except OSError as error:
+        raise BadInput(f"{source}: cannot be read: {error.strerror}. Check the path.") from None
+    if len(data) > limits.FILE_BYTES:
+        raise TooLarge(f"{source}: is over {limits.FILE_BYTES >> 20} MiB. Split it.")
+    return Field(parse_file(data, source), source)

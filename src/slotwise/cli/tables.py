@@ -1,0 +1,124 @@
+"""Claims, hosts and devices, for people."""
+
+from collections import Counter
+from collections.abc import Iterable
+from itertools import groupby
+
+from slotwise.cli.output import print_table, say
+from slotwise.model.answers import Count, DeviceStatus, HostStatus
+from slotwise.model.claims import Assignment, Claim
+
+_NAMES_SHOWN = 3
+
+
+def print_claim(claim: Claim, *, state: str | None = None) -> None:
+    say(f"Claim {claim.name}: {state}" if state else f"Claim {claim.name}: {claim.state} (uuid {claim.uuid})")
+    for rule in claim.relaxed:
+        say(f"Could not keep the preference: {rule}")
+    say()
+    rows = [
+        (number, replica.host, first.need, _kind(first), first.numa, first.device, *_units([first, *rest]))
+        for number, replica in enumerate(claim.replicas)
+        for _, (first, *rest) in groupby(
+            replica.assignments, lambda a: (a.need, a.numa, a.device, a.type, a.handle)
+        )
+    ]
+    print_table(("REPLICA", "HOST", "NEED", "CLASS", "NUMA", "DEVICE", "UNITS", "HANDLE"), rows)
+
+
+def print_claims(claims: Iterable[Claim]) -> None:
+    def row(claim: Claim) -> tuple[object, ...]:
+        held: Counter[str] = Counter()
+        for assignment in (own for replica in claim.replicas for own in replica.assignments):
+            held[_kind(assignment)] += assignment.amount or 1
+        hosts, created = (
+            _some(replica.host for replica in claim.replicas),
+            f"{claim.created_at:%Y-%m-%d %H:%M}Z",
+        )
+        return (
+            claim.name,
+            claim.project,
+            claim.state,
+            len(claim.replicas),
+            hosts,
+            _pairs(held.items()),
+            created,
+        )
+
+    headers = ("NAME", "PROJECT", "STATE", "REPLICAS", "HOSTS", "HOLDS", "CREATED")
+    print_table(headers, map(row, claims), "No claims.")
+
+
+def print_hosts(hosts: Iterable[HostStatus]) -> None:
+    rows = ((host.name, _counts(host.classes), _labels(host)) for host in hosts)
+    print_table(("NAME", "FREE/TOTAL", "ATTRIBUTES AND TRAITS"), rows, "No hosts.")
+
+
+def print_host(host: HostStatus, devices: list[DeviceStatus]) -> None:
+    say(f"Host {host.name}  {_labels(host)}".strip())
+    say()
+    counts = ((own.resource_class, own.total, own.free, own.held, own.occupied) for own in host.classes)
+    print_table(("CLASS", "TOTAL", "FREE", "HELD", "OCCUPIED"), counts)
+    if host.numa:
+        say()
+        nodes = ((node.id, _counts(node.resources), _pairs(node.attributes.items())) for node in host.numa)
+        print_table(("NUMA", "FREE/TOTAL", "ATTRIBUTES"), nodes)
+    if devices:
+        say()
+        print_devices(devices)
+
+
+def print_devices(devices: Iterable[DeviceStatus]) -> None:
+    def row(device: DeviceStatus) -> tuple[object, ...]:
+        product = device.attributes.get("product") or device.attributes.get("model")
+        holders = _some(holder.claim for holder in device.holders)
+        return device.host, device.id, device.numa, product, device.state, holders, _counts(device.offers)
+
+    headers = ("HOST", "DEVICE", "NUMA", "PRODUCT", "STATE", "CLAIMS", "FREE/TOTAL")
+    print_table(headers, map(row, devices), "No devices.")
+
+
+def ranges(numbers: Iterable[int]) -> str:
+    """Such as 0-3,8."""
+    runs = (
+        [n for _, n in run] for _, run in groupby(enumerate(sorted(numbers)), lambda pair: pair[1] - pair[0])
+    )
+    return ",".join(f"{run[0]}-{run[-1]}" if len(run) > 1 else str(run[0]) for run in runs)
+
+
+def _kind(own: Assignment | Count) -> str:
+    return f"{own.resource_class}:{own.type}" if own.type else own.resource_class
+
+
+def _units(alike: list[Assignment]) -> tuple[object, str | None]:
+    first, handle = alike[0], alike[0].handle
+    units = first.amount or f"slot{'s' * (len(alike) > 1)} {ranges(own.slot or 0 for own in alike)}"
+    if first.missing:
+        return units, "missing from its host"
+    if handle is None:
+        return units, None
+    return (
+        units,
+        f"{handle.kind} {handle.address or handle.uuid} ({'' if handle.prepared else 'not '}prepared)",
+    )
+
+
+def _counts(counts: Iterable[Count]) -> str:
+    return "  ".join(
+        f"{_kind(own)} {own.free}/{own.total}" + (f" ({own.occupied} occupied)" if own.occupied else "")
+        for own in counts
+    )
+
+
+def _labels(host: HostStatus) -> str:
+    return " ".join(filter(None, (_pairs(host.attributes.items()), *host.traits)))
+
+
+def _pairs(pairs: Iterable[tuple[str, object]]) -> str:
+    return " ".join(f"{name}={value}" for name, value in pairs)
+
+
+def _some(names: Iterable[str]) -> str:
+    unique = list(dict.fromkeys(names))
+    more = f" +{len(unique) - _NAMES_SHOWN}" if len(unique) > _NAMES_SHOWN else ""
+    return ",".join(unique[:_NAMES_SHOWN]) + more

@@ -1,0 +1,83 @@
+"""How a server and the commands on its machine find each other: files that only their owner can read."""
+
+import os
+import re
+import secrets
+import tempfile
+from pathlib import Path
+
+from platformdirs import user_state_path
+
+from slotwise.model.errors import BadInput
+
+DEFAULT_LISTEN = "127.0.0.1:7568"
+
+
+def state_folder() -> Path:
+    return user_state_path("slotwise")
+
+
+def local_url() -> str:
+    """Of the server that this user last started here."""
+    return _read("url") or f"http://{DEFAULT_LISTEN}"
+
+
+def local_token() -> str | None:
+    return _read("token")
+
+
+def environment_token() -> str | None:
+    return (
+        checked_token(token, "SLOTWISE_TOKEN")
+        if (token := os.environ.get("SLOTWISE_TOKEN", "").strip())
+        else None
+    )
+
+
+def checked_token(token: str, source: str) -> str:
+    if not re.fullmatch(r"[!-~]+", token):
+        raise BadInput(f"{source}: a token must be printable ASCII without spaces. Copy it again.")
+    return token
+
+
+def admin_token() -> str:
+    """From the environment, or else from the file, which the first start writes."""
+    if token := environment_token() or local_token():
+        return token
+    _write("token", secrets.token_urlsafe(32), replace=False)
+    return local_token() or ""
+
+
+def record_url(url: str) -> None:
+    _write("url", url, replace=True)
+
+
+def forget_url(url: str) -> None:
+    if _read("url") == url:
+        (state_folder() / "url").unlink(missing_ok=True)
+
+
+def _read(name: str) -> str | None:
+    path = state_folder() / name
+    try:
+        return checked_token(path.read_text("utf-8-sig", "replace").strip(), str(path))
+    except OSError:
+        return None
+
+
+def _write(name: str, text: str, *, replace: bool) -> None:
+    """Whole or not at all, so that servers that start together agree on one token."""
+    folder = state_folder()
+    try:
+        folder.mkdir(0o700, parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(dir=folder) as scratch:
+            draft = Path(scratch, name)
+            draft.touch(0o600)
+            with draft.open("w") as file:
+                print(text, file=file, flush=True)
+                os.fsync(file.fileno())
+            draft.replace(folder / name) if replace else os.link(draft, folder / name)
+    except FileExistsError:
+        pass
+    except OSError as error:
+        raise BadInput(f"{folder}: cannot be written: {error.strerror}. Set XDG_STATE_HOME.") from None

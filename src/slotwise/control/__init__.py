@@ -1,0 +1,1 @@
+"""The write loop, and the operations that every API is built on."""

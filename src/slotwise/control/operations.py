@@ -1,0 +1,86 @@
+"""What can be done to the ledger, whichever API asks."""
+
+from collections.abc import Callable
+from contextlib import suppress
+from datetime import UTC, datetime
+from functools import partial
+from uuid import uuid4
+
+from slotwise.commands import claims, hosts
+from slotwise.control.ledger import Ledger
+from slotwise.fleet.fleet import Fleet
+from slotwise.fleet.index import HostIndex
+from slotwise.fleet.views import claim_view, host_view
+from slotwise.model.answers import Capacity, HostStatus, PlanAnswer
+from slotwise.model.claims import Claim
+from slotwise.model.errors import NoFit, Undecided
+from slotwise.model.hosts import Host, LabelChange
+from slotwise.model.records import Change
+from slotwise.model.requests import Plan, Request
+from slotwise.scheduler import decisions
+
+_PROPOSALS = 3
+
+
+async def report_host(ledger: Ledger, host: Host) -> tuple[HostStatus, bool]:
+    """The host, and whether it is new."""
+
+    def command(fleet: Fleet) -> tuple[Change, Callable[[], tuple[HostStatus, bool]]]:
+        is_new = fleet.hosts.get(host.name) is None
+        return hosts.report(fleet, host), lambda: (host_view(fleet.hosts[host.name]), is_new)
+
+    return await ledger.write(command)
+
+
+async def label_host(ledger: Ledger, name: str, edit: LabelChange) -> HostStatus:
+    return await ledger.write(
+        lambda fleet: (hosts.label(fleet, name, edit), lambda: host_view(fleet.hosts[name]))
+    )
+
+
+async def remove_host(ledger: Ledger, name: str) -> None:
+    await ledger.write(lambda fleet: (hosts.remove(fleet, name), lambda: None))
+
+
+async def claim(ledger: Ledger, project: str, name: str, request: Request) -> tuple[Claim, bool]:
+    """The claim, and whether it is new.
+
+    Most are decided at once, under the write lock. A longer search runs outside it, and what it
+    proposes is checked again inside.
+    """
+    new = claims.NewClaim(project, name, request, str(uuid4()), datetime.now(UTC).replace(microsecond=0))
+
+    def command(
+        steps: int, proposal: claims.Proposal | None, fleet: Fleet
+    ) -> tuple[Change, Callable[[], tuple[Claim, bool]]]:
+        change = claims.grant(fleet, new, steps, proposal)
+        return change, lambda: (claim_view(fleet, fleet.claims[project, name]), bool(change))
+
+    def propose(seen: HostIndex) -> claims.Proposal:
+        return claims.Proposal(decisions.place(seen, request), seen)
+
+    proposal = None
+    for _ in range(_PROPOSALS):
+        with suppress(Undecided):
+            return await ledger.write(partial(command, decisions.QUICK, proposal))
+        try:
+            proposal = await ledger.search(propose)
+        except (NoFit, Undecided):
+            if (project, name) not in ledger.fleet.claims:  # or a twin of this call took the room
+                raise
+    # Smaller claims keep taking what it finds. Making them wait beats starving it.
+    return await ledger.write(partial(command, decisions.THOROUGH, proposal))
+
+
+async def release(ledger: Ledger, project: str, name: str, uuid: str | None) -> None:
+    await ledger.write(lambda fleet: (claims.release(fleet, project, name, uuid), lambda: None))
+
+
+async def capacity(ledger: Ledger, request: Request) -> Capacity:
+    answer = decisions.capacity(ledger.fleet.hosts, request, decisions.QUICK)
+    return answer if answer.exact else await ledger.search(lambda seen: decisions.capacity(seen, request))
+
+
+async def plan(ledger: Ledger, project: str, question: Plan) -> PlanAnswer:
+    released = [claims.find_claim(ledger.fleet, project, name) for name in dict.fromkeys(question.without)]
+    return PlanAnswer(await ledger.search(lambda seen: decisions.plan(seen, question.requests, released)))

@@ -1,0 +1,182 @@
+"""Reading hosts, fleets and label changes."""
+
+import re
+from collections.abc import Hashable
+from uuid import UUID
+
+from slotwise.documents.fields import Field, quoted
+from slotwise.documents.names import (
+    read_attribute,
+    read_attributes,
+    read_class,
+    read_name,
+    read_resources,
+    read_traits,
+)
+from slotwise.model import limits
+from slotwise.model.handles import Handle, pci_address
+from slotwise.model.hosts import Device, Host, LabelChange, NumaNode, Offer
+
+_DEVICE_NODE = re.compile(r"/dev(/[\w:+-][\w.:+-]*)+", re.ASCII)
+
+
+def read_fleet(field: Field) -> list[Host]:
+    """The hosts under `hosts:`, or one host as `slotwise discover --json` prints it."""
+    if not isinstance(field.value, list) and field["name"]:
+        return [read_host(field)]
+    listed = field if isinstance(field.value, list) else field.only("hosts")["hosts"]
+    if not listed:
+        raise field.error("lists no hosts. Put them under `hosts:`.")
+    items = listed.items(limits.HOSTS_IN_A_FILE)
+    hosts = [read_host(item) for item in items]
+    _refuse_repeats(items, [host.name for host in hosts], "host name")
+    return hosts
+
+
+def read_host(field: Field) -> Host:
+    field.only("name", "traits", "attributes", "resources", "numa", "devices")
+    name = read_name(field["name"])
+    node_items, device_items = field["numa"].items(limits.NUMA_NODES), field["devices"].items(limits.DEVICES)
+    nodes = [_node(item) for item in node_items]
+    _refuse_repeats(node_items, [node.id for node in nodes], "NUMA node id")
+    devices = [_device(item, [node.id for node in nodes]) for item in device_items]
+    _refuse_repeats(device_items, [pci_address(device.id) or device.id for device in devices], "device id")
+    host = Host(
+        name=name,
+        traits=read_traits(field["traits"]),
+        attributes=read_attributes(field["attributes"]),
+        resources=read_resources(field["resources"]),
+        numa=tuple(nodes),
+        devices=tuple(devices),
+    )
+    _refuse_mixed_classes(field, host)
+    return host
+
+
+def read_label_change(field: Field) -> LabelChange:
+    field.only("attributes", "add_traits", "remove_traits")
+    if field["attributes"]["host"]:
+        raise field["attributes"]["host"].error("is always the host's name. Pick another attribute.")
+    return LabelChange(
+        attributes={
+            key.text(): read_attribute(key.text(), value) if value else None
+            for key, value in field["attributes"].entries()
+        },
+        add_traits=read_traits(field["add_traits"]),
+        remove_traits=read_traits(field["remove_traits"]),
+    )
+
+
+def _node(field: Field) -> NumaNode:
+    field.only("id", "resources", "attributes")
+    return NumaNode(
+        id=field["id"].integer(0, limits.AMOUNT),
+        resources=read_resources(field["resources"]),
+        attributes=read_attributes(field["attributes"]),
+    )
+
+
+def _device(field: Field, nodes: list[int]) -> Device:
+    field.only("id", "numa", "traits", "attributes", "offers")
+    numa = field["numa"].integer(-1, limits.AMOUNT, default=-1)  # -1 is how sysfs spells unknown
+    if numa != -1 and numa not in nodes:
+        raise field["numa"].error(f"the host has no node {numa}. List it under `numa`, or leave this out.")
+    if not field["offers"]:
+        raise field["offers"].error("is missing. Say how it is handed out, such as [{class: PGPU}].")
+    items = field["offers"].items(limits.OFFERS)
+    offers = [_offer(item) for item in items]
+    _refuse_repeats(items, [(o.resource_class, o.type, o.mode) for o in offers], "class, type and mode")
+    return Device(
+        id=field["id"].text(),
+        numa=None if numa == -1 else numa,
+        traits=read_traits(field["traits"]),
+        attributes=read_attributes(field["attributes"]),
+        offers=tuple(offers),
+    )
+
+
+def _offer(field: Field) -> Offer:
+    field.only("class", "type", "count", "size", "starts", "mode", "occupied", "mdev_type", "handles")
+    if field["count"] and field["starts"]:
+        raise field.error("has both `count` and `starts`. An offer is counted or placed: keep one.")
+    size = field["size"].integer(1, limits.CELLS, default=1)
+    if size != 1 and not field["starts"]:
+        raise field["size"].error("needs `starts`: the cells at which a unit may begin.")
+    offer = Offer(
+        resource_class=read_class(field["class"]),
+        type=field["type"].optional_text(),
+        count=field["count"].integer(0, limits.CELLS) if field["count"] else None,
+        size=size,
+        starts=_slots(field["starts"], limits.CELLS - size) if field["starts"] else None,
+        mode=field["mode"].optional_text(),
+        occupied=_slots(field["occupied"], limits.CELLS - size),
+        mdev_type=field["mdev_type"].optional_text(),
+        handles={
+            key.integer(0, limits.CELLS - 1): _handle(value)
+            for key, value in field["handles"].entries(limits.CELLS)
+        },
+    )
+    if offer.occupied and (strays := set(offer.occupied) - set(offer.slots)):
+        raise field["occupied"].error(f"{min(strays)} is not a slot of this offer. Slots count from 0.")
+    return offer
+
+
+def _slots(field: Field, highest: int) -> tuple[int, ...]:
+    return tuple(sorted({item.integer(0, highest) for item in field.items(limits.CELLS)}))
+
+
+def _handle(field: Field) -> Handle:
+    field.only(*Handle.__struct_fields__)
+    kind = field["kind"].choice(("pci", "mdev"))
+    return Handle(
+        kind=kind,
+        prepared=field["prepared"].boolean(),
+        address=_address(field["address"]) if kind == "pci" else None,
+        companions=tuple(_address(item) for item in field["companions"].items()),
+        uuid=_uuid(field["uuid"]) if kind == "mdev" else None,
+        mdev_type=field["mdev_type"].optional_text(),
+        parent=field["parent"].optional_text(),
+        iommu_group=field["iommu_group"].integer(0, limits.AMOUNT) if field["iommu_group"] else None,
+        keep_driver=field["keep_driver"].boolean(),
+        device_nodes=tuple(_device_node(item) for item in field["device_nodes"].items()),
+    )
+
+
+def _address(field: Field) -> str:
+    if not (address := pci_address(field.text())):
+        raise field.error(f"{quoted(field.value)} is not a PCI address. Write it like 0000:3b:00.0.")
+    return address
+
+
+def _uuid(field: Field) -> str:
+    try:
+        return str(UUID(field.text()))
+    except ValueError:
+        raise field.error(f"{quoted(field.value)} is not a UUID. Use 32 hex digits.") from None
+
+
+def _device_node(field: Field) -> str:
+    if not _DEVICE_NODE.fullmatch(path := field.text()):
+        raise field.error(f"{quoted(path)} is not a device node. Give a plain path under /dev.")
+    return path
+
+
+def _refuse_repeats(items: list[Field], keys: list[Hashable], what: str) -> None:
+    first: dict[Hashable, Field] = {}
+    for item, key in zip(items, keys, strict=True):
+        if (earlier := first.setdefault(key, item)) is not item:
+            shown = "" if isinstance(key, tuple) else f" {quoted(key)}"
+            raise item.error(f"repeats the {what}{shown} of {earlier.path}. Change or remove one.")
+
+
+def _refuse_mixed_classes(field: Field, host: Host) -> None:
+    ways = {
+        "counted on the host": set(host.resources),
+        "counted on NUMA nodes": {name for node in host.numa for name in node.resources},
+        "offered by devices": {offer.resource_class for device in host.devices for offer in device.offers},
+    }
+    first: dict[str, str] = {}
+    for way, classes in ways.items():
+        for name in sorted(classes):
+            if first.setdefault(name, way) != way:
+                raise field.error(f"{name} is both {first[name]} and {way}. Keep one, or use two classes.")

@@ -1,0 +1,1 @@
+"""The ledger in memory: every host and claim, indexed, and changed only by `Fleet.apply`."""

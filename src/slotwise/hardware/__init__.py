@@ -1,0 +1,1 @@
+"""Reading a machine from sysfs and procfs, under any root. Nothing here writes."""

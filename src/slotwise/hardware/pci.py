@@ -1,0 +1,184 @@
+"""PCI functions: what they are, where they sit, and whether something is using them."""
+
+import re
+from functools import lru_cache
+from pathlib import Path
+from typing import Literal
+
+from slotwise.hardware import sysfs
+from slotwise.hardware.pci_ids import product_names
+from slotwise.model.base import Value
+from slotwise.model.handles import PCI_ADDRESS, vfio_nodes
+
+Kind = Literal["gpu", "fpga", "nic", "nvme", "bridge", "other"]
+
+_BMC_VENDORS = {"102b", "1a03", "19e5"}  # Matrox, ASPEED and Huawei: a server's console is no GPU
+_INTEL_FPGAS = {"bcbd", "bcbf", "bcc0", "bcc1", "09c4", "09c5", "0b30", "0b2b", "0b2c", "bcce", "bccf"}
+_NODE_FOLDERS = {
+    "drm": "/dev/dri",
+    "accel": "/dev/accel",
+    "nvme": "/dev",
+    "infiniband_verbs": "/dev/infiniband",
+}
+_SERIAL_NUMBER_CAPABILITY = 3
+_INTERFACE_UP = 1
+
+
+class Function(Value, frozen=True, omit_defaults=False, rename={"pci_class": "class"}):
+    """One PCI function. A VF has a `pf`; a PF's `vfs` are by their index."""
+
+    address: str
+    vendor_id: str | None
+    product_id: str | None
+    pci_class: str | None
+    numa: int | None
+    kind: Kind
+    vendor: str | None
+    product: str | None
+    serial: str | None
+    driver: str | None
+    iommu_group: int | None
+    pcie_root: str | None
+    pcie_switch: str | None
+    pf: str | None
+    vfs: dict[int, str]
+    total_vfs: int | None
+    interfaces: tuple[str, ...]
+    interfaces_up: tuple[str, ...]
+    device_nodes: tuple[str, ...]
+    on_vfio: bool
+    in_use: str | None
+
+
+def read_functions(root: Path) -> list[Function]:
+    folder = root / "sys/bus/pci/devices"
+    addresses = sorted(filter(PCI_ADDRESS.fullmatch, sysfs.names(folder)), key=lambda name: (len(name), name))
+    return [_function(root, folder / address) for address in addresses]
+
+
+def _function(root: Path, folder: Path) -> Function:
+    entries = set(sysfs.names(folder))
+    vendor_id, product_id, pci_class = (
+        _hex(folder / "vendor"),
+        _hex(folder / "device"),
+        _hex(folder / "class", 8),
+    )
+    numa, driver = sysfs.number(folder / "numa_node"), sysfs.link_name(folder / "driver")
+    group, pf = sysfs.integer(sysfs.link_name(folder / "iommu_group")), sysfs.link_name(folder / "physfn")
+    kind = _kind(vendor_id, product_id, pci_class or "", entries)
+    on_vfio = "vfio-dev" in entries or "vfio" in (driver or "")
+    interfaces = _interfaces(folder, entries)
+    vendor, product = product_names(root, vendor_id, product_id)
+    pcie_root, pcie_switch = _position(folder)
+    vfs = {index: sysfs.link_name(link) or "" for index, link in sysfs.numbered(folder, "virtfn").items()}
+    return Function(
+        address=folder.name,
+        vendor_id=vendor_id,
+        product_id=product_id,
+        pci_class=pci_class,
+        numa=numa if numa is not None and numa >= 0 else None,
+        kind=kind,
+        vendor=vendor,
+        product=product,
+        serial=None if pf or kind == "bridge" else _serial(folder),
+        driver=driver,
+        iommu_group=group,
+        pcie_root=pcie_root,
+        pcie_switch=pcie_switch,
+        pf=pf,
+        vfs=vfs,
+        total_vfs=sysfs.number(folder / "sriov_totalvfs"),
+        interfaces=tuple(path.name for path in interfaces),
+        interfaces_up=tuple(
+            p.name for p in interfaces if (sysfs.number(p / "flags", 16) or 0) & _INTERFACE_UP
+        ),
+        device_nodes=vfio_nodes(group) if on_vfio else _host_nodes(root, folder, entries, driver),
+        on_vfio=on_vfio,
+        in_use=_in_use(folder, on_vfio),
+    )
+
+
+def _hex(path: Path, shift: int = 0) -> str | None:
+    value = sysfs.number(path, 16)
+    return None if value is None else f"{value >> shift:04x}"
+
+
+def _kind(vendor_id: str | None, product_id: str | None, pci_class: str, entries: set[str]) -> Kind:
+    if pci_class.startswith("06"):
+        return "bridge"
+    if entries & {"fpga_region", "fpga"} or (vendor_id == "8086" and product_id in _INTEL_FPGAS):
+        return "fpga"
+    if pci_class.startswith("02"):
+        return "nic"
+    if vendor_id == "10ee":  # Xilinx
+        return "fpga"
+    if (pci_class.startswith("03") and vendor_id not in _BMC_VENDORS) or (pci_class, vendor_id) == (
+        "1200",
+        "1002",
+    ):
+        return "gpu"  # AMD's Instinct cards call themselves accelerators
+    return "nvme" if pci_class == "0108" else "other"
+
+
+def _position(folder: Path) -> tuple[str | None, str | None]:
+    """The root complex, and the topmost switch by its upstream port: traffic below it stays off the CPU."""
+    parts = sysfs.link_parts(folder)
+    roots = [index for index, part in enumerate(parts) if re.fullmatch(r"pci[0-9a-f]+:[0-9a-f]{2}", part)]
+    if not roots:
+        return None, None
+    bridges = parts[roots[-1] + 1 : -1]  # Intel VMD nests a second root inside a device
+    return parts[roots[0]], bridges[1] if len(bridges) >= 3 else None
+
+
+def _interfaces(folder: Path, entries: set[str]) -> list[Path]:
+    nets = [folder / "net", *(folder / name / "net" for name in sorted(entries) if name.startswith("virtio"))]
+    return [net / name for net in nets for name in sysfs.names(net)]
+
+
+def _host_nodes(root: Path, folder: Path, entries: set[str], driver: str | None) -> tuple[str, ...]:
+    nodes = [
+        f"{place}/{name}"
+        for entry, place in _NODE_FOLDERS.items()
+        if entry in entries
+        for name in sysfs.names(folder / entry)
+        if re.fullmatch(r"(?!control)[a-zA-Z]+\d+", name)
+    ]
+    if driver == "amdgpu":
+        nodes.append("/dev/kfd")
+    if driver == "nvidia":
+        information = sysfs.text(root / "proc/driver/nvidia/gpus" / folder.name / "information") or ""
+        if minor := re.search(r"Device Minor:\s*(\d+)", information):
+            nodes += [f"/dev/nvidia{minor[1]}", "/dev/nvidiactl", "/dev/nvidia-uvm"]
+    return tuple(nodes)
+
+
+def _in_use(folder: Path, on_vfio: bool) -> str | None:
+    """Being bound to VFIO is not use: the device is enabled only while a process has it open."""
+    if on_vfio and sysfs.number(folder / "enable"):
+        return "is open through VFIO"
+    return "carries a vGPU" if sysfs.number(folder / "nvidia/current_vgpu_type") else None
+
+
+def _serial(folder: Path) -> str | None:
+    for controller in sysfs.names(folder / "nvme"):
+        return sysfs.text(folder / "nvme" / controller / "serial")
+    try:
+        status = (folder / "config").stat()
+    except OSError:
+        return None
+    return _serial_in_config(folder / "config", status.st_ino)
+
+
+@lru_cache(maxsize=4096)
+def _serial_in_config(path: Path, _inode: int) -> str | None:
+    """Read once for each time that the device appears, because reading config space wakes it."""
+    config, offset = sysfs.data(path), 0x100  # only root is shown the extended capabilities
+    for _ in range(len(config) // 8):
+        if not 0x100 <= offset <= len(config) - 12:
+            break
+        header = int.from_bytes(config[offset : offset + 4], "little")
+        if header & 0xFFFF == _SERIAL_NUMBER_CAPABILITY:
+            serial = config[offset + 4 : offset + 12][::-1]
+            return serial.hex("-") if set(serial) - {0, 0xFF} else None
+        offset = header >> 20 & 0xFFC
+    return None

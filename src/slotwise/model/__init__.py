@@ -1,0 +1,1 @@
+"""The nouns. Documents are what users write and read; records are what the ledger keeps."""

@@ -1,0 +1,109 @@
+"""Answers to questions about the fleet."""
+
+from typing import Generic, TypeVar
+
+from msgspec import field
+
+from slotwise.model.base import Value
+from slotwise.model.hosts import Labels
+
+T = TypeVar("T")
+
+
+class Page(Value, Generic[T], frozen=True):
+    """Part of a list. Send `next` as `after` for more; it is null at the end."""
+
+    items: tuple[T, ...]
+    next: str | None
+
+
+class Capacity(Value, frozen=True):
+    """How many replicas fit now: a lower bound unless `exact`."""
+
+    fits: int
+    exact: bool
+
+
+class PlanAnswer(Value, frozen=True):
+    """`fits` is null where the search ran out of budget."""
+
+    fits: bool | None
+
+
+class Condition(Value, frozen=True):
+    """One thing that a request asks of a host, and how many hosts it removed."""
+
+    condition: str
+    removed: int
+    left: int
+
+
+class Explanation(Value, frozen=True):
+    """Why a request was refused."""
+
+    hosts: int
+    conditions: tuple[Condition, ...]
+    nearest_miss: str | None
+
+
+class Problem(Value, frozen=True):
+    """An error, as an RFC 9457 problem document."""
+
+    title: str
+    status: int
+    code: str
+    detail: str
+    explanation: Explanation | None = None
+
+
+class Count(Value, frozen=True):
+    """Units of a class. What is not `free`, `held` or `occupied` is blocked by other units."""
+
+    resource_class: str = field(name="class")
+    type: str | None
+    total: int
+    free: int
+    held: int
+    occupied: int
+
+
+class Holder(Value, frozen=True):
+    """A claim's slots on a device."""
+
+    claim: str
+    project: str
+    resource_class: str = field(name="class")
+    type: str | None
+    slots: tuple[int, ...]
+
+
+class DeviceStatus(Value, frozen=True):
+    """A device now. `state` is `free`, `partial`, `held`, `occupied`, `blocked` or `missing`."""
+
+    host: str
+    id: str
+    numa: int | None
+    state: str
+    traits: tuple[str, ...]
+    attributes: dict[str, str]
+    offers: tuple[Count, ...]
+    holders: tuple[Holder, ...]
+
+
+class NumaStatus(Value, frozen=True):
+    """A NUMA node now."""
+
+    id: int
+    attributes: dict[str, str]
+    resources: tuple[Count, ...]
+
+
+class HostStatus(Value, frozen=True):
+    """A host now. `traits` and `attributes` include its `labels`; `classes` sums each class."""
+
+    name: str
+    traits: tuple[str, ...]
+    attributes: dict[str, str]
+    labels: Labels
+    classes: tuple[Count, ...]
+    numa: tuple[NumaStatus, ...]

@@ -1,0 +1,57 @@
+"""A claim as its owner sees it."""
+
+from datetime import datetime
+
+from msgspec import field
+
+from slotwise.model.base import Value
+from slotwise.model.handles import Handle
+from slotwise.model.requests import Request, Rule
+
+DEFAULT_PROJECT = "default"
+
+
+class Assignment(Value, frozen=True, omit_defaults=False):
+    """One unit of a device (`device` and `slot`), or an `amount` of a counted class."""
+
+    need: str
+    resource_class: str = field(name="class")
+    device: str | None = None
+    type: str | None = None
+    slot: int | None = None
+    mode: str | None = None
+    numa: int | None = None
+    amount: int | None = None
+    missing: bool = False
+    handle: Handle | None = None
+
+
+class Replica(Value, frozen=True):
+    """What one replica got, all on one host."""
+
+    host: str
+    assignments: tuple[Assignment, ...]
+
+
+class Claim(Value, frozen=True):
+    """A granted request. `relaxed` lists the preferred rules that could not be kept."""
+
+    name: str
+    project: str
+    uuid: str
+    state: str
+    created_at: datetime
+    request: Request
+    relaxed: tuple[Rule, ...]
+    replicas: tuple[Replica, ...]
+
+
+class Attachment(Value, frozen=True):
+    """The text that attaches one replica's devices. `notes` say what is missing or not prepared."""
+
+    host: str
+    prepared: bool
+    libvirt: str
+    qemu: tuple[str, ...]
+    cdi: dict[str, object] | None
+    notes: tuple[str, ...]

@@ -1,0 +1,113 @@
+"""Every error that a caller can meet. A `code` never changes its meaning."""
+
+from http import HTTPStatus
+from typing import ClassVar
+
+from slotwise.model.answers import Explanation, Problem
+
+
+class SlotwiseError(Exception):
+    """The base of all errors. `detail` is for people, `code` for programs."""
+
+    code: str = "internal"
+    status: ClassVar[int] = 500
+
+    def __init__(self, detail: str, *, explanation: Explanation | None = None) -> None:
+        super().__init__(detail)
+        self.detail = detail
+        self.explanation = explanation
+
+    @property
+    def problem(self) -> Problem:
+        return Problem(HTTPStatus(self.status).phrase, self.status, self.code, self.detail, self.explanation)
+
+
+class BadInput(SlotwiseError):
+    """A file, body or argument is malformed."""
+
+    code, status = "bad_input", 400
+
+
+class TooLarge(BadInput):
+    """A file or body is over the size limit."""
+
+    code, status = "too_large", 413
+
+
+class Unauthorized(SlotwiseError):
+    """The token is missing or wrong."""
+
+    code, status = "unauthorized", 401
+
+
+class NotFound(SlotwiseError):
+    """There is no such host, claim or route."""
+
+    code, status = "not_found", 404
+
+
+class Refused(SlotwiseError):
+    """The request is well formed, but the ledger says no. Nothing has changed."""
+
+    code, status = "refused", 409
+
+
+class NoFit(Refused):
+    """No placement exists."""
+
+    code = "no_fit"
+
+
+class Undecided(Refused):
+    """The search ran out of budget: a placement may or may not exist."""
+
+    code = "undecided"
+
+
+class NameTaken(Refused):
+    """The name belongs to something else."""
+
+    code = "name_taken"
+
+
+class InUse(Refused):
+    """The host still has claims."""
+
+    code = "in_use"
+
+
+class WrongUuid(Refused):
+    """The name now belongs to another claim than the one that the caller meant."""
+
+    code, status = "wrong_uuid", 412
+
+
+class Unavailable(SlotwiseError):
+    """The server cannot be reached, or cannot serve now. The same call may be sent again."""
+
+    code, status = "unavailable", 503
+
+
+_KINDS = (
+    BadInput,
+    TooLarge,
+    Unauthorized,
+    NotFound,
+    Refused,
+    NoFit,
+    Undecided,
+    NameTaken,
+    InUse,
+    WrongUuid,
+    Unavailable,
+)
+
+
+def error_from(problem: Problem) -> SlotwiseError:
+    """A code from a newer server keeps its spelling, and gets the general class of its status."""
+    alike = [kind for kind in _KINDS if kind.code == problem.code] or [
+        kind for kind in _KINDS if kind.status == problem.status
+    ]
+    error = (alike[0] if alike else SlotwiseError)(problem.detail, explanation=problem.explanation)
+    error.code = problem.code
+    return error

@@ -1,0 +1,39 @@
+"""Handles: how a unit is reached on its host, whatever its class."""
+
+import re
+import uuid
+
+from slotwise.model.base import Value
+
+PCI_ADDRESS = re.compile(r"([0-9a-f]{4,8}):([0-9a-f]{2}):([01][0-9a-f])\.([0-7])")
+_MDEV_NAMESPACE = uuid.UUID("0c0f6d5e-5f1b-4b57-9d0e-7b1f3a6c2e41")
+
+
+class Handle(Value, frozen=True, omit_defaults=False):
+    """A PCI function (`kind` is `pci`, with `address`) or a mediated device (`mdev`, with `uuid`)."""
+
+    kind: str
+    prepared: bool = False
+    address: str | None = None
+    companions: tuple[str, ...] = ()
+    uuid: str | None = None
+    mdev_type: str | None = None
+    parent: str | None = None
+    iommu_group: int | None = None
+    keep_driver: bool = False
+    device_nodes: tuple[str, ...] = ()
+
+
+def pci_address(text: str) -> str | None:
+    """The full, lower-case form of an address, or None if it is not one."""
+    text = text.strip().lower()
+    return next((full for full in (text, f"0000:{text}") if PCI_ADDRESS.fullmatch(full)), None)
+
+
+def mdev_uuid(host: str, device: str, mdev_type: str, slot: int) -> str:
+    """Derived, so that it survives reboots, and discovery can tell which slot a live mdev fills."""
+    return str(uuid.uuid5(_MDEV_NAMESPACE, "\0".join((host, device, mdev_type, str(slot)))))
+
+
+def vfio_nodes(iommu_group: int | None) -> tuple[str, ...]:
+    return () if iommu_group is None else ("/dev/vfio/vfio", f"/dev/vfio/{iommu_group}")

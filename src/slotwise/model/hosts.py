@@ -1,0 +1,74 @@
+"""A host as it is reported: NUMA nodes, devices, and the ways in which each can be handed out."""
+
+from msgspec import field
+
+from slotwise.model.base import Value
+from slotwise.model.handles import Handle
+
+
+class Offer(Value, frozen=True):
+    """One way to hand out a device: whole, counted (`count`) or placed (`size` and `starts`)."""
+
+    resource_class: str = field(name="class")
+    type: str | None = None
+    count: int | None = None
+    size: int = 1
+    starts: tuple[int, ...] | None = None
+    mode: str | None = None
+    occupied: tuple[int, ...] = ()
+    mdev_type: str | None = None
+    handles: dict[int, Handle] = {}
+
+    @property
+    def whole(self) -> bool:
+        return self.count is None and self.starts is None
+
+    @property
+    def slots(self) -> range | tuple[int, ...]:
+        if self.starts is not None:
+            return self.starts
+        return range(1 if self.count is None else self.count)
+
+
+class Device(Value, frozen=True):
+    """A card, or one physical function of it."""
+
+    id: str
+    offers: tuple[Offer, ...]
+    numa: int | None = None
+    traits: tuple[str, ...] = ()
+    attributes: dict[str, str] = {}
+
+
+class NumaNode(Value, frozen=True):
+    """A NUMA node and what is counted on it."""
+
+    id: int
+    resources: dict[str, int] = {}
+    attributes: dict[str, str] = {}
+
+
+class Host(Value, frozen=True):
+    """What an agent reports and a fleet file lists."""
+
+    name: str
+    traits: tuple[str, ...] = ()
+    attributes: dict[str, str] = {}
+    resources: dict[str, int] = {}
+    numa: tuple[NumaNode, ...] = ()
+    devices: tuple[Device, ...] = ()
+
+
+class Labels(Value, frozen=True):
+    """What an operator has set on a host. Labels survive reports, and win over them."""
+
+    attributes: dict[str, str] = {}
+    traits: tuple[str, ...] = ()
+
+
+class LabelChange(Value, frozen=True):
+    """An edit of a host's labels. An attribute set to null is removed."""
+
+    attributes: dict[str, str | None] = {}
+    add_traits: tuple[str, ...] = ()
+    remove_traits: tuple[str, ...] = ()

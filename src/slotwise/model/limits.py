@@ -1,0 +1,24 @@
+"""Bounds on input, well above real use. docs/reference.md lists them for users."""
+
+BODY_BYTES = 4 * 2**20
+FILE_BYTES = 64 * 2**20
+DEPTH = 32
+ALIASED_VALUES = 5_000_000
+TEXT_LENGTH = 1024
+LIST_LENGTH = 256  # traits, attributes, choices in a `where`, and the like
+
+HOSTS_IN_A_FILE = 100_000
+NUMA_NODES = 256
+DEVICES = 1024
+OFFERS = 128
+CELLS = 4096
+AMOUNT = 2**31 - 1  # Placement's largest inventory
+
+NEEDS = 64
+RULES = 32
+REPLICAS = 10_000
+UNITS_IN_A_CLAIM = 250_000
+REQUESTS_IN_A_PLAN = 64
+CLAIMS_LEFT_OUT = 10_000
+
+PAGE = 1000

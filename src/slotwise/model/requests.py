@@ -1,0 +1,81 @@
+"""A request: what a workload wants, and the rules that bind its units."""
+
+from collections.abc import Collection, Mapping
+from typing import Literal
+
+from msgspec import field
+
+from slotwise.model.base import Value
+
+Where = dict[str, str | tuple[str, ...]]
+Strength = Literal["required", "if_known", "preferred"]
+Attach = Literal["vm", "container"]
+
+
+class Need(Value, frozen=True):
+    """`count` units of a class."""
+
+    resource_class: str = field(name="class")
+    count: int = 1
+    type: str | None = None
+    traits: tuple[str, ...] = ()
+    where: Where = {}
+
+
+class Rule(Value, frozen=True):
+    """Exactly one of `same`, `distinct` and `paired` is set, to an attribute's name."""
+
+    same: str | None = None
+    distinct: str | None = None
+    paired: str | None = None
+    needs: tuple[str, ...] | None = None
+    strength: Strength = "required"
+
+    @property
+    def kind(self) -> str:
+        return "same" if self.same else "distinct" if self.distinct else "paired"
+
+    @property
+    def attribute(self) -> str:
+        return self.same or self.distinct or self.paired or ""
+
+    def __str__(self) -> str:
+        return f"{self.kind} {self.attribute}" + (f" for {', '.join(self.needs)}" if self.needs else "")
+
+
+class HostSelector(Value, frozen=True):
+    """Which hosts will do, and the rules across replicas."""
+
+    traits: tuple[str, ...] = ()
+    where: Where = {}
+    rules: tuple[Rule, ...] = ()
+
+
+class Request(Value, frozen=True):
+    """`replicas` copies of `needs`, each on one host. All are placed, or none."""
+
+    needs: dict[str, Need]
+    rules: tuple[Rule, ...] = ()
+    replicas: int = 1
+    attach: Attach = "vm"
+    hosts: HostSelector = HostSelector()
+    replace: bool = False
+
+
+class Plan(Value, frozen=True):
+    """Would these requests fit together, were the claims named in `without` released?"""
+
+    requests: tuple[Request, ...]
+    without: tuple[str, ...] = ()
+
+
+def choices(wanted: str | tuple[str, ...]) -> tuple[str, ...]:
+    return (wanted,) if isinstance(wanted, str) else wanted
+
+
+def has_traits(wanted: Collection[str], traits: Collection[str]) -> bool:
+    return all(trait[1:] not in traits if trait[0] == "!" else trait in traits for trait in wanted)
+
+
+def has_attributes(where: Where, attributes: Mapping[str, str]) -> bool:
+    return all(attributes.get(name) in choices(wanted) for name, wanted in where.items())

@@ -1,0 +1,116 @@
+"""Conditions that a host must meet, each answered for the whole fleet by the index."""
+
+from collections import Counter
+from collections.abc import Callable, Hashable, Iterable, Iterator
+from typing import NamedTuple, cast
+
+from slotwise.fleet import profile
+from slotwise.fleet.index import HostIndex
+from slotwise.model.requests import HostSelector, Need, Request, Rule, choices, has_traits
+from slotwise.scheduler.wording import amount_of, kind_of, one_of
+from slotwise.solver.bits import union
+
+
+class Filter(NamedTuple):
+    """`words` finish "hosts that...". If a host can fail it narrowly, `closeness` is the measure."""
+
+    words: str
+    hosts: int
+    closeness: Hashable = None
+
+
+def survivors(index: HostIndex, request: Request) -> int:
+    hosts = index.everyone
+    for condition in filters(index, request):
+        hosts &= condition.hosts
+    return hosts
+
+
+def filters(index: HostIndex, request: Request) -> Iterator[Filter]:
+    yield from _host_filters(index, request.hosts)
+    wanted = totals(request.needs.values())
+    for resource_class, of_type in dict.fromkeys((n.resource_class, n.type) for n in request.needs.values()):
+        offering = index.facts.hosts((profile.OFFERS, resource_class), of_type)
+        yield Filter(f"offer {kind_of(resource_class, of_type)}", offering)
+    for (resource_class, of_type), count in wanted.items():
+        if of_type is not None or count > max(_typed(wanted, resource_class), default=0):
+            key = (resource_class, of_type, profile.ON_HOST)
+            words = f"have {amount_of(count, resource_class, of_type)} free"
+            yield Filter(words, index.quantities.at_least(key, count), key)
+    for need in request.needs.values():
+        yield from _unit_filters(index, need)
+    for rule in request.rules:
+        yield from _locality_filters(index, request, rule)
+
+
+def _host_filters(index: HostIndex, selector: HostSelector) -> Iterator[Filter]:
+    for trait in selector.traits:
+        hosts = index.facts.hosts(profile.HOST_TRAIT, trait.lstrip("!"))
+        yield Filter(f"lack {trait[1:]}", ~hosts) if trait[0] == "!" else Filter(f"have {trait}", hosts)
+    for name, wanted in selector.where.items():
+        hosts = union(index.facts.hosts((profile.HOST_ATTRIBUTE, name), value) for value in choices(wanted))
+        yield Filter(f"have {one_of(name, wanted)}", hosts)
+    for rule in selector.rules:
+        if rule.strength != "if_known" and rule.attribute != "host":
+            yield Filter(
+                f"have a value for {rule.attribute}", index.facts.hosts(profile.HOST_HAS, rule.attribute)
+            )
+
+
+def free_on_host(need: Need) -> Hashable:
+    """The index's quantity for a need."""
+    return need.resource_class, need.type, profile.ON_HOST
+
+
+def totals(needs: Iterable[Need]) -> Counter[tuple[str, str | None]]:
+    """Units wanted by class and type, and by class alone under the type None."""
+    wanted: Counter[tuple[str, str | None]] = Counter()
+    for need in needs:
+        for of_type in dict.fromkeys((need.type, None)):
+            wanted[need.resource_class, of_type] += need.count
+    return wanted
+
+
+def _typed(wanted: Counter[tuple[str, str | None]], resource_class: str) -> Iterator[int]:
+    return (count for (name, of_type), count in wanted.items() if name == resource_class and of_type)
+
+
+def _unit_filters(index: HostIndex, need: Need) -> Iterator[Filter]:
+    free, closeness = f"have a free {need.resource_class} with", free_on_host(need)
+    if need.traits:
+        family = (profile.FREE_TRAITS, need.resource_class)
+        trait_sets = cast("Iterator[tuple[str, ...]]", index.facts.values(family))
+        hosts = union(index.facts.hosts(family, own) for own in trait_sets if has_traits(need.traits, own))
+        yield Filter(f"{free} {', '.join(need.traits)}", hosts, closeness)
+    for name, wanted in need.where.items():
+        values = (profile.FREE_ATTRIBUTE, need.resource_class, name)
+        hosts = union(index.facts.hosts(values, value) for value in choices(wanted))
+        yield Filter(f"{free} {one_of(name, wanted)}", hosts, closeness)
+
+
+def _locality_filters(index: HostIndex, request: Request, rule: Rule) -> Iterator[Filter]:
+    wanted = totals(need for name, need in request.needs.items() if name in (rule.needs or request.needs))
+
+    def having_all(enough: Callable[[str, str | None, int], int]) -> int:
+        hosts = -1
+        for (resource_class, of_type), count in wanted.items():
+            hosts &= enough(resource_class, of_type, count)
+        return hosts
+
+    def on_node(position: int) -> int:
+        return having_all(
+            lambda name, of_type, count: index.quantities.at_least((name, of_type, position), count)
+        )
+
+    def on_one_device(resource_class: str, of_type: str | None, count: int) -> int:
+        key = (resource_class, of_type, profile.ON_ONE_DEVICE)
+        return index.quantities.at_least(key, count) | ~index.quantities.at_least(key, 1)  # or it is counted
+
+    these = ", ".join(rule.needs) if rule.needs else "all of it"
+    closeness = free_on_host(request.needs[next(iter(rule.needs or request.needs))])
+    if rule.same == "numa":
+        yield Filter(
+            f"have {these} on one NUMA node", union(map(on_node, range(index.most_nodes))), closeness
+        )
+    elif rule.same == "device":
+        yield Filter(f"have {these} on one device", having_all(on_one_device), closeness)

@@ -1,0 +1,132 @@
+"""Placing the replicas of one request. Every rule given here binds.
+
+Hosts do not share devices, so it is exact to fill one host after another with as many replicas as the
+solver proves that it holds. Only rules across hosts complicate that.
+"""
+
+from collections.abc import Iterator, Sequence
+from itertools import islice
+
+from msgspec.structs import replace
+
+from slotwise.fleet import profile
+from slotwise.fleet.index import HostIndex
+from slotwise.model import limits
+from slotwise.model.answers import Capacity
+from slotwise.model.errors import BadInput
+from slotwise.model.records import Share
+from slotwise.model.requests import Request, Rule
+from slotwise.scheduler import joint
+from slotwise.scheduler.filters import free_on_host, survivors
+from slotwise.scheduler.ranking import SHORTLIST, walking_order
+from slotwise.scheduler.trials import Trials
+from slotwise.solver.budget import Budget, OutOfBudget
+from slotwise.solver.state import HostState
+
+Spread = list[tuple[HostState, int]]  # replicas on each host
+
+
+class Gang:
+    def __init__(self, index: HostIndex, request: Request, budget: Budget) -> None:
+        self._index, self._request = index, request
+        self._trials = Trials([request], index.worth, budget)
+        self._order = walking_order(index, request)
+        self._apart = sorted({rule.distinct for rule in request.hosts.rules if rule.distinct})
+
+    def place(self) -> list[Share] | None:
+        """None where it is proved not to fit. Raises `OutOfBudget` where that is not known."""
+        wanted = self._request.replicas
+        for domain in self._domains():
+            if self._at_most(domain) < wanted:
+                continue
+            spread = list(self._fill(domain, wanted, ranked=True))
+            if sum(count for _, count in spread) < wanted:
+                spread = self._search(domain, wanted)
+            if spread:
+                return self._shares(spread)
+        if not self._trials.exact:
+            raise OutOfBudget
+        return None
+
+    def capacity(self, ceiling: int) -> Capacity:
+        best = 0
+        try:
+            for domain in self._domains():
+                if (limit := min(self._at_most(domain), ceiling)) <= best:
+                    continue
+                found = 0
+                for _, count in self._fill(domain, ceiling, ranked=False):
+                    found += count
+                    best = max(best, found)
+                while best < limit and self._search(domain, best + 1):
+                    best += 1
+        except OutOfBudget:
+            return Capacity(best, exact=False)
+        return Capacity(best, exact=self._trials.exact)
+
+    def _domains(self) -> Iterator[int]:
+        """The largest sets of hosts that agree on each `same` rule, the best first."""
+        together = [rule for rule in self._request.hosts.rules if rule.same]
+        return self._agreeing(survivors(self._index, self._request), together)
+
+    def _agreeing(self, hosts: int, rules: Sequence[Rule]) -> Iterator[int]:
+        if not rules:
+            yield hosts
+            return
+        known = hosts & self._index.facts.hosts(profile.HOST_HAS, rules[0].attribute)
+        unknown = hosts ^ known  # only `if_known` lets these through the filters
+        if not known:
+            yield from self._agreeing(unknown, rules[1:])
+        while known:
+            self._trials.budget.spend(40)
+            alike = known & self._sharing(next(self._index.walk(known, self._order)), rules[0].attribute)
+            known ^= alike
+            yield from self._agreeing(alike | unknown, rules[1:])
+
+    def _sharing(self, host: HostState, attribute: str) -> int:
+        return self._index.facts.hosts((profile.HOST_ATTRIBUTE, attribute), host.attributes.get(attribute))
+
+    def _at_most(self, hosts: int) -> int:
+        needs = self._request.needs.values()
+        return min(self._index.quantities.total(free_on_host(need), hosts) // need.count for need in needs)
+
+    def _fill(self, pending: int, wanted: int, *, ranked: bool) -> Iterator[tuple[HostState, int]]:
+        index, trials = self._index, self._trials
+        ceiling = wanted
+        while pending and wanted:
+            hosts = list(islice(index.walk(pending, self._order if ranked else ()), SHORTLIST))
+            trials.budget.spend(40)
+            shortlist = sum(map(index.bit, hosts))
+            if ranked:
+                hosts = sorted((host for host in hosts if trials.most(host, 1)), key=trials.cost)
+            for host in hosts:
+                apart = [name for name in self._apart if name in host.attributes]
+                if not wanted or not pending & index.bit(host):
+                    continue
+                if count := min(trials.most(host, 1 if apart else ceiling), wanted):
+                    yield host, count
+                    wanted -= count
+                    for name in apart:
+                        pending &= ~self._sharing(host, name)
+            pending &= ~shortlist
+
+    def _search(self, domain: int, wanted: int) -> Spread:
+        """Filling can go wrong only where two `distinct` rules cross, such as rack and power feed."""
+        if len(set(self._apart) - {"host"}) < 2:
+            return []
+        request = replace(self._request, replicas=wanted)
+        found = joint.search(self._index, self._trials, [request], [domain])
+        return [(host, counts[0]) for host, counts in found or ()]
+
+    def _shares(self, spread: Spread) -> list[Share]:
+        shares: list[Share] = []
+        units = 0
+        for host, count in spread:
+            own = self._trials.shares(host, count)
+            units += sum(a.amount if a.footprint else 1 for share in own for a in share.allocations)
+            if units > limits.UNITS_IN_A_CLAIM:
+                raise BadInput(
+                    f"a claim holds at most {limits.UNITS_IN_A_CLAIM:,} units. Split it into several."
+                )
+            shares += own
+        return shares

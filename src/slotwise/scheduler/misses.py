@@ -1,0 +1,83 @@
+"""What keeps one replica off one host, in words. The solver vouches for each statement."""
+
+from collections.abc import Iterator
+
+from msgspec.structs import replace
+
+from slotwise.model.records import mode_of
+from slotwise.model.requests import Need, Request, Rule
+from slotwise.scheduler.wording import kind_of, listed, one_of, plural_of
+from slotwise.solver.budget import Budget
+from slotwise.solver.problem import Problem
+from slotwise.solver.sources import attribute_at, is_free, origins
+from slotwise.solver.state import HostState
+
+
+def miss(host: HostState, request: Request, budget: Budget) -> str | None:
+    def free_units(need: Need) -> int:
+        alone = replace(request, needs={"it": replace(need, count=1)}, rules=(), attach="container")
+        if request.attach == "container" or not host.busy_groups:
+            return Problem(host, [alone], {}, budget).most(2**62).replicas
+        open_to_vm = tuple(
+            d for d in host.devices if not all(host.blocks(d, o, for_vm=True) for o in d.offers)
+        )
+        return Problem(replace(host, devices=open_to_vm), [alone], {}, budget).most(2**62).replicas
+
+    def fits(needs: dict[str, Need], rules: tuple[Rule, ...]) -> bool:
+        return Problem(host, [replace(request, needs=needs, rules=rules)], {}, budget).fits([1])
+
+    for name, need in request.needs.items():
+        if not fits({name: need}, ()):
+            free = min(free_units(need), need.count - 1)
+            why = "".join(f"; {reason}" for reason in dict.fromkeys(_withheld(host, request, need)))
+            return f"{host.name} has {free} free {_described(need)}, and the request is for {need.count}{why}"
+    if not fits(request.needs, ()):
+        names = [
+            name for name in request.needs if fits({n: v for n, v in request.needs.items() if n != name}, ())
+        ]
+        rivals = listed(names) if len(names) > 1 else "its needs"
+        return f"{host.name} could serve each need alone, but {rivals} compete for the same units"
+    for position, rule in enumerate(request.rules):
+        if not fits(request.needs, request.rules[: position + 1]):
+            needs = [request.needs[name] for name in rule.needs or request.needs]
+            has = listed(list(dict.fromkeys(f"{free_units(need)} free {_described(need)}" for need in needs)))
+            beside = "" if not fits(request.needs, (rule,)) else ", given the rules before it"
+            return f"{host.name} has {has}, but {_broken(host, request, rule, needs)}{beside}"
+    return None
+
+
+def _described(need: Need) -> str:
+    conditions = [*need.traits, *(one_of(name, wanted) for name, wanted in need.where.items())]
+    return kind_of(need.resource_class, need.type) + (f" with {', '.join(conditions)}" if conditions else "")
+
+
+def _withheld(host: HostState, request: Request, need: Need) -> Iterator[str]:
+    """Reasons that a count of claims would not show."""
+    for index, number in origins(host, need):
+        if number is None:
+            continue
+        device = host.devices[index]
+        offer = device.offers[number]
+        footprints = [own.allocation.footprint for own in device.holdings if own.allocation.footprint]
+        if any(device.occupied):
+            yield "some are in use outside the ledger"
+        elif device.free[number] and host.blocks(device, offer, for_vm=request.attach == "vm"):
+            yield "some share an IOMMU group with a device that is in use"
+        elif any(footprint.mode != mode_of(offer) for footprint in footprints):
+            yield "some devices are in another mode"
+        elif not device.free[number] and any(footprint.size != offer.size for footprint in footprints):
+            yield "units of other sizes are in the way"
+
+
+def _broken(host: HostState, request: Request, rule: Rule, needs: list[Need]) -> str:
+    for need in needs if rule.strength != "if_known" else ():
+        free = [o for o in origins(host, need) if is_free(host, o, for_vm=request.attach == "vm")]
+        if all(
+            attribute_at(host, o, rule.attribute) is None and (rule.needs or o[1] is not None) for o in free
+        ):
+            return f"its {need.resource_class} has no known {rule.attribute} (strength if_known allows that)"
+    if rule.same:
+        return f"on different {plural_of(rule.attribute)}"
+    if rule.distinct:
+        return f"on too few {plural_of(rule.attribute)}"
+    return f"they do not pair up by {rule.attribute}"

@@ -1,0 +1,42 @@
+"""Sets as Python integers."""
+
+from collections.abc import Iterable, Iterator
+
+
+def mask_of(positions: Iterable[int]) -> int:
+    mask = 0
+    for position in positions:
+        mask |= 1 << position
+    return mask
+
+
+def union(masks: Iterable[int]) -> int:
+    whole = 0
+    for mask in masks:
+        whole |= mask
+    return whole
+
+
+def lowest(mask: int) -> int:
+    return (mask & -mask).bit_length() - 1
+
+
+def members(mask: int) -> Iterator[int]:
+    """In rising order."""
+    while mask:
+        low = mask & -mask
+        yield low.bit_length() - 1
+        mask ^= low
+
+
+def clusters(masks: Iterable[int]) -> list[int]:
+    """The unions of masks that overlap, directly or through others."""
+    found: list[int] = []
+    seen = 0
+    for mask in masks:
+        if mask & seen:
+            mask |= union(other for other in found if other & mask)
+            found = [other for other in found if not other & mask]
+        found.append(mask)
+        seen |= mask
+    return found
