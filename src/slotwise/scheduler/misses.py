@@ -26,17 +26,13 @@ def miss(host: HostState, request: Request, budget: Budget) -> str | None:
     def fits(needs: dict[str, Need], rules: tuple[Rule, ...]) -> bool:
         return Problem(host, [replace(request, needs=needs, rules=rules)], {}, budget).fits([1])
 
-    for name, need in request.needs.items():
-        if not fits({name: need}, ()):
-            free = min(free_units(need), need.count - 1)
-            why = "".join(f"; {reason}" for reason in dict.fromkeys(_withheld(host, request, need)))
-            return f"{host.name} has {free} free {_described(need)}, and the request is for {need.count}{why}"
     if not fits(request.needs, ()):
-        names = [
-            name for name in request.needs if fits({n: v for n, v in request.needs.items() if n != name}, ())
-        ]
-        rivals = listed(names) if len(names) > 1 else "its needs"
-        return f"{host.name} could serve each need alone, but {rivals} compete for the same units"
+        for name, need in request.needs.items():
+            if not fits({name: need}, ()):
+                has = f"{min(free_units(need), need.count - 1)} free {_described(need)}"
+                why = "".join(f"; {reason}" for reason in dict.fromkeys(_withheld(host, request, need)))
+                return f"{host.name} has {has}, and the request is for {need.count}{why}"
+        return f"{host.name} could serve each need alone, but they compete for the same units"
     for position, rule in enumerate(request.rules):
         if not fits(request.needs, request.rules[: position + 1]):
             needs = [request.needs[name] for name in rule.needs or request.needs]

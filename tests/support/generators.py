@@ -1,0 +1,81 @@
+"""Small random hosts and requests, built to make needs compete."""
+
+CARDS = [
+    [{"class": "PGPU"}],
+    [{"class": "PGPU"}],
+    [{"class": "PGPU"}, {"class": "VGPU", "type": "s", "count": 3}, {"class": "VGPU", "type": "l", "count": 1}],
+    [{"class": "VGPU", "type": "s", "count": 3, "mode": "m"}, {"class": "VGPU", "type": "l", "count": 1, "mode": "m"}],
+    [
+        {"class": "PGPU"},
+        {"class": "VGPU", "type": "s", "starts": [0, 1, 3]},
+        {"class": "VGPU", "type": "l", "size": 2, "starts": [0, 1, 2]},
+    ],
+    [{"class": "PCI_DEVICE"}, {"class": "SRIOV_NET_VF", "count": 2}],
+    [{"class": "PCI_DEVICE"}, {"class": "SRIOV_NET_VF", "count": 2}],
+]
+KINDS = [
+    *({"class": name} for name in ("PGPU", "PGPU", "VGPU", "SRIOV_NET_VF", "SRIOV_NET_VF", "PCI_DEVICE")),
+    *({"class": "VGPU", "type": name} for name in "sl"),
+]
+STRENGTHS = ["required", "if_known", "preferred"]
+
+
+def some(rng, chance, **choices):
+    """Each attribute, by chance, with one of its values."""
+    return {name: rng.choice(values) for name, values in choices.items() if rng.random() < chance}
+
+
+def random_host(rng, name):
+    nodes = rng.choice([[0, 1], [0, 1], [1, 4], [0]])
+    return {
+        "name": name,
+        "attributes": some(rng, 0.85, rack="ab", feed="xy"),
+        "resources": {"DISK_GB": rng.randint(2, 6)},
+        "numa": [
+            {"id": node, "resources": {"VCPU": rng.randint(1, 4)}, "attributes": some(rng, 0.7, socket="01")}
+            for node in nodes
+        ],
+        "devices": [
+            {
+                "id": f"d{index}",
+                "numa": rng.choice([*nodes, *nodes, None]),
+                "traits": rng.choice([[], ["CUSTOM_FAST"]]),
+                "attributes": some(rng, 0.85, pcie_switch="pqr") | some(rng, 0.4, iommu_group="78"),
+                "offers": rng.choice(CARDS),
+            }
+            for index in range(rng.randint(3, 6))
+        ],
+    }
+
+
+def random_request(rng):
+    needs = {}
+    for name in "abc"[: rng.choice([1, 2, 2, 3])]:
+        count = rng.choice([1, 1, 2]) if name != "c" else 1
+        narrowing = some(rng, 0.12, traits=[["CUSTOM_FAST"], ["!CUSTOM_FAST"]], where=[{"pcie_switch": ["p", "q"]}])
+        needs[name] = rng.choice(KINDS) | {"count": count} | narrowing
+    for name, resource_class in (("cpu", "VCPU"), ("more", "VCPU"), ("disk", "DISK_GB")):
+        if rng.random() < 0.2:
+            needs[name] = {"class": resource_class, "count": rng.randint(1, 3)}
+            needs[name] |= some(rng, 0.15, where=[{"numa": [1]}])
+    across = [
+        {rng.choice(["same", "distinct", "distinct"]): name, "strength": rng.choice(STRENGTHS)}
+        for name in ("host", "rack", "feed")
+        if rng.random() < 0.2
+    ]
+    return {
+        "needs": needs,
+        "rules": [random_rule(rng, list(needs)) for _ in range(rng.choice([0, 1, 1, 2, 3]))],
+        "replicas": rng.choice([1, 1, 2, 2, 3]),
+        "attach": rng.choice(["vm", "vm", "container"]),
+        "hosts": {"rules": across},
+    }
+
+
+def random_rule(rng, needs):
+    kind = rng.choice(["same", "distinct", "paired"][: 2 + (len(needs) > 1)])
+    name = rng.choice(["numa", "numa", "pcie_switch", "pcie_switch", "device", "socket", "type"])
+    rule = {kind: name, "strength": rng.choice(STRENGTHS)}
+    if kind == "paired" or rng.random() < 0.5:
+        rule["needs"] = rng.sample(needs, 2 if kind == "paired" else rng.randint(1, len(needs)))
+    return rule

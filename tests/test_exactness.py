@@ -1,0 +1,72 @@
+"""Seeded random histories, in which every answer must agree with the brute-force oracle."""
+
+import os
+import random
+from collections import Counter
+
+import pytest
+
+from slotwise import NoFit
+from tests.support.generators import random_host, random_request
+from tests.support.memory import Memory
+from tests.support.oracle import Oracle, attribute, keeping
+
+SEEDS = int(os.environ.get("SEEDS", "200"))
+CEILING = 4  # the oracle counts no further
+
+
+def check_claim(memory, oracle, name, request):
+    kept = oracle.kept(request)
+    if kept is None:
+        with pytest.raises(NoFit):
+            memory.claim(request, name)
+        return "refused"
+    claim = memory.claim(request, name)
+    rules = request["rules"] + request["hosts"]["rules"]
+    dropped = [r for r in rules if r["strength"] == "preferred" and not any(r is other for other in kept)]
+    assert [(attribute(r), r.get("needs")) for r in claim["relaxed"]] == [
+        (attribute(r), r.get("needs")) for r in dropped
+    ]
+    oracle.admit(keeping(request, kept), claim)
+    return "relaxed" if dropped else "granted"
+
+
+def check_plan(rng, memory, oracle):
+    requests = [random_request(rng) | {"replicas": rng.randint(1, 2)} for _ in range(2)]
+    without = [name for name in oracle.claims if rng.random() < 0.5]
+    fits = oracle.fit([keeping(request, []) for request in requests], without)
+    assert memory.plan(requests, without) is fits
+    return f"plan {fits}"
+
+
+def play(seed):
+    rng, memory, oracle = random.Random(seed), Memory(), Oracle()
+
+    def report(name):
+        oracle.hosts[name] = random_host(rng, name)
+        memory.report(oracle.hosts[name])
+
+    for number in range(rng.randint(1, 3)):
+        report(f"h{number}")
+    for step in range(10):
+        roll, request = rng.random(), random_request(rng)
+        if roll < 0.15 and oracle.claims:
+            memory.release(name := rng.choice(sorted(oracle.claims)))
+            del oracle.claims[name]
+        elif roll < 0.2:
+            report("h0")
+        elif roll < 0.4:
+            assert min(memory.capacity(request), CEILING) == oracle.capacity(request, CEILING)
+        elif roll < 0.55:
+            yield check_plan(rng, memory, oracle)
+        else:
+            yield check_claim(memory, oracle, f"c{step}", request)
+
+
+@pytest.mark.parametrize("first", range(0, SEEDS, 100))
+def test_every_answer_agrees_with_the_oracle(first):
+    outcomes = Counter()
+    for seed in range(first, first + 100):
+        print("seed", seed)
+        outcomes.update(play(seed))
+    assert set(outcomes) == {"granted", "relaxed", "refused", "plan True", "plan False"}
