@@ -3,8 +3,15 @@
 CARDS = [
     [{"class": "PGPU"}],
     [{"class": "PGPU"}],
-    [{"class": "PGPU"}, {"class": "VGPU", "type": "s", "count": 3}, {"class": "VGPU", "type": "l", "count": 1}],
-    [{"class": "VGPU", "type": "s", "count": 3, "mode": "m"}, {"class": "VGPU", "type": "l", "count": 1, "mode": "m"}],
+    [
+        {"class": "PGPU"},
+        {"class": "VGPU", "type": "s", "count": 3},
+        {"class": "VGPU", "type": "l", "count": 1},
+    ],
+    [
+        {"class": "VGPU", "type": "s", "count": 3, "mode": "m"},
+        {"class": "VGPU", "type": "l", "count": 1, "mode": "m"},
+    ],
     [
         {"class": "PGPU"},
         {"class": "VGPU", "type": "s", "starts": [0, 1, 3]},
@@ -52,7 +59,9 @@ def random_request(rng):
     needs = {}
     for name in "abc"[: rng.choice([1, 2, 2, 3])]:
         count = rng.choice([1, 1, 2]) if name != "c" else 1
-        narrowing = some(rng, 0.12, traits=[["CUSTOM_FAST"], ["!CUSTOM_FAST"]], where=[{"pcie_switch": ["p", "q"]}])
+        narrowing = some(
+            rng, 0.12, traits=[["CUSTOM_FAST"], ["!CUSTOM_FAST"]], where=[{"pcie_switch": ["p", "q"]}]
+        )
         needs[name] = rng.choice(KINDS) | {"count": count} | narrowing
     for name, resource_class in (("cpu", "VCPU"), ("more", "VCPU"), ("disk", "DISK_GB")):
         if rng.random() < 0.2:

@@ -37,7 +37,13 @@ def host(name, *devices, cpus=None, **more):
 
 
 def device(name, *offers, numa=None, traits=(), **attributes):
-    return {"id": name, "numa": numa, "traits": list(traits), "attributes": attributes, "offers": list(offers)}
+    return {
+        "id": name,
+        "numa": numa,
+        "traits": list(traits),
+        "attributes": attributes,
+        "offers": list(offers),
+    }
 
 
 def gpus(count, *offers, **more):

@@ -36,13 +36,17 @@ def wanted(selector, traits, attributes):
     return (
         needed <= set(traits)
         and not barred & set(traits)
-        and all(attributes.get(name) in map(str, values) for name, values in selector.get("where", {}).items())
+        and all(
+            attributes.get(name) in map(str, values) for name, values in selector.get("where", {}).items()
+        )
     )
 
 
 def pools(host):
     places = [(None, host), *((node["id"], node) for node in host.get("numa", []))]
-    return {(numa, name): total for numa, place in places for name, total in place.get("resources", {}).items()}
+    return {
+        (numa, name): total for numa, place in places for name, total in place.get("resources", {}).items()
+    }
 
 
 def candidates(host, request, name):
@@ -86,7 +90,9 @@ def stands(host, held, replica, alone=True):
     if any(conflict(unit, other, False) for unit in replica for other in held):
         return False
     for pool in {(unit.numa, unit.resource_class) for unit in replica if unit.device is None}:
-        used = sum(u.amount for u in (*held, *replica) if u.device is None and (u.numa, u.resource_class) == pool)
+        used = sum(
+            u.amount for u in (*held, *replica) if u.device is None and (u.numa, u.resource_class) == pool
+        )
         if used > pools(host)[pool]:
             return False
     return True
@@ -132,7 +138,9 @@ def replicas(host, request, held):
         if any(name in needs for _, needs in rules):
             return [(unit._replace(amount=count),) for unit in units]
         splits = (s for s in itertools.product(range(count + 1), repeat=len(units)) if sum(s) == count)
-        return [tuple(u._replace(amount=n) for u, n in zip(units, split, strict=True) if n) for split in splits]
+        return [
+            tuple(u._replace(amount=n) for u, n in zip(units, split, strict=True) if n) for split in splits
+        ]
 
     for parts in itertools.product(*map(servings, request["needs"])):
         replica = sum(parts, ())
@@ -162,7 +170,10 @@ def keeping(request, kept):
         return [r for r in rules if r.get("strength") != "preferred" or any(r is other for other in kept)]
 
     hosts = request.get("hosts", {})
-    return request | {"rules": rest(request.get("rules", [])), "hosts": hosts | {"rules": rest(hosts.get("rules", []))}}
+    return request | {
+        "rules": rest(request.get("rules", [])),
+        "hosts": hosts | {"rules": rest(hosts.get("rules", []))},
+    }
 
 
 class Oracle:
@@ -236,10 +247,23 @@ class Oracle:
         for replica in claim["replicas"]:
             name = replica["host"]
             given = {
-                (a["need"], a["class"], a["numa"], a["amount"] or 1, a["device"], a["type"], a["slot"], a["mode"])
+                (
+                    a["need"],
+                    a["class"],
+                    a["numa"],
+                    a["amount"] or 1,
+                    a["device"],
+                    a["type"],
+                    a["slot"],
+                    a["mode"],
+                )
                 for a in replica["assignments"]
             }
-            right = (r for r in replicas(self.hosts[name], request, self.held_on(name)) if {u[:8] for u in r} == given)
+            right = (
+                r
+                for r in replicas(self.hosts[name], request, self.held_on(name))
+                if {u[:8] for u in r} == given
+            )
             units = next(right, None)
             assert units, f"{replica} is no valid replica"
             assert len(units) == len(replica["assignments"])

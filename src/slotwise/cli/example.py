@@ -30,7 +30,7 @@ _REQUEST = Request(
     rules=(Rule(same="numa"),),
     hosts=HostSelector(traits=("CUSTOM_EXAMPLE",)),
 )
-_NEXT = (
+NEXT_STEPS = (
     ("attach example-train", "the libvirt XML; or --format qemu, --format cdi"),
     ("claim train-42 PGPU=2 SRIOV_NET_VF=1 --same numa", "a claim of your own"),
     ("claim slices VGPU:3g.40gb VGPU:1g.10gb=2 --same device", "MIG slices of one card"),
@@ -71,7 +71,7 @@ def demonstrate(client: Client) -> None:
     if Path(shutil.which("slotwise") or "").parent != (folder := Path(sys.argv[0]).absolute().parent):
         say(f"  export PATH={shlex.quote(str(folder))}:$PATH")
     print(
-        *table(((f"slotwise {words}", f"# {why}") for words, why in _NEXT), indent=2),
+        *table(((f"slotwise {words}", f"# {why}") for words, why in NEXT_STEPS), indent=2),
         "",
         sep="\n",
         flush=True,

@@ -1,6 +1,7 @@
 """A claim as its owner sees it."""
 
 from datetime import datetime
+from typing import Any
 
 from msgspec import field
 
@@ -53,5 +54,5 @@ class Attachment(Value, frozen=True):
     prepared: bool
     libvirt: str
     qemu: tuple[str, ...]
-    cdi: dict[str, object] | None
+    cdi: dict[str, Any] | None
     notes: tuple[str, ...]

@@ -28,7 +28,7 @@ class Draw(NamedTuple):
 
 class Packer:
     def __init__(self, stock: Stock) -> None:
-        self._stock = stock
+        self.stock = stock
         self._known: dict[frozenset[tuple[int, int]], dict[int, list[Draw]] | None] = {}
 
     def fits(self, demands: Demands) -> bool:
@@ -42,14 +42,14 @@ class Packer:
         return found
 
     def _independent(self, demands: Demands) -> list[Demands]:
-        reaches = clusters(map(self._stock.with_rivals, demands))
-        self._stock.budget.spend(len(reaches) * len(demands) // 8)
+        reaches = clusters(map(self.stock.with_rivals, demands))
+        self.stock.budget.spend(len(reaches) * len(demands) // 8)
         return [{mask: units for mask, units in demands.items() if mask & reach} for reach in reaches]
 
     def _pack(self, demands: Demands) -> dict[int, list[Draw]] | None:
         key = frozenset(demands.items())
         if key not in self._known:
-            self._known[key] = _pack(self._stock, demands)
+            self._known[key] = _pack(self.stock, demands)
         return self._known[key]
 
 

@@ -13,7 +13,7 @@ from slotwise.solver.groups import Group, Groups
 from slotwise.solver.packing import Packer
 from slotwise.solver.picks import Pick, deal
 from slotwise.solver.rules import Constraint, Distinct, Paired, Part, Parts, Same, families
-from slotwise.solver.search import Batch, Batches, Search, Terms, demands_of
+from slotwise.solver.search import Batch, Batches, Search, Terms, demands
 from slotwise.solver.sources import Origin, Worth, attribute_at, best_first, is_free, origins, source_at
 from slotwise.solver.state import HostState
 from slotwise.solver.stock import Stock
@@ -47,8 +47,8 @@ class Problem:
         self._packer = Packer(self._stock)
         self._parts = [tuple(self._parts_of(index)) for index in range(len(requests))]
         terms = [Terms(tuple(self._constraints(i, r)), r.attach == "vm") for i, r in enumerate(requests)]
-        self._alone = Search(self._stock, self._packer, terms, Groups([]))
-        self._together = Search(self._stock, self._packer, terms, Groups(list(self._shared_groups())))
+        self._alone = Search(self._packer, terms, Groups([]))
+        self._together = Search(self._packer, terms, Groups(list(self._shared_groups())))
 
     def fits(self, replicas: Sequence[int]) -> bool:
         """Whether so many replicas of each request fit together."""
@@ -74,7 +74,7 @@ class Problem:
         batches = self._settle(replicas)
         if batches is None:
             raise ValueError(f"{replicas} replicas do not fit on {self._host.name}")
-        draws = self._packer.draws(demands_of(batches))
+        draws = self._packer.draws(demands(batches))
         return deal(self._host, self._origins, [want.name for want in self._wants], batches, draws)
 
     def _settle(self, replicas: Sequence[int]) -> Batches | None:
@@ -133,10 +133,10 @@ class Problem:
                 for origin in wants[number].free
                 if (value := attribute_at(self._host, origin, rule.attribute)) is not None
             }
-            yield _CONSTRAINTS[rule.kind](covered, values, self._budget)
+            yield _CONSTRAINTS[rule.kind](covered, values, self._packer)
         for number, want in wants.items():
             if want.counted and want.rules and len(want.free) > 1:  # one unit, so from one place
-                yield Same([number], {bit: bit for bit in members(self._sources(want))}, self._budget)
+                yield Same([number], {bit: bit for bit in members(self._sources(want))}, self._packer)
 
     def _sources(self, want: _Want) -> int:
         return mask_of(self._bits[origin] for origin in want.free)

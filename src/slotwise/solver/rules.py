@@ -5,13 +5,14 @@ would still break it, and tell by counting whether it `allows` a number of repli
 """
 
 from abc import ABC, abstractmethod
+from bisect import bisect_left
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
 from typing import NamedTuple
 
 from slotwise.solver.bits import clusters, lowest, union
-from slotwise.solver.budget import Budget
 from slotwise.solver.matching import match
+from slotwise.solver.packing import Demands, Packer
 
 
 class Part(NamedTuple):
@@ -31,6 +32,15 @@ Split = tuple[Part, int]  # does a unit of this part come from these sources, or
 Room = Callable[[int], int]
 
 
+def demands_of(batches: Iterable[tuple[int, Iterable[Part]]]) -> Demands:
+    """For so many replicas of each set of parts."""
+    demands: Demands = {}
+    for replicas, parts in batches:
+        for part in parts:
+            demands[part.sources] = demands.get(part.sources, 0) + replicas * part.units * part.amount
+    return demands
+
+
 def families(parts: Iterable[Part]) -> list[tuple[int, int]]:
     """Masks worth counting on, each with how much one replica takes from it."""
     parts = list(parts)
@@ -44,8 +54,8 @@ def families(parts: Iterable[Part]) -> list[tuple[int, int]]:
 class Constraint(ABC):
     """A rule over some needs. Sources that have no value of its attribute are left out of it."""
 
-    def __init__(self, needs: Iterable[int], values: Mapping[int, Hashable], budget: Budget) -> None:
-        self._needs, self._budget = frozenset(needs), budget
+    def __init__(self, needs: Iterable[int], values: Mapping[int, Hashable], packer: Packer) -> None:
+        self._needs, self._packer, self._budget = frozenset(needs), packer, packer.stock.budget
         masks: dict[Hashable, int] = {}
         for source, value in values.items():
             masks[value] = masks.get(value, 0) | 1 << source
@@ -99,13 +109,24 @@ class Same(Constraint):
         return (bound[0], value) if any(part.sources & others for part in bound) else None
 
     def allows(self, replicas: int, parts: Parts, room: Room) -> bool:
+        """Each replica is at one value, so what each value holds alone must add up."""
         bound = self._bound(parts)
         wants = families(bound)
         for value in self._values(union(part.sources for part in bound)):
-            replicas -= min(room(mask & (value | ~self._known)) // amount for mask, amount in wants)
-            if replicas <= 0:
+            there = value | ~self._known
+            by_count = min(replicas, *(room(mask & there) // amount for mask, amount in wants))
+            replicas -= self._packed([part.within(there) for part in bound], by_count)
+            if not replicas:
                 return True
         return False
+
+    def _packed(self, parts: list[Part], ceiling: int) -> int:
+        def too_many(replicas: int) -> bool:
+            return not self._packer.fits(demands_of([(replicas, parts)]))
+
+        if not ceiling or not too_many(ceiling):
+            return ceiling
+        return bisect_left(range(1, ceiling), True, key=too_many)
 
 
 class Distinct(Constraint):

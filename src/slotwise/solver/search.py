@@ -10,8 +10,7 @@ from typing import NamedTuple
 from slotwise.solver.budget import recurse
 from slotwise.solver.groups import Groups
 from slotwise.solver.packing import Demands, Packer
-from slotwise.solver.rules import Constraint, Part, Parts, Room, Split, families
-from slotwise.solver.stock import Stock
+from slotwise.solver.rules import Constraint, Part, Parts, Room, Split, demands_of, families
 
 
 class Terms(NamedTuple):
@@ -30,18 +29,14 @@ class Batch(NamedTuple):
 Batches = tuple[Batch, ...]
 
 
-def demands_of(batches: Iterable[Batch]) -> Demands:
-    demands: Demands = {}
-    for batch in batches:
-        for part in batch.parts:
-            demands[part.sources] = demands.get(part.sources, 0) + batch.replicas * part.units * part.amount
-    return demands
+def demands(batches: Iterable[Batch]) -> Demands:
+    return demands_of((batch.replicas, batch.parts) for batch in batches)
 
 
 class Search:
-    def __init__(self, stock: Stock, packer: Packer, terms: Sequence[Terms], groups: Groups) -> None:
-        self._stock, self._packer, self._terms, self._groups = stock, packer, terms, groups
-        self._budget = stock.budget
+    def __init__(self, packer: Packer, terms: Sequence[Terms], groups: Groups) -> None:
+        self._stock, self._packer, self._terms, self._groups = packer.stock, packer, terms, groups
+        self._budget = packer.stock.budget
         self._answers: dict[Batches, Batches | None] = {}
         self._narrowed: dict[tuple[int, Parts], Parts | None] = {}
         self._splits: dict[tuple[int, Parts], list[tuple[Constraint | Groups, Split]]] = {}
@@ -58,7 +53,7 @@ class Search:
             room = self._room_beside(other for other in batches if other is not batch)
             if not all(rule.allows(batch.replicas, batch.parts, room) for rule, _ in self._open(batch)):
                 return None
-        if not self._packer.fits(demands_of(batches)):
+        if not self._packer.fits(demands(batches)):
             return None
         if not unsettled:
             return batches
@@ -87,8 +82,11 @@ class Search:
         for count in range(min(most, 1 if rule is self._groups else batch.replicas), -1, -1):
             there = Batch(batch.request, count, inside or ())
             elsewhere = Batch(batch.request, batch.replicas - count, outside)
-            if count and elsewhere.replicas and not ((alone := self._tidy([elsewhere])) and (yield alone)):
-                return None  # with fewer there, still more would have to go elsewhere
+            if count and elsewhere.replicas:
+                if not ((alone := self._tidy([there])) and (yield alone)):
+                    continue
+                if not ((alone := self._tidy([elsewhere])) and (yield alone)):
+                    return None  # with fewer there, still more would have to go elsewhere
             if (tidied := self._tidy([*others, there, elsewhere])) and (found := (yield tidied)):
                 return found
         return None
@@ -104,11 +102,11 @@ class Search:
         return found
 
     def _room_beside(self, others: Iterable[Batch]) -> Room:
-        demands = demands_of(others).items()
+        wanted = demands(others).items()
 
         def room(mask: int) -> int:
-            self._budget.spend(2 + len(demands) // 8)
-            return max(self._stock.room(mask) - sum(units for own, units in demands if not own & ~mask), 0)
+            self._budget.spend(2 + len(wanted) // 8)
+            return max(self._stock.room(mask) - sum(units for own, units in wanted if not own & ~mask), 0)
 
         return room
 

@@ -1,12 +1,12 @@
 """The free units that a search draws on, and the ways in which one device can be carved up."""
 
 from collections.abc import Iterable, Sequence
-from operator import ge
 from typing import NamedTuple
 
 from slotwise.solver import cells
 from slotwise.solver.bits import mask_of, members, union
 from slotwise.solver.budget import Budget
+from slotwise.solver.tilings import Tile, Tiling, tilings
 
 
 class Source(NamedTuple):
@@ -30,8 +30,6 @@ class Lot(NamedTuple):
 
 
 Carving = tuple[Lot, ...]
-_Tally = tuple[int, ...]  # units for each kind of taker
-_Tiling = tuple[tuple[int, int], ...]  # (source, start)
 
 
 class Stock:
@@ -44,6 +42,7 @@ class Stock:
             places[source.place] = places.get(source.place, 0) | 1 << index
         self._rivals = [places[source.place] for source in sources]
         self._rooms: dict[int, int] = {}
+        self._tilings: dict[tuple[tuple[Tile, ...], tuple[int, ...]], list[Tiling]] = {}
 
     def by_place(self, mask: int) -> list[int]:
         """`mask` cut into one piece for each place, the best first."""
@@ -73,7 +72,7 @@ class Stock:
             elif all(self.sources[index].size == 1 for index in mode):
                 found.append(self._shared_slots(mode, takers))
             else:
-                found += self._tilings(mode, takers, wanted)
+                found += self._placed(mode, takers, wanted)
         return found
 
     def _modes(self, piece: int) -> Iterable[list[int]]:
@@ -110,46 +109,21 @@ class Stock:
             for sources, starts in sorted(slots.items(), key=lambda item: item[0].bit_count())
         )
 
-    def _tilings(self, mode: list[int], takers: Sequence[int], wanted: Sequence[int]) -> list[Carving]:
-        """Sweep the cells from the left, keeping the unbeaten tallies of units that end by each one."""
+    def _placed(self, mode: list[int], takers: Sequence[int], wanted: Sequence[int]) -> list[Carving]:
         kinds = sorted({takers[index] for index in mode})
-        caps = [sum(wanted[taker] for taker in members(kind)) for kind in kinds]
-        starting: dict[int, list[int]] = {}
-        for index in mode:
-            self.budget.spend(self.sources[index].units)
-            for start in members(self.sources[index].starts):
-                starting.setdefault(start, []).append(index)
-
-        best: dict[_Tally, _Tiling] = {(0,) * len(kinds): ()}
-        ending: dict[int, list[tuple[_Tally, _Tiling]]] = {}
-        ends = {start + self.sources[index].size for start in starting for index in starting[start]}
-        for cell in sorted(ends.union(starting)):
-            if cell in ending:
-                best = self._unbeaten([*best.items(), *ending.pop(cell)])
-            for index in starting.get(cell, ()):
-                kind = kinds.index(takers[index])
-                self.budget.spend(2 * len(best))
-                ending.setdefault(cell + self.sources[index].size, []).extend(
-                    ((*tally[:kind], tally[kind] + 1, *tally[kind + 1 :]), (*tiling, (index, cell)))
-                    for tally, tiling in best.items()
-                    if tally[kind] < caps[kind]
-                )
+        room = self.room(mask_of(mode))
+        caps = tuple(min(sum(wanted[taker] for taker in members(kind)), room) for kind in kinds)
+        tiles = tuple(
+            Tile(self.sources[i].size, self.sources[i].starts, kinds.index(takers[i])) for i in mode
+        )
+        if (tiles, caps) not in self._tilings:  # equal cards are tiled once
+            self._tilings[tiles, caps] = tilings(tiles, caps, self.budget)
+        self.budget.spend(10 + 2 * len(mode) * len(self._tilings[tiles, caps]))
         return [
             tuple(
                 Lot(takers[index], starts.bit_count(), 1 << index, starts)
-                for index in mode
-                if (starts := mask_of(start for source, start in tiling if source == index))
+                for index, starts in zip(mode, tiling, strict=True)
+                if starts
             )
-            for tiling in best.values()
+            for tiling in self._tilings[tiles, caps]
         ]
-
-    def _unbeaten(self, tilings: list[tuple[_Tally, _Tiling]]) -> dict[_Tally, _Tiling]:
-        def rank(item: tuple[_Tally, _Tiling]) -> tuple[int, int]:
-            return -sum(item[0]), sum(self.sources[index].size for index, _ in item[1])
-
-        kept: dict[_Tally, _Tiling] = {}
-        for tally, tiling in sorted(tilings, key=rank):
-            self.budget.spend(2 + len(kept) // 2 + len(tiling) // 8)
-            if not any(all(map(ge, other, tally)) for other in kept):
-                kept[tally] = tiling
-        return kept

@@ -1,0 +1,29 @@
+import pytest
+
+from slotwise import Client
+from tests.support.processes import User
+
+
+@pytest.fixture
+def user(tmp_path):
+    return User(tmp_path)
+
+
+@pytest.fixture(scope="session")
+def server(tmp_path_factory):
+    """The owner of one real server that many tests share."""
+    owner = User(tmp_path_factory.mktemp("server"))
+    with owner.serving():
+        yield owner
+
+
+@pytest.fixture
+def client(server):
+    """A client of the shared server, whose ledger is emptied afterwards."""
+    with Client(server.url, token=server.token) as client:
+        yield client
+        for claim in list(client.claims(all_projects=True)):
+            client.project = claim.project
+            client.release(claim.name)
+        for host in list(client.hosts()):
+            client.remove_host(host.name)

@@ -1,0 +1,293 @@
+"""The write path on a real SQLite file."""
+
+import asyncio
+import random
+import sqlite3
+from contextlib import asynccontextmanager, closing, contextmanager, suppress
+from pathlib import Path
+
+import pytest
+import sqlalchemy as sa
+from alembic.autogenerate import compare_metadata
+from alembic.runtime.migration import MigrationContext
+from msgspec.structs import replace
+
+from slotwise import BadInput, NoFit, Refused, Unavailable
+from slotwise.commands import claims
+from slotwise.control import ledger as ledger_module
+from slotwise.control import operations
+from slotwise.control.ledger import Ledger
+from slotwise.control.writer import Writer
+from slotwise.fleet.views import claim_view, host_view
+from slotwise.model.hosts import LabelChange
+from slotwise.model.records import Change
+from slotwise.scheduler import decisions
+from slotwise.store import schema, sqlite
+from slotwise.store import store as store_module
+from slotwise.store.store import Store
+from tests.support.generators import random_host, random_request
+from tests.support.memory import GPU, MIG, NOW, Memory, as_host, as_request, ask, device, gpus, host, vgpu
+
+ONE_GPU = as_request(ask(g=GPU))
+
+
+@pytest.fixture
+def path(tmp_path):
+    return tmp_path / "ledger.db"
+
+
+@pytest.fixture
+def store(path):
+    with sqlite.connect(str(path)) as connection:
+        yield Store(connection)
+
+
+@asynccontextmanager
+async def running(store, *hosts):
+    ledger = Ledger(store)
+    async with ledger.running():
+        for document in hosts:
+            await operations.report_host(ledger, as_host(document))
+        yield ledger
+
+
+def rows(path, query):
+    with closing(sqlite3.connect(path)) as database:
+        return database.execute(query).fetchall()
+
+
+def picture(fleet):
+    """All that a fleet knows, index included, without what depends on the order of events."""
+    index = fleet.hosts
+    hosts = {name: index[name] for name in fleet.host_names}
+    return {
+        "records": (fleet.providers, fleet.consumers, dict(fleet.claims)),
+        "hosts": {name: host_view(own) for name, own in hosts.items()},
+        "devices": {
+            (name, d.provider.uuid): (d.open_starts, set(d.holdings), own.busy_groups, own.taken_groups)
+            for name, own in hosts.items()
+            for d in own.devices
+        },
+        "quantities": {
+            (name, key): amount
+            for name, own in hosts.items()
+            for key in index.quantities._digits
+            if (amount := index.quantities.total(key, index.bit(own)))
+        },
+        "facts": {
+            (own.name, family, value)
+            for family in index.facts._families
+            for value in index.facts.values(family)
+            for own in index.walk(index.facts.hosts(family, value))
+        },
+        "worth": index.worth,
+    }
+
+
+async def random_step(rng, ledger, step):
+    roll, name, names = rng.random(), f"h{rng.randrange(3)}", [name for _, name in ledger.fleet.claims]
+    if roll < 0.2 or name not in ledger.fleet.host_names:
+        await operations.report_host(ledger, as_host(random_host(rng, name)))
+    elif roll < 0.25:
+        await operations.label_host(ledger, name, LabelChange({"rack": rng.choice(["z", None])}))
+    elif roll < 0.35:
+        await operations.remove_host(ledger, name)
+    elif roll < 0.55 and names:
+        await operations.release(ledger, "default", rng.choice(names), None)
+    else:
+        requests = [as_request(random_request(rng)) for _ in range(3)]  # together, so that they share a batch
+        calls = (operations.claim(ledger, "default", f"c{step}-{i}", own) for i, own in enumerate(requests))
+        for outcome in await asyncio.gather(*calls, return_exceptions=True):
+            assert isinstance(outcome, tuple | NoFit)
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_memory_equals_the_database_after_every_step(seed, store, path):
+    async def history():
+        rng, most = random.Random(seed), 0
+        async with running(store) as ledger:
+            for step in range(60):
+                with suppress(Refused):
+                    await random_step(rng, ledger, step)
+                fresh = Ledger(store).fleet
+                assert picture(ledger.fleet) == picture(fresh) == picture(ledger._writer._draft)
+                held = {
+                    (own.provider, cell, own.footprint.mode, consumer.uuid)
+                    for consumer in fresh.consumers.values()
+                    for share in consumer.shares
+                    for own in share.allocations
+                    for cell in (own.footprint.cells if own.footprint else ())
+                }
+                assert set(rows(path, "SELECT device, cell, mode, consumer FROM cells")) == held
+                assert set(rows(path, "SELECT device, mode FROM modes")) == {(row[0], row[2]) for row in held}
+                most = max(most, len(held))
+        return most
+
+    assert asyncio.run(history()) > 3
+
+
+@pytest.mark.parametrize(
+    "rival", [vgpu("4g"), {"class": "FPGA", "count": 1}], ids=["same cells", "other mode"]
+)
+def test_the_database_itself_refuses_double_allocation(store, rival):
+    card = host("h", device("a", *MIG, {"class": "FPGA", "starts": [7], "mode": "other"}))
+    one, other = Memory(card), Memory(card)
+    one.claim(ask(v=vgpu("4g")))
+    other.claim(ask(v=rival))
+    intruder = replace(*other.fleet.consumers.values(), uuid="second", name="second")
+    with store.locked() as version:
+        store.write(
+            version, [Change(tuple(one.fleet.providers.values()), tuple(one.fleet.consumers.values()))]
+        )
+    with pytest.raises(sa.exc.IntegrityError), store.locked() as version:
+        store.write(version, [Change(consumers=(intruder,))])
+
+
+@pytest.mark.parametrize("committed", [False, True])
+def test_a_commit_in_doubt_is_resolved_from_the_database(store, monkeypatch, committed):
+    real = store.locked
+
+    @contextmanager
+    def failing():
+        monkeypatch.setattr(store, "locked", real)
+        with real() as version:
+            yield version
+            if not committed:
+                raise Unavailable("before the commit")
+        raise Unavailable("after the commit")
+
+    async def scenario():
+        async with running(store, host("h", *gpus(1))) as ledger:
+            monkeypatch.setattr(ledger_module, "_RETRY_SECONDS", 0)
+            monkeypatch.setattr(store, "locked", failing)
+            before = ledger.fleet
+            with pytest.raises(Unavailable):
+                await operations.claim(ledger, "default", "vm", ONE_GPU)
+            async with asyncio.timeout(30):
+                while ledger.fleet is before:
+                    await asyncio.sleep(0.01)
+            assert len(ledger.fleet.claims) == committed
+            _, is_new = await operations.claim(ledger, "default", "vm", ONE_GPU)
+            assert is_new != committed
+
+    asyncio.run(scenario())
+
+
+@pytest.mark.parametrize("log_length", [1000, 1])
+def test_a_writer_that_fell_behind_follows_the_log_or_reloads(store, monkeypatch, log_length):
+    monkeypatch.setattr(store_module, "LOG_LENGTH", log_length)
+    behind = Writer(store)
+    behind.commit([])
+
+    async def elsewhere():
+        async with running(store, host("a", *gpus(1)), host("b")) as ledger:
+            return ledger.fleet
+
+    ahead = asyncio.run(elsewhere())
+    reloaded, changes, _ = behind.commit([])
+    assert (reloaded is None, len(changes)) == ((True, 2) if log_length > 1 else (False, 0))
+    assert picture(behind._draft) == picture(ahead)
+
+
+def test_what_changes_nothing_writes_nothing(store, path):
+    async def scenario():
+        async with running(store, document := host("h", *gpus(1))) as ledger:
+            await operations.claim(ledger, "default", "vm", ONE_GPU)
+            head = rows(path, "SELECT * FROM head")
+            await operations.report_host(ledger, as_host(document))
+            await operations.claim(ledger, "default", "vm", ONE_GPU)
+            with pytest.raises(NoFit):
+                await operations.claim(ledger, "default", "other", ONE_GPU)
+            assert rows(path, "SELECT * FROM head") == head
+
+    asyncio.run(scenario())
+
+
+def test_long_searches_that_race_never_share_a_device(store, monkeypatch):
+    monkeypatch.setattr(decisions, "QUICK", 0)  # every claim is now searched for outside the lock
+
+    async def scenario():
+        async with running(store, host("h", *gpus(8))) as ledger:
+            calls = (operations.claim(ledger, "default", f"c{n}", ONE_GPU) for n in range(12))
+            return await asyncio.gather(*calls, return_exceptions=True)
+
+    outcomes = asyncio.run(scenario())
+    granted = [outcome[0] for outcome in outcomes if not isinstance(outcome, NoFit)]
+    assert sorted(claim.replicas[0].assignments[0].device for claim in granted) == [
+        f"gpu{i}" for i in range(8)
+    ]
+
+
+def test_a_proposal_is_dropped_once_its_iommu_group_is_taken():
+    memory = Memory(host("h", device("a", GPU, iommu_group=1), device("b", GPU, iommu_group=1)))
+    proposal = claims.Proposal(decisions.place(memory.fleet.hosts, ONE_GPU), memory.fleet.hosts.copy())
+    memory.claim(ask(g=GPU | {"where": {"device": "b"}}) | {"attach": "container"})
+    with pytest.raises(NoFit):
+        claims.grant(memory.fleet, claims.NewClaim("default", "vm", ONE_GPU, "u", NOW), 10**6, proposal)
+
+
+def test_a_full_queue_refuses_at_once(store, monkeypatch):
+    monkeypatch.setattr(ledger_module, "WAITING_COMMANDS", 2)
+
+    async def scenario():
+        async with running(store) as ledger:
+            calls = (operations.report_host(ledger, as_host(host(f"h{n}"))) for n in range(3))
+            return await asyncio.gather(*calls, return_exceptions=True)
+
+    assert [isinstance(outcome, Unavailable) for outcome in asyncio.run(scenario())] == [False, False, True]
+
+
+class TestOpening:
+    def test_the_migrations_give_the_schema_and_commits_are_durable(self, path):
+        with sqlite.connect(str(path)) as connection:
+            assert compare_metadata(MigrationContext.configure(connection), schema.metadata) == []
+            assert connection.exec_driver_sql("PRAGMA synchronous").scalar() == 2
+        assert path.stat().st_mode & 0o077 == 0
+
+    def test_a_file_serves_one_server(self, store, path):
+        with pytest.raises(BadInput, match="another server"), sqlite.connect(str(path)):
+            pass
+
+    @pytest.mark.parametrize(
+        ("script", "message"),
+        [
+            ("CREATE TABLE photos (id)", "another program's"),
+            (
+                "CREATE TABLE head (id); CREATE TABLE alembic_version AS SELECT '99' AS version_num",
+                "newer Slotwise",
+            ),
+        ],
+    )
+    def test_a_database_that_is_not_ours_is_left_untouched(self, path, script, message):
+        with closing(sqlite3.connect(path)) as database:
+            database.executescript(script)
+        before = path.read_bytes()
+        with pytest.raises(BadInput, match=message), sqlite.connect(str(path)):
+            pass
+        assert path.read_bytes() == before
+
+    def test_a_file_that_is_no_database_is_named(self, path):
+        path.write_text("hosts: []\n" * 50)
+        with pytest.raises(BadInput, match="not a database"), sqlite.connect(str(path)):
+            pass
+
+    def test_a_ledger_of_format_1_opens_whole(self, path):
+        with closing(sqlite3.connect(path)) as database:
+            database.executescript((Path(__file__).parent / "formats/1.sql").read_text())
+        with sqlite.connect(str(path)) as connection:
+            fleet = Ledger(Store(connection)).fleet
+        train, slices = (
+            claim_view(fleet, fleet.claims[key]) for key in (("default", "train"), ("lab", "slices"))
+        )
+        assert [(a.device, a.slot, a.amount) for a in train.replicas[0].assignments] == [
+            *(
+                ("0000:86:00.0", 0, None),
+                ("0000:87:00.0", 0, None),
+                ("0000:af:00.0", 0, None),
+                (None, None, 16),
+            )
+        ]
+        assert train.replicas[0].assignments[2].handle.address == "0000:af:00.2"
+        assert [(a.type, a.slot) for a in slices.replicas[0].assignments] == [("3g.20gb", 4)]
+        assert fleet.hosts["mig-01"].attributes["zone"] == "a"
+        assert decisions.capacity(fleet.hosts, ONE_GPU).fits == 1

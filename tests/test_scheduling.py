@@ -1,0 +1,249 @@
+"""Cases too wide for the oracle, or about things that it does not know: ranking, occupancy, reports."""
+
+import pytest
+
+from slotwise import BadInput, InUse, NameTaken, NoFit, Undecided
+from slotwise.commands import hosts
+from slotwise.scheduler import decisions, trials
+from tests.support.memory import GPU, MIG, VF, Memory, as_request, ask, device, gpus, host, picked, vgpu
+
+TYPED = [GPU, vgpu("small", 4), vgpu("large", 2)]
+SAME_NUMA = {"same": "numa"}
+
+
+def times(count, need):
+    return need | {"count": count}
+
+
+def cpus(count):
+    return {"class": "VCPU", "count": count}
+
+
+def nics(count, vfs):
+    return [device(f"nic{i}", times(vfs, VF), numa=2 * i // count, pcie_switch=i) for i in range(count)]
+
+
+def pin(name, on=None):
+    return ask(g=GPU | {"where": {"device": name}}) | ({"hosts": {"where": {"host": on}}} if on else {})
+
+
+IN_PAIRS = [device(f"gpu{i}", GPU, iommu_group=i // 2) for i in range(16)]
+PAIRED = {"paired": "pcie_switch", "needs": ["g", "n"]}
+
+
+@pytest.mark.parametrize(
+    ("devices", "request_", "fits"),
+    [
+        (nics(3, 128), ask({"distinct": "device"}, n=times(2, VF)), 192),
+        (gpus(64, *MIG), ask({"same": "device"}, a=vgpu("1g", 2), b=vgpu("3g")), 64),
+        (gpus(16, *MIG), ask(a=vgpu("2g", 3), b=vgpu("3g")), 12),
+        (gpus(16, *TYPED), ask(a=vgpu("small", 3), b=vgpu("large")), 12),
+        (gpus(32) + nics(16, 1), ask(PAIRED, SAME_NUMA, g=times(3, GPU), n=times(3, VF)), 4),
+        (IN_PAIRS, ask(g=GPU), 8),
+        (IN_PAIRS, ask(g=times(3, GPU)), 4),
+        (
+            gpus(40),
+            ask(**{f"n{i}": GPU | {"where": {"device": [f"gpu{i}", f"gpu{i + 1}"]}} for i in range(39)}),
+            1,
+        ),
+    ],
+)
+def test_wide_hosts_are_counted_exactly(devices, request_, fits):
+    memory = Memory(host("h", *devices))
+    assert memory.capacity(request_) == fits
+    with pytest.raises(NoFit):
+        memory.claim(request_ | {"replicas": fits + 1})
+    assert len(memory.claim(request_ | {"replicas": fits})["replicas"]) == fits
+
+
+def test_large_amounts_cost_no_more_than_small_ones():
+    memory = Memory(host("h", cpus=2**30))
+    answer = decisions.capacity(memory.fleet.hosts, as_request(ask(SAME_NUMA, c=cpus(3))), steps=2000)
+    assert (answer.fits, answer.exact) == (2 * (2**30 // 3), True)
+
+
+def test_a_search_that_runs_out_says_undecided_and_never_no_fit():
+    index = Memory(host("h", *gpus(8, *MIG))).fleet.hosts
+    request = as_request(ask(a=vgpu("1g"), b=vgpu("2g"), c=vgpu("3g")) | {"replicas": 9})
+    outcomes = set()
+    for steps in (0, 100, 1000, 10_000, 100_000, 1_000_000):
+        try:
+            outcomes.add(len(decisions.place(index, request, steps).shares))
+        except Undecided:
+            outcomes.add("undecided")
+        count = decisions.capacity(index, request, steps)
+        assert count.fits == 9 if count.exact else count.fits <= 9
+    assert outcomes == {9, "undecided"}
+
+
+def test_crossing_rules_on_hosts_are_not_decided_greedily():
+    cells = {"a": ("r1", "f1"), "b": ("r1", "f2"), "c": ("r2", "f1")}
+    memory = Memory(*(host(n, *gpus(2), attributes={"rack": r, "feed": f}) for n, (r, f) in cells.items()))
+    request = ask(g=GPU) | {"replicas": 2, "hosts": {"rules": [{"distinct": "rack"}, {"distinct": "feed"}]}}
+    assert memory.capacity(request) == 2
+    assert {name for name, _ in picked(memory.claim(request))} == {"b", "c"}
+
+
+def test_a_claim_of_too_many_units_is_refused():
+    memory = Memory(host("h", *nics(64, 4096)))
+    with pytest.raises(BadInput, match="at most 250,000 units"):
+        memory.claim(ask(n=times(64 * 4096, VF)))
+
+
+def test_a_decision_does_not_visit_every_host(monkeypatch):
+    fleet = [host(f"h{i}", *gpus(4, model="common"), cpus=8 + i) for i in range(300)]
+    memory = Memory(*fleet, host("rare", *gpus(4, model="rare"), cpus=8))
+    solved = []
+    real = trials.Problem
+    monkeypatch.setattr(trials, "Problem", lambda host, *rest: solved.append(host.name) or real(host, *rest))
+    memory.claim(ask(SAME_NUMA, g=times(2, GPU), c=cpus(4)))
+    assert picked(memory.claim(ask(g=GPU | {"where": {"model": "rare"}})))[0][0] == "rare"
+    with pytest.raises(NoFit):
+        memory.claim(ask(SAME_NUMA, g=times(3, GPU)))
+    assert 0 < len(solved) < 12
+
+
+class TestRanking:
+    def test_used_hosts_fill_first(self):
+        memory = Memory(*(host(f"h{i}", *gpus(4)) for i in range(20)))
+        memory.claim(pin("gpu0", on="h17"))
+        assert {name for _ in range(3) for name, _ in picked(memory.claim(ask(g=GPU)))} == {"h17"}
+
+    def test_used_cards_fill_first(self):
+        memory = Memory(*(host(f"h{i}", *gpus(2, *TYPED)) for i in range(20)))
+        memory.claim(pin("gpu0", on="h3"))
+        memory.claim(
+            ask(v=vgpu("small") | {"where": {"device": "gpu1"}}) | {"hosts": {"where": {"host": "h12"}}}
+        )
+        assert picked(memory.claim(ask(v=vgpu("small", 3)))) == [("h12", "gpu1")] * 3
+
+    def test_numa_nodes_stay_whole(self):
+        memory = Memory(host("h", *gpus(8)))
+        memory.claim(pin("gpu7"))
+        for _ in range(3):
+            memory.claim(ask(g=GPU))
+        assert memory.capacity(ask(SAME_NUMA, g=times(4, GPU))) == 1
+
+    def test_mig_positions_stay_whole(self):
+        memory = Memory(host("h", device("a", *MIG)))
+        for of_type in ("1g", "2g", "4g"):
+            memory.claim(ask(v=vgpu(of_type)))
+        assert memory.capacity(ask(v={"class": "VGPU"})) == 0
+
+    def test_any_type_means_the_smallest(self):
+        claim = Memory(host("h", device("a", *reversed(MIG)))).claim(ask(v={"class": "VGPU"}))
+        assert claim["replicas"][0]["assignments"][0]["type"] == "1g"
+
+    def test_scarce_devices_are_spared(self):
+        mixed = host("mixed", device("a-rare", GPU, traits=["CUSTOM_H100"]), device("b-plain", GPU))
+        memory = Memory(host("a", *gpus(2, traits=["CUSTOM_H100"])), mixed, host("z", *gpus(8)))
+        for _ in range(9):
+            memory.claim(ask(g=GPU))
+        assert memory.capacity(ask(g=GPU | {"traits": ["CUSTOM_H100"]})) == 3
+
+    def test_cores_beside_devices_are_spared(self):
+        memory = Memory(host("a", device("gpu", GPU, numa=0), cpus=8), host("b", cpus=8))
+        places = [memory.claim(ask(c=cpus(8)))["replicas"][0] for _ in range(3)]
+        assert sorted((p["host"], p["assignments"][0]["numa"]) for p in places) == [
+            ("a", 1),
+            ("b", 0),
+            ("b", 1),
+        ]
+
+    def test_cores_come_from_beside_the_claims_own_device(self):
+        claim = Memory(host("h", device("gpu", GPU, numa=1), cpus=8)).claim(ask(g=GPU, c=cpus(4)))
+        assert [assignment["numa"] for assignment in claim["replicas"][0]["assignments"]] == [1, 1]
+
+
+class TestOccupied:
+    def test_an_occupied_unit_blocks_its_slot_and_the_other_modes(self):
+        memory = Memory(
+            host("h", device("nic", {"class": "PCI_DEVICE"}, times(3, VF) | {"occupied": [0, 2]}))
+        )
+        assert memory.capacity(ask(pf={"class": "PCI_DEVICE"})) == 0
+        assert memory.capacity(ask(n=VF)) == 1
+        assert memory.claim(ask(n=VF))["replicas"][0]["assignments"][0]["slot"] == 1
+
+    def test_an_occupied_device_keeps_its_iommu_group(self):
+        busy = device("a", GPU | {"occupied": [0]}, iommu_group=1)
+        assert Memory(host("h", busy, device("b", GPU, iommu_group=1))).capacity(ask(g=GPU)) == 0
+
+    def test_a_held_unit_that_is_seen_in_use_counts_once(self):
+        memory = Memory(host("h", device("nic", times(2, VF))))
+        memory.claim(ask(n=VF))
+        memory.report(host("h", device("nic", times(2, VF) | {"occupied": [0]})))
+        assert memory.capacity(ask(n=VF)) == 1
+
+
+class TestReports:
+    def test_a_count_that_shrinks_gives_no_unit_until_fewer_are_held(self):
+        memory = Memory(host("h", device("nic", times(4, VF))))
+        for slot in range(4):
+            memory.claim(ask(n=VF), f"c{slot}")
+        memory.report(host("h", device("nic", times(2, VF))))
+        room = []
+        for slot in range(4):
+            memory.release(f"c{slot}")
+            room.append(memory.capacity(ask(n=VF)))
+        assert room == [0, 0, 1, 2]
+
+    def test_a_device_held_whole_is_not_shared_when_it_becomes_counted(self):
+        memory = Memory(host("h", device("a", GPU)))
+        memory.claim(ask(g=GPU))
+        memory.report(host("h", device("a", times(2, GPU))))
+        assert memory.capacity(ask(g=GPU)) == 0
+
+    def test_a_held_device_that_vanishes_shows_as_missing_until_it_is_released(self):
+        memory = Memory(host("h", device("a", GPU, numa=1)))
+        memory.claim(ask(g=GPU), "vm")
+        memory.report({"name": "h"})
+        assert memory.show("vm")["replicas"][0]["assignments"][0]["missing"]
+        with pytest.raises(InUse, match="Release vm first"):
+            hosts.remove(memory.fleet, "h")
+        memory.release("vm")
+        assert [provider.name for provider in memory.fleet.providers.values()] == ["h"]
+
+    def test_a_host_cannot_take_the_name_of_anothers_part(self):
+        with pytest.raises(NameTaken, match="part of host 'h'"):
+            Memory(host("h", device("a", GPU)), {"name": "h_dev_a"})
+
+
+class TestExplanations:
+    def refusal(self, memory, request):
+        with pytest.raises(NoFit) as raised:
+            memory.claim(request)
+        return raised.value
+
+    def test_each_condition_tells_how_many_hosts_it_removed(self):
+        zone = {"attributes": {"zone": "a"}}
+        fleet = [host("far", *gpus(4)), host("bare", **zone), host("one", *gpus(1), **zone)]
+        memory = Memory(*fleet, host("gpu-07", *gpus(2), **zone))
+        error = self.refusal(memory, ask(SAME_NUMA, g=times(2, GPU)) | {"hosts": {"where": {"zone": "a"}}})
+        assert [(own.removed, own.left) for own in error.explanation.conditions] == [
+            (1, 3),
+            (1, 2),
+            (1, 1),
+            (1, 0),
+        ]
+        assert error.explanation.nearest_miss == "gpu-07 has 2 free PGPU, but on different NUMA nodes"
+        assert error.explanation.nearest_miss in error.detail
+
+    @pytest.mark.parametrize(
+        ("devices", "request_", "words"),
+        [
+            ([], ask(g=GPU), "No hosts offer PGPU"),
+            (gpus(2), ask(g=times(3, GPU)), "h has 2 free PGPU, and the request is for 3"),
+            (gpus(2), ask(g=GPU) | {"replicas": 3}, "room for 2 replicas, and 3 are needed"),
+            (gpus(1, *TYPED), ask(v=vgpu("smal")), "types of VGPU are: large, small"),
+            (gpus(1, *TYPED), ask(a=vgpu("small"), b=vgpu("large")), "compete for the same units"),
+            ([device("a", GPU)], ask(SAME_NUMA, g=GPU), "PGPU has no known numa"),
+            ([device("a", GPU | {"occupied": [0]})], ask(g=GPU), "in use outside the ledger"),
+            (
+                nics(2, 4),
+                ask({"distinct": "device"}, n=times(3, VF)),
+                "8 free SRIOV_NET_VF, but on too few devices",
+            ),
+        ],
+    )
+    def test_the_reason_is_plain(self, devices, request_, words):
+        assert words in self.refusal(Memory(host("h", *devices)), request_).detail
