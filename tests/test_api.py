@@ -128,6 +128,10 @@ def test_the_client_takes_types_and_raises_them(client):
     with pytest.raises(slotwise.WrongUuid):
         client.release("a", uuid="0")
     with pytest.raises(slotwise.BadInput):
+        client.release("a", uuid="")
+    assert not client.plan(Request({"gpu": Need("PGPU")}))
+    assert client.plan(Request({"gpu": Need("PGPU")}), without="a")
+    with pytest.raises(slotwise.BadInput):
         client.get_claim("../hosts/h")
 
 

@@ -84,7 +84,7 @@ def test_a_fleet_file_with_one_fault_loads_nothing(slotwise, client):
 
 def test_users_text_cannot_drive_the_terminal(slotwise, client):
     client.report(host("h", device("\x1b[2J[bold]x", GPU, product="two\nlines")))
-    printed = slotwise("devices") + slotwise("claim c PGPU") + slotwise("attach c")
+    printed = slotwise("devices") + slotwise("claim c PGPU") + slotwise("attach c", expect=1)
     assert "\x1b" not in printed
     assert r"\x1b[2J[bold]x" in printed
     assert r"two\nlines" in printed
@@ -103,6 +103,10 @@ def test_init_never_overwrites_and_discover_shows_the_rules(slotwise, tmp_path):
     assert "selected by devices[0]" in printed
     assert "warning: devices[1]" in printed
     assert "no readable sys" in slotwise("discover --root nowhere", expect=2)
+
+
+def test_a_mistyped_option_is_bad_input_for_programs_too(slotwise):
+    assert "--same" in json.loads(slotwise("claim a PGPU --sme numa --json", expect=2))["detail"]
 
 
 def test_completion_knows_the_commands(slotwise):

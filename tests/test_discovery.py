@@ -137,6 +137,25 @@ def test_a_nic_that_is_up_is_not_given_whole(machine, ways, vfs):
     assert [memory.capacity(ask(n={"class": name})) for name in ("SRIOV_NET_VF", "PCI_DEVICE")] == [vfs, 0]
 
 
+def test_a_busy_neighbour_blocks_its_iommu_group_although_it_is_not_selected(machine):
+    machine.pci("0000:40:00.0", "1234:11e8", "00ff", driver="vfio-pci", group=7, enable=1)
+    assert ledger(machine, "devices: [{match: {kind: gpu}}]").capacity(ask(g={"class": "PGPU"})) == 0
+
+
+def test_a_device_without_an_iommu_group_gets_a_warning(machine):
+    assert "no VM can take 0000:20:00.0" in look(machine, "devices: [{match: {kind: fpga}}]").warnings[0]
+
+
+def test_clones_of_one_image_are_different_machines(machine):
+    (machine.root / "etc").mkdir()
+    (machine.root / "etc/machine-id").write_text("0123\n")
+    identities = set()
+    for address, name in (("aa:01", "a"), ("aa:01", "b"), ("aa:02", "a")):
+        machine.write("class/net/ens1", address=address)
+        identities.add(look(machine, f"name: {name}").host.machine)
+    assert len(identities - {None}) == 2
+
+
 def test_on_a_host_with_one_node_every_device_is_on_it(tmp_path, machine):
     single = Sysfs(tmp_path / "single", nodes=1)
     single.pci("0000:20:00.0", "10ee:5004", "1200", numa=-1)

@@ -64,6 +64,7 @@ def test_anchors_and_merges_work():
 
 
 BOMB = "a0: &a0 [x, x]\n" + "".join(f"a{n + 1}: &a{n + 1} [*a{n}, *a{n}, *a{n}]\n" for n in range(30))
+TWINS = "{class: VGPU, count: 2, handles: {0: {address: af:00.2}, 1: {address: af:00.2}}}"
 A_GPU = "needs: {g: {class: PGPU}}\n"
 
 
@@ -76,6 +77,8 @@ A_GPU = "needs: {g: {class: PGPU}}\n"
             r"f.yaml:4: needs.g.cuont: .*mean 'count'",
         ),
         (read_request, "needs: {g: {class: PGU}}", "needs.g.class: .*mean 'PGPU'"),
+        (read_request, "needs: {g: {class: GPU}}", "mean 'PGPU' or 'VGPU'"),
+        (read_host, f"name: a\ndevices: [{{id: x, offers: [{TWINS}]}}]", "handle of two units"),
         (read_request, "needs: {g: {class: PGPU, traits: [a100]}}", r"traits\[0\]: .*CUSTOM_A100"),
         (read_request, "needs: {g: {class: PGPU, count: 0}}", "count: must be a whole number from 1"),
         (read_request, "needs: {g: {class: PGPU, count: 1.5}}", "not '1.5'"),

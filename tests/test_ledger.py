@@ -61,7 +61,13 @@ def picture(fleet):
     index = fleet.hosts
     hosts = {name: index[name] for name in fleet.host_names}
     return {
-        "records": (fleet.providers, fleet.consumers, dict(fleet.claims)),
+        "records": (
+            fleet.providers,
+            fleet.generations,
+            fleet.consumers,
+            dict(fleet.claims),
+            set(fleet.terms),
+        ),
         "hosts": {name: host_view(own) for name, own in hosts.items()},
         "devices": {
             (name, d.provider.uuid): (d.open_starts, set(d.holdings), own.busy_groups, own.taken_groups)
@@ -114,8 +120,7 @@ def test_memory_equals_the_database_after_every_step(seed, store, path):
                 held = {
                     (own.provider, cell, own.footprint.mode, consumer.uuid)
                     for consumer in fresh.consumers.values()
-                    for share in consumer.shares
-                    for own in share.allocations
+                    for own in consumer.allocations
                     for cell in (own.footprint.cells if own.footprint else ())
                 }
                 assert set(rows(path, "SELECT device, cell, mode, consumer FROM cells")) == held
@@ -136,9 +141,8 @@ def test_the_database_itself_refuses_double_allocation(store, rival):
     other.claim(ask(v=rival))
     intruder = replace(*other.fleet.consumers.values(), uuid="second", name="second")
     with store.locked() as version:
-        store.write(
-            version, [Change(tuple(one.fleet.providers.values()), tuple(one.fleet.consumers.values()))]
-        )
+        providers, consumers = tuple(one.fleet.providers.values()), tuple(one.fleet.consumers.values())
+        store.write(version, [Change(providers, consumers=consumers)])
     with pytest.raises(sa.exc.IntegrityError), store.locked() as version:
         store.write(version, [Change(consumers=(intruder,))])
 

@@ -68,7 +68,7 @@ def test_a_search_that_runs_out_says_undecided_and_never_no_fit():
     outcomes = set()
     for steps in (0, 100, 1000, 10_000, 100_000, 1_000_000):
         try:
-            outcomes.add(len(decisions.place(index, request, steps).shares))
+            outcomes.add(len(decisions.place(index, request, steps).placed))
         except Undecided:
             outcomes.add("undecided")
         count = decisions.capacity(index, request, steps)
@@ -82,6 +82,22 @@ def test_crossing_rules_on_hosts_are_not_decided_greedily():
     request = ask(g=GPU) | {"replicas": 2, "hosts": {"rules": [{"distinct": "rack"}, {"distinct": "feed"}]}}
     assert memory.capacity(request) == 2
     assert {name for name, _ in picked(memory.claim(request))} == {"b", "c"}
+
+
+def test_equal_requests_in_a_plan_are_as_easy_as_replicas():
+    index = Memory(*(host(f"h{i}", *gpus(8)) for i in range(40))).fleet.hosts
+    request = as_request(ask(g=times(5, GPU)))
+    assert [decisions.plan(index, [request] * n, {}, decisions.QUICK) for n in (40, 41)] == [True, False]
+
+
+def test_ranking_the_positions_of_a_huge_device_is_paid_for():
+    offers = [{"class": "VGPU", "type": f"t{n}", "size": 1024, "starts": list(range(32))} for n in range(32)]
+    with pytest.raises(Undecided):
+        decisions.place(
+            Memory(host("h", device("a", *offers))).fleet.hosts,
+            as_request(ask(v={"class": "VGPU"})),
+            decisions.QUICK,
+        )
 
 
 def test_a_claim_of_too_many_units_is_refused():
@@ -168,6 +184,15 @@ class TestOccupied:
         busy = device("a", GPU | {"occupied": [0]}, iommu_group=1)
         assert Memory(host("h", busy, device("b", GPU, iommu_group=1))).capacity(ask(g=GPU)) == 0
 
+    def test_a_strangers_mdev_counts_even_when_it_is_reported_in_a_held_slot(self):
+        mdevs = vgpu("t", 2) | {"mdev_type": "t"}
+        memory = Memory(host("h", device("a", mdevs)))
+        for name in ("first", "second"):
+            memory.claim(ask(v=vgpu("t")), name)
+        memory.release("first")
+        memory.report(host("h", device("a", mdevs | {"occupied": [1]})))
+        assert memory.capacity(ask(v=vgpu("t"))) == 0
+
     def test_a_held_unit_that_is_seen_in_use_counts_once(self):
         memory = Memory(host("h", device("nic", times(2, VF))))
         memory.claim(ask(n=VF))
@@ -203,6 +228,38 @@ class TestReports:
         memory.release("vm")
         assert [provider.name for provider in memory.fleet.providers.values()] == ["h"]
 
+    def test_a_machine_cannot_return_under_another_name(self):
+        memory = Memory(host("old", *gpus(1), machine="m"))
+        with pytest.raises(NameTaken, match="already host 'old'"):
+            memory.report(host("new", *gpus(1), machine="m"))
+
+    def test_a_held_address_cannot_return_in_another_spelling(self):
+        memory = Memory(host("h", device("3B:00.0", GPU)))
+        memory.claim(ask(g=GPU))
+        with pytest.raises(InUse, match="held as"):
+            memory.report(host("h", device("0000:3b:00.0", GPU)))
+
+    @pytest.mark.parametrize("order", [1, -1])
+    def test_held_cpus_still_count_when_they_move_between_host_and_nodes(self, order):
+        first, second = [{"name": "h", "resources": {"VCPU": 8}}, host("h", cpus=4)][::order]
+        memory = Memory(first)
+        memory.claim(ask(c=cpus(6)), "vm")
+        memory.report(second)
+        assert memory.capacity(ask(c=cpus(1))) == 2
+        memory.release("vm")
+        assert memory.capacity(ask(c=cpus(1))) == 8
+
+    def test_a_held_vf_keeps_its_handle_under_another_class_or_shows_as_missing(self):
+        vfs = {"mode": "vfs", "count": 1, "handles": {"0": {"address": "af:00.2"}}}
+        memory = Memory(host("h", device("nic", VF | vfs)))
+        memory.claim(ask(n=VF), "vm")
+        seen = []
+        for offer in ({"class": "CUSTOM_VF"} | vfs, VF | {"mode": "vfs", "starts": [1]}):
+            memory.report(host("h", device("nic", offer)))
+            unit = memory.show("vm")["replicas"][0]["assignments"][0]
+            seen.append((unit["handle"] and unit["handle"]["address"], unit["missing"]))
+        assert seen == [("0000:af:00.2", False), (None, True)]
+
     def test_a_host_cannot_take_the_name_of_anothers_part(self):
         with pytest.raises(NameTaken, match="part of host 'h'"):
             Memory(host("h", device("a", GPU)), {"name": "h_dev_a"})
@@ -237,6 +294,8 @@ class TestExplanations:
             (gpus(1, *TYPED), ask(v=vgpu("smal")), "types of VGPU are: large, small"),
             (gpus(1, *TYPED), ask(a=vgpu("small"), b=vgpu("large")), "compete for the same units"),
             ([device("a", GPU)], ask(SAME_NUMA, g=GPU), "PGPU has no known numa"),
+            (gpus(2), ask({"distinct": "host"}, g=GPU), "put it in hosts.rules (--host-distinct)"),
+            (gpus(2), ask({"same": "NUMA"}, g=GPU), "did you mean numa?"),
             ([device("a", GPU | {"occupied": [0]})], ask(g=GPU), "in use outside the ledger"),
             (
                 nics(2, 4),

@@ -6,6 +6,7 @@ from datetime import UTC, datetime
 import msgspec
 
 from slotwise.commands import claims, hosts
+from slotwise.commands.consequences import enact
 from slotwise.documents.fields import Field
 from slotwise.documents.hosts import read_host
 from slotwise.documents.requests import read_request
@@ -75,13 +76,13 @@ class Memory:
             self.report(document)
 
     def report(self, document):
-        self.fleet.apply(hosts.report(self.fleet, as_host(document)))
+        enact(self.fleet, hosts.report(self.fleet, as_host(document)))
 
     def claim(self, request, name=None):
         number = next(self._numbers)
         name = name or f"claim-{number}"
         new = claims.NewClaim("default", name, as_request(request), f"uuid-{number}", NOW)
-        self.fleet.apply(claims.grant(self.fleet, new, decisions.THOROUGH))
+        enact(self.fleet, claims.grant(self.fleet, new, decisions.THOROUGH))
         return self.show(name)
 
     def show(self, name):
@@ -89,7 +90,7 @@ class Memory:
         return msgspec.json.decode(msgspec.json.encode(view))
 
     def release(self, name):
-        self.fleet.apply(claims.release(self.fleet, "default", name))
+        enact(self.fleet, claims.release(self.fleet, "default", name))
 
     def capacity(self, request):
         answer = decisions.capacity(self.fleet.hosts, as_request(request))
@@ -97,5 +98,5 @@ class Memory:
         return answer.fits
 
     def plan(self, requests, without=()):
-        released = [self.fleet.claims["default", name] for name in without]
+        released = self.fleet.holdings(self.fleet.claims["default", name] for name in without)
         return decisions.plan(self.fleet.hosts, list(map(as_request, requests)), released)

@@ -18,6 +18,7 @@ class Card(Value, frozen=True):
     companions: tuple[Function, ...] = ()
     vfs: dict[int, Function] = {}
     parents: tuple[Parent, ...] = ()
+    busy_neighbours: tuple[Function, ...] = ()  # in its IOMMU group, selected or not
 
     def facts(self, function: Function | None) -> Facts:
         """What a rule sees of the card itself, or of one of its functions."""
@@ -38,6 +39,7 @@ def cards_of(machine: Machine) -> list[Card]:
     def node_of(reported: int | None) -> int | None:
         return nodes[0] if len(nodes) == 1 else reported if reported in nodes else None
 
+    busy = [function for function in machine.pci if function.in_use and function.iommu_group is not None]
     companions: dict[str, list[Function]] = {}
     cards = []
     for function in machine.pci:
@@ -52,7 +54,9 @@ def cards_of(machine: Machine) -> list[Card]:
         names = [function.address, *(vf.address for vf in vfs.values())]
         own = tuple(parents[name] for name in names if name in parents)
         beside = tuple(companions.get(function.address, ()))
-        return Card(function.address, function, node_of(function.numa), beside, vfs, own)
+        parts = (function, *beside, *vfs.values())
+        neighbours = tuple(f for f in busy if f.iommu_group == function.iommu_group and f not in parts)
+        return Card(function.address, function, node_of(function.numa), beside, vfs, own, neighbours)
 
     off_pci = [
         Card(name, None, node_of(None), parents=(p,)) for name, p in parents.items() if name not in functions

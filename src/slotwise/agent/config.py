@@ -18,6 +18,7 @@ from slotwise.hardware.sysfs import id_list
 from slotwise.model import limits
 from slotwise.model.base import Value
 from slotwise.model.handles import pci_address
+from slotwise.model.hosts import ROOTS, Root
 
 Way = Literal["whole", "vfs", "mdevs"]
 Facts = dict[str, list[str]]
@@ -61,6 +62,7 @@ class Reserve(Value, frozen=True):
 class Config(Value, frozen=True):
     source: str = "the default config"
     name: str | None = None
+    root: Root = "slotwise"
     manage: bool = False
     traits: tuple[str, ...] = ()
     attributes: dict[str, str] = {}
@@ -71,10 +73,11 @@ class Config(Value, frozen=True):
 
 
 def read_config(field: Field) -> Config:
-    field.only("name", "manage", "traits", "attributes", "resources", "reserve", "devices", "exclude")
+    field.only("name", "root", "manage", "traits", "attributes", "resources", "reserve", "devices", "exclude")
     return Config(
         source=field.source,
         name=read_name(field["name"]) if field["name"] else None,
+        root=field["root"].choice(ROOTS),
         manage=field["manage"].boolean(),
         traits=read_traits(field["traits"]),
         attributes=read_attributes(field["attributes"]),

@@ -40,6 +40,7 @@ def uses(card: Card) -> list[str]:
             for name in function.interfaces_up
         ),
         *(f"{function.address} {function.in_use}" for function in functions if function.in_use),
+        *(f"{other.address}, of the same IOMMU group, {other.in_use}" for other in card.busy_neighbours),
         *(f"{parent.name} carries mdev {mdev.uuid}" for parent in card.parents for mdev in parent.live),
     ]
 

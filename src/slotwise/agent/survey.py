@@ -39,12 +39,15 @@ class Survey(NamedTuple):
 def survey(machine: Machine, config: Config) -> Survey:
     name = config.name or machine.name
     findings = [_finding(name, card, config) for card in cards_of(machine)]
+    nodes = _nodes(machine.numa, config)
     host = Host(
         name=name,
+        root=config.root,
+        machine=machine.identity,
         traits=config.traits,
         attributes=config.attributes,
         resources=config.resources,
-        numa=_nodes(machine.numa, config),
+        numa=tuple(NumaNode(n.id, {}, n.attributes) for n in nodes) if config.root == "nova" else nodes,
         devices=tuple(finding.device for finding in findings if finding.device),
     )
     # Held to the server's own checks, so that a fault in the config shows here and names this file.
@@ -58,6 +61,15 @@ def survey(machine: Machine, config: Config) -> Survey:
     warnings = [
         f"{match.label} of {config.source} matches nothing, or only what others took" for match in idle
     ]
+    offered = (finding.card.function for finding in findings if finding.device)
+    if bare := [function.address for function in offered if function and function.iommu_group is None]:
+        warnings.append(
+            f"no VM can take {bare[0]}: it has no IOMMU group. Turn on the IOMMU, or use containers"
+        )
+    if absent := config.reserve.cpuset.difference(*(node.cpus for node in machine.numa)):
+        warnings.append(
+            f"reserve.cpuset of {config.source} names CPU {min(absent)}, which is not online here"
+        )
     if config.manage:
         warnings.append("`manage: true` has no effect: this version never writes to the machine")
     return Survey(host, findings, warnings)

@@ -9,10 +9,12 @@ def attachment(claim: Claim, replica: int) -> Attachment:
     if not 0 <= replica < len(claim.replicas):
         raise NotFound(f"Claim {claim.name!r} has no replica {replica}. Use 0 to {len(claim.replicas) - 1}.")
     units = [own for own in claim.replicas[replica].assignments if own.device is not None]
+    for_vm = claim.request is None or claim.request.attach == "vm"
     handles = [unit.handle for unit in units if unit.handle]
-    notes = dict.fromkeys(note for unit in units if (note := _obstacle(unit, claim.request.attach == "vm")))
+    notes = dict.fromkeys(note for unit in units if (note := _obstacle(unit, for_vm)))
     return Attachment(
         host=claim.replicas[replica].host,
+        complete=len(handles) == len(units),
         prepared=not notes,
         libvirt=libvirt_xml(handles),
         qemu=qemu_arguments(handles),
@@ -24,7 +26,7 @@ def attachment(claim: Claim, replica: int) -> Attachment:
 def _obstacle(unit: Assignment, for_vm: bool) -> str | None:
     handle = unit.handle
     if unit.missing:
-        return f"{unit.device} is missing: its host no longer reports it."
+        return f"{unit.device} is missing: its host no longer reports this unit."
     if handle is None:
         return f"{unit.device} is left out: its host reports no handle for this {unit.resource_class}."
     if handle.prepared:

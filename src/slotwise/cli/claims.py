@@ -76,7 +76,7 @@ def attach(
     as_json: Json = False,
     server: Server = Server(),
     project: Project = DEFAULT_PROJECT,
-) -> None:
+) -> int:
     """Print the libvirt XML, QEMU arguments or CDI spec that attaches a claim.
 
     Args:
@@ -84,17 +84,14 @@ def attach(
         replica: Which replica, from 0. Needed if there are several.
     """
     with server.connect(project) as client:
-        request = client.get_claim(name).request
-        if replica is None and request.replicas > 1:
-            raise BadInput(
-                f"Claim {name} has several replicas. Pick one: --replica 0 to {request.replicas - 1}."
-            )
+        found = client.get_claim(name)
+        if replica is None and (last := len(found.replicas) - 1):
+            raise BadInput(f"Claim {name} has several replicas. Pick one: --replica 0 to {last}.")
         attachment = client.attachment(name, replica=replica or 0)
+    format = format or ("cdi" if found.request and found.request.attach == "container" else "libvirt")
     if as_json:
         print_json(attachment)
-        return
-    format = format or ("libvirt" if request.attach == "vm" else "cdi")
-    if attachment.cdi is None:
+    elif attachment.cdi is None:
         warn(f"Claim {name} has no device with a handle, so there is nothing to attach.")
     elif format == "cdi":
         print_json(attachment.cdi)
@@ -102,6 +99,7 @@ def attach(
         print(attachment.libvirt.rstrip() if format == "libvirt" else shlex.join(attachment.qemu))
     for note in attachment.notes:
         warn(f"note: on {attachment.host}, {note}")
+    return 0 if attachment.complete else 1
 
 
 def release(
@@ -184,6 +182,7 @@ def _is_file(word: str) -> bool:
 
 def _grant_offline(path: Path, project: str, request: Request) -> Claim:
     from slotwise.commands.claims import NewClaim, grant
+    from slotwise.commands.consequences import enact
     from slotwise.commands.hosts import report
     from slotwise.documents.hosts import read_fleet
     from slotwise.fleet.fleet import Fleet
@@ -192,6 +191,6 @@ def _grant_offline(path: Path, project: str, request: Request) -> Claim:
 
     fleet = Fleet()
     for host in read_fleet(read_file(path)):
-        fleet.apply(report(fleet, host))
+        enact(fleet, report(fleet, host))
     new = NewClaim(project, "plan", request, str(uuid4()), datetime.now(UTC).replace(microsecond=0))
     return claim_view(fleet, grant(fleet, new, THOROUGH).consumers[0])

@@ -5,10 +5,10 @@ from typing import Annotated
 from cyclopts import App, Parameter
 
 from slotwise.cli.options import Class, File, Json, OnHost, Server, Traits, Where, read_file
-from slotwise.cli.output import print_json, say
+from slotwise.cli.output import print_json, say, warn
 from slotwise.cli.tables import print_devices, print_host, print_hosts
 from slotwise.model import requests
-from slotwise.model.errors import BadInput
+from slotwise.model.errors import BadInput, SlotwiseError
 
 Name = Annotated[str, Parameter(help="The host's name.")]
 
@@ -106,8 +106,13 @@ def load(file: File, /, *, as_json: Json = False, server: Server = Server()) -> 
     from slotwise.documents.hosts import read_fleet
 
     hosts = read_fleet(read_file(file))
+    names: list[str] = []
     with server.connect() as client:
-        names = [client.report(host).name for host in hosts]
+        try:
+            names.extend(client.report(host).name for host in hosts)
+        except SlotwiseError:
+            warn(f"Stopped at {hosts[len(names)].name}, with {len(names)} loaded. Loading again is safe.")
+            raise
     print_json({"loaded": names}) if as_json else say(f"Loaded {len(names)} host{'s' * (len(names) != 1)}.")
 
 

@@ -5,7 +5,7 @@ import sys
 from collections.abc import Callable, Sequence
 from typing import Any, Literal
 
-from cyclopts import App, Group, Parameter
+from cyclopts import App, CycloptsError, Group, Parameter
 
 from slotwise.cli import claims, hosts, machine, processes
 from slotwise.cli.output import print_error
@@ -38,6 +38,7 @@ def _register(title: str, *commands: Callable[..., Any] | App) -> None:
             app.command(command, group=group, sort_key=position)
 
 
+app["--help"].group = app["--version"].group = (Group("Options"),)
 _register("Run", processes.up, processes.serve, processes.agent)
 _register("This machine", machine.discover, machine.init, completion)
 _register("The fleet", hosts.app, hosts.devices, hosts.load)
@@ -55,7 +56,11 @@ _register(
 
 def run(arguments: Sequence[str]) -> int:
     try:
-        return int(app(list(arguments)) or 0)
+        try:
+            return int(app(list(arguments), print_error=False, exit_on_error=False) or 0)
+        except CycloptsError as error:
+            error.verbose = False
+            raise BadInput(f"{error} See --help.") from None
     except SlotwiseError as error:
         print_error(error, as_json="--json" in arguments)
         return next(code for kind, code in _EXIT_CODES.items() if isinstance(error, kind))

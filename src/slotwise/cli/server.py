@@ -35,15 +35,10 @@ def run_server(listen: str | None, db: str | None, companion: Companion | None =
         token, url = local.admin_token(), _url(listener)
         ledger = Ledger(Store(connection))
         gc.freeze()  # what is loaded by now lives on, and need never be scanned again
-        with suppress(BadInput):  # only a convenience, so a read-only home must not stop the server
-            local.record_url(url)
         token_source = "$SLOTWISE_TOKEN" if local.environment_token() else str(local.state_folder() / "token")
-        _log.info("serving", url=url, db=db, token_from=token_source)
-        try:
-            with suppress(KeyboardInterrupt):
-                uvloop.run(_serve(ledger, listener, token, companion))
-        finally:
-            local.forget_url(url)
+        with local.announced(url), suppress(KeyboardInterrupt):
+            _log.info("serving", url=url, db=db, token_from=token_source)
+            uvloop.run(_serve(ledger, listener, token, companion))
 
 
 async def _serve(ledger: Ledger, listener: socket.socket, token: str, companion: Companion | None) -> None:

@@ -50,7 +50,10 @@ def print_claims(claims: Iterable[Claim]) -> None:
 
 
 def print_hosts(hosts: Iterable[HostStatus]) -> None:
-    rows = ((host.name, _counts(host.classes), _labels(host)) for host in hosts)
+    rows = (
+        (host.name, "waiting for Nova" if host.waiting else _counts(host.classes), _labels(host))
+        for host in hosts
+    )
     print_table(("NAME", "FREE/TOTAL", "ATTRIBUTES AND TRAITS"), rows, "No hosts.")
 
 

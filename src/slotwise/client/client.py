@@ -5,6 +5,8 @@ import time
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from typing import Any, Self, TypeVar
+from urllib.parse import quote
+from uuid import UUID
 
 import httpx
 import msgspec
@@ -17,7 +19,7 @@ from slotwise.model.answers import Capacity, DeviceStatus, HostStatus, Page, Pla
 from slotwise.model.claims import DEFAULT_PROJECT, Attachment, Claim
 from slotwise.model.errors import BadInput, Unavailable, error_from
 from slotwise.model.hosts import Host, LabelChange
-from slotwise.model.requests import Request, Where, choices
+from slotwise.model.requests import Request, Where
 
 T = TypeVar("T")
 Document = Mapping[str, Any]
@@ -82,9 +84,9 @@ class Client:
         path = f"{_path('claims', name)}/attachment"
         return self._call(Attachment, "GET", path, project=self.project, replica=replica)
 
-    def release(self, name: str, *, uuid: str | None = None) -> None:
+    def release(self, name: str, *, uuid: str | UUID | None = None) -> None:
         """With `uuid`, a newer claim of the same name is left alone, and `WrongUuid` is raised."""
-        headers = {"If-Match": f'"{read_name(Field(uuid, "uuid"))}"'} if uuid else {}
+        headers = {"If-Match": f'"{read_name(Field(str(uuid), "uuid"))}"'} if uuid is not None else {}
         self._send("DELETE", _path("claims", name), None, {"project": self.project}, headers)
 
     def capacity(self, request: Request | Document) -> Capacity:
@@ -92,7 +94,7 @@ class Client:
 
     def plan(self, requests: Iterable[Request | Document], *, without: Iterable[str] = ()) -> PlanAnswer:
         """Whether all would fit together, were the claims named in `without` released."""
-        body = {"requests": list(requests), "without": list(without)}
+        body = {"requests": _listed(requests), "without": _listed(without)}
         return self._call(PlanAnswer, "POST", "/v1/plan", body, project=self.project)
 
     def report(self, host: Host | Document) -> HostStatus:
@@ -117,7 +119,9 @@ class Client:
         remove_traits: Iterable[str] = (),
     ) -> HostStatus:
         """Labels survive reports. An attribute set to None is removed."""
-        change = LabelChange(dict(attributes or {}), tuple(add_traits), tuple(remove_traits))
+        change = LabelChange(
+            dict(attributes or {}), tuple(_listed(add_traits)), tuple(_listed(remove_traits))
+        )
         return self._call(HostStatus, "PATCH", f"{_path('hosts', name)}/labels", change)
 
     def remove_host(self, name: str) -> None:
@@ -197,9 +201,15 @@ def _parse(url: str) -> httpx.URL:
 
 
 def _path(collection: str, name: object) -> str:
-    return f"/v1/{collection}/{read_name(Field(name, 'the name'))}"
+    text = read_name(Field(name, "the name")) if collection == "claims" else Field(name, "the name").text()
+    return f"/v1/{collection}/{quote(text, safe='').replace('.', '%2E')}"
 
 
 def _selecting(resource_class: str | None, traits: Iterable[str], where: Where | None) -> dict[str, Any]:
-    pairs = [f"{name}={value}" for name, wanted in (where or {}).items() for value in choices(wanted)]
-    return {"class": resource_class, "trait": list(traits), "where": pairs}
+    pairs = [f"{name}={value}" for name, wanted in (where or {}).items() for value in _listed(wanted)]
+    return {"class": resource_class, "trait": _listed(traits), "where": pairs}
+
+
+def _listed(given: Any) -> list[Any]:
+    """As in files, a lone value is a list of one."""
+    return list(given) if isinstance(given, Iterable) and not isinstance(given, str | Mapping) else [given]

@@ -4,6 +4,8 @@ import os
 import re
 import secrets
 import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from platformdirs import user_state_path
@@ -48,13 +50,19 @@ def admin_token() -> str:
     return local_token() or ""
 
 
-def record_url(url: str) -> None:
-    _write("url", url, replace=True)
-
-
-def forget_url(url: str) -> None:
-    if _read("url") == url:
-        (state_folder() / "url").unlink(missing_ok=True)
+@contextmanager
+def announced(url: str) -> Iterator[None]:
+    """Point this user's commands at `url`, and afterwards back at the server before it."""
+    before = _read("url")
+    with suppress(BadInput):  # only a convenience, so a read-only home must not stop a server
+        _write("url", url, replace=True)
+    try:
+        yield
+    finally:
+        if _read("url") == url:
+            (state_folder() / "url").unlink(missing_ok=True)
+            if before not in (None, url):
+                _write("url", str(before), replace=False)
 
 
 def _read(name: str) -> str | None:

@@ -3,8 +3,8 @@
 from datetime import datetime
 from typing import NamedTuple
 
-from slotwise.commands.hosts import providers_held
-from slotwise.fleet.fleet import Fleet, holdings
+from slotwise.commands.consequences import raised
+from slotwise.fleet.fleet import Fleet
 from slotwise.fleet.index import HostIndex
 from slotwise.model.errors import NameTaken, NotFound, WrongUuid
 from slotwise.model.records import Change, Consumer
@@ -42,31 +42,27 @@ def grant(fleet: Fleet, new: NewClaim, steps: int, proposal: Proposal | None = N
             )
         return Change()
     if proposal and _still_stands(fleet.hosts, proposal):
-        shares, relaxed = proposal.grant
+        placed, relaxed = proposal.grant
     else:
-        shares, relaxed = decisions.place(fleet.hosts, new.request, steps)
+        placed, relaxed = decisions.place(fleet.hosts, new.request, steps)
+    shares = tuple(share for _, share in placed)
+    consumer = Consumer(new.uuid, new.project, new.name, "granted", new.now, new.request, relaxed, shares)
     return Change(
-        consumers=(
-            Consumer(new.uuid, new.project, new.name, "granted", new.now, new.request, relaxed, shares),
-        )
+        consumers=(consumer,), generations=raised(fleet, (own.provider for own in consumer.allocations))
     )
 
 
 def release(fleet: Fleet, project: str, name: str, uuid: str | None = None) -> Change:
-    """A missing provider goes with its last claim."""
     consumer = find_claim(fleet, project, name)
     if uuid not in (None, consumer.uuid):
         raise WrongUuid(f"Claim {name!r} now has the uuid {consumer.uuid}: it is not the one that you meant.")
-    missing = {own for own in providers_held([consumer]) if fleet.providers[own].missing}
-    for host in {fleet.providers[fleet.providers[own].root].name for own in missing}:
-        missing -= providers_held(other for other in fleet.tenants(host) if other.uuid != consumer.uuid)
-    return Change(dropped_consumers=(consumer.uuid,), dropped_providers=tuple(sorted(missing)))
+    return Change(dropped_consumers=(consumer.uuid,))
 
 
 def _still_stands(hosts: HostIndex, proposal: Proposal) -> bool:
     return all(
         (host := hosts.get(name)) is not None
         and host.providers == proposal.seen[name].providers
-        and host.admits(holding.allocation for holding in own)
-        for name, own in holdings("", proposal.grant.shares).items()
+        and host.admits(own)
+        for name, own in decisions.by_host(proposal.grant.placed).items()
     )

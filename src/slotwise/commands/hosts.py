@@ -1,50 +1,83 @@
 """Reporting, labelling and removing hosts."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 
 from msgspec.structs import replace
 
+from slotwise.fleet import profile
 from slotwise.fleet.fleet import Fleet
+from slotwise.fleet.lookups import node_by_name
 from slotwise.model import limits
 from slotwise.model.errors import BadInput, InUse, NameTaken, NotFound
+from slotwise.model.handles import pci_address
 from slotwise.model.hosts import Host, LabelChange, Labels
-from slotwise.model.records import Change, Consumer
-from slotwise.model.trees import tree_of
-from slotwise.solver.state import HostState
+from slotwise.model.records import Change, Provider
+from slotwise.model.trees import provider_uuid, tree_of
 
 _CLAIMS_NAMED = 5
 
 
-def find_host(fleet: Fleet, name: str) -> HostState:
-    if (host := fleet.hosts.get(name)) is None:
+def known_host(fleet: Fleet, name: str) -> str:
+    if name not in fleet.host_names:
         raise NotFound(f"There is no host {name!r}. `slotwise hosts` lists them.")
-    return host
+    return name
 
 
 def report(fleet: Fleet, host: Host) -> Change:
     """A report replaces the last one, but ends no claim and drops no label. An equal one changes nothing."""
-    tree = tree_of(host)
-    for provider in tree:
-        other = fleet.providers.get(provider.uuid, provider)
-        if other.root != provider.root:
+    old = fleet.hosts.get(host.name)
+    tree, root = (old.providers, old.providers[old.root]) if old else ({}, None)
+    if root and root.reported == (host.root == "nova"):
+        raise NameTaken(
+            f"Host {host.name!r} has its own root provider. Remove the host before using `root: nova`."
+            if root.reported
+            else f"Host {host.name!r} was made through Placement. Use `root: nova`, or another name."
+        )
+    for other in fleet.hosts.walk(
+        fleet.hosts.facts.hosts(profile.MACHINE, host.machine) if host.machine else 0
+    ):
+        if other.name != host.name:
             raise NameTaken(
-                f"The name {provider.name!r} is taken by a part of host "
-                f"{fleet.providers[other.root].name!r}. Rename one of the two hosts."
+                f"This machine is already host {other.name!r}, and its devices must not count twice. "
+                f"Keep that name, or first run: slotwise hosts remove {other.name}"
             )
-    if (old := fleet.hosts.get(host.name)) is None:
-        return Change(providers=tuple(tree))
-    tree[0] = replace(tree[0], labels=old.root.labels)
-    gone = old.providers.keys() - {provider.uuid for provider in tree}
-    held = providers_held(fleet.tenants(host.name)) if gone else set()
-    tree += (replace(old.providers[uuid], missing=True, parent=tree[0].uuid) for uuid in sorted(gone & held))
-    return Change(
-        providers=tuple(provider for provider in tree if provider != old.providers.get(provider.uuid)),
-        dropped_providers=tuple(sorted(gone - held)),
-    )
+    if host.root == "slotwise":
+        change = _merged(fleet, tree_of(host, provider_uuid(host.name)), tree)
+        return replace(change, dropped_reports=(host.name,) * (host.name in fleet.reports))
+    change = _merged(fleet, under_nova(host, root), tree) if root else Change()
+    return replace(change, reports=(host,) * (fleet.reports.get(host.name) != host))
+
+
+def under_nova(host: Host, root: Provider) -> list[Provider]:
+    """Nova's root, which takes the host's attributes, and the reported providers below it."""
+    return [replace(root, attributes=host.attributes, machine=host.machine), *tree_of(host, root.uuid)[1:]]
+
+
+def refuse_taken_names(fleet: Fleet, providers: Iterable[Provider]) -> None:
+    claimed: dict[str, str] = {}
+    for provider in providers:
+        for name in (
+            provider.name,
+            *{f"{provider.name}_{offer.type}" for offer in provider.offers if offer.type},
+        ):
+            other = node.record if (node := node_by_name(fleet, name)) else fleet.providers.get(provider.uuid)
+            if other and (other.uuid, other.root, other.kind) != (
+                provider.uuid,
+                provider.root,
+                provider.kind,
+            ):
+                host = fleet.providers[other.root].name
+                raise NameTaken(
+                    f"The name {name!r} is taken by a part of host {host!r}. Rename one of the two."
+                )
+            if claimed.setdefault(name, provider.uuid) != provider.uuid:
+                raise NameTaken(f"A device and another's type would both be named {name!r}. Change an id.")
 
 
 def label(fleet: Fleet, name: str, edit: LabelChange) -> Change:
-    root = find_host(fleet, name).root
+    if (host := fleet.hosts.get(known_host(fleet, name))) is None:
+        raise NotFound(f"Host {name!r} waits for Nova to make its root provider. Label it after that.")
+    root = host.providers[host.root]
     merged = {**root.labels.attributes, **edit.attributes}
     labels = Labels(
         attributes={key: value for key, value in merged.items() if value is not None},
@@ -56,14 +89,39 @@ def label(fleet: Fleet, name: str, edit: LabelChange) -> Change:
 
 
 def remove(fleet: Fleet, name: str) -> Change:
-    host = find_host(fleet, name)
-    if tenants := sorted(tenant.name for tenant in fleet.tenants(name)):
+    """Where the root is Nova's, only what the agent reported goes."""
+    tree = host.providers if (host := fleet.hosts.get(known_host(fleet, name))) else {}
+    going = {uuid for uuid, provider in tree.items() if provider.reported or name not in fleet.reports}
+    if tenants := sorted(tenant.name for tenant in fleet.holders(going)):
         more = f" and {len(tenants) - _CLAIMS_NAMED} more" if len(tenants) > _CLAIMS_NAMED else ""
         raise InUse(
             f"Host {name!r} still has claims. Release {', '.join(tenants[:_CLAIMS_NAMED])}{more} first."
         )
-    return Change(dropped_providers=tuple(host.providers))
+    staying = [provider for provider in tree.values() if provider.uuid not in going]
+    return Change(
+        providers=tuple(
+            replace(own, parent=own.root if own.parent in going else own.parent, machine=None)
+            for own in staying
+        ),
+        dropped_providers=tuple(sorted(going)),
+        dropped_reports=(name,) * (name in fleet.reports),
+    )
 
 
-def providers_held(consumers: Iterable[Consumer]) -> set[str]:
-    return {own.provider for consumer in consumers for share in consumer.shares for own in share.allocations}
+def _merged(fleet: Fleet, reported: list[Provider], old: Mapping[str, Provider]) -> Change:
+    """What is no longer reported is marked missing. It goes as soon as nothing holds it."""
+    now = {provider.uuid: provider for provider in reported}
+    for uuid, was in old.items():
+        if uuid in now:
+            now[uuid] = replace(now[uuid], labels=was.labels, aggregates=was.aggregates)
+        elif was.reported:
+            now[uuid] = replace(was, missing=True)
+    addresses = {pci_address(provider.device or ""): provider.device for provider in reported}
+    for was in (provider for provider in now.values() if provider.missing and fleet.is_held(provider.uuid)):
+        if (address := pci_address(was.device or "")) and address in addresses:
+            raise InUse(
+                f"Device {addresses[address]!r} is held as {was.device!r}. Spell it so until it is released."
+            )
+    changed = tuple(provider for uuid, provider in now.items() if provider != old.get(uuid))
+    refuse_taken_names(fleet, (provider for provider in changed if not provider.missing))
+    return Change(providers=changed)

@@ -10,7 +10,7 @@ from slotwise.commands import claims, hosts
 from slotwise.control.ledger import Ledger
 from slotwise.fleet.fleet import Fleet
 from slotwise.fleet.index import HostIndex
-from slotwise.fleet.views import claim_view, host_view
+from slotwise.fleet.views import claim_view, status_of
 from slotwise.model.answers import Capacity, HostStatus, PlanAnswer
 from slotwise.model.claims import Claim
 from slotwise.model.errors import NoFit, Undecided
@@ -26,16 +26,14 @@ async def report_host(ledger: Ledger, host: Host) -> tuple[HostStatus, bool]:
     """The host, and whether it is new."""
 
     def command(fleet: Fleet) -> tuple[Change, Callable[[], tuple[HostStatus, bool]]]:
-        is_new = fleet.hosts.get(host.name) is None
-        return hosts.report(fleet, host), lambda: (host_view(fleet.hosts[host.name]), is_new)
+        is_new = host.name not in fleet.host_names
+        return hosts.report(fleet, host), lambda: (status_of(fleet, host.name), is_new)
 
     return await ledger.write(command)
 
 
 async def label_host(ledger: Ledger, name: str, edit: LabelChange) -> HostStatus:
-    return await ledger.write(
-        lambda fleet: (hosts.label(fleet, name, edit), lambda: host_view(fleet.hosts[name]))
-    )
+    return await ledger.write(lambda fleet: (hosts.label(fleet, name, edit), lambda: status_of(fleet, name)))
 
 
 async def remove_host(ledger: Ledger, name: str) -> None:
@@ -82,5 +80,11 @@ async def capacity(ledger: Ledger, request: Request) -> Capacity:
 
 
 async def plan(ledger: Ledger, project: str, question: Plan) -> PlanAnswer:
-    released = [claims.find_claim(ledger.fleet, project, name) for name in dict.fromkeys(question.without)]
-    return PlanAnswer(await ledger.search(lambda seen: decisions.plan(seen, question.requests, released)))
+    fleet = ledger.fleet
+    released = fleet.holdings(
+        claims.find_claim(fleet, project, name) for name in dict.fromkeys(question.without)
+    )
+    fits = decisions.plan(fleet.hosts, question.requests, released, decisions.QUICK)
+    if fits is None:
+        fits = await ledger.search(lambda seen: decisions.plan(seen, question.requests, released))
+    return PlanAnswer(fits)

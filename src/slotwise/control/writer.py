@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
+from slotwise.commands.consequences import enact
 from slotwise.fleet.fleet import Fleet
 from slotwise.model.records import Change
 from slotwise.store.store import Store, Version
@@ -55,6 +56,5 @@ class Writer:
         except Exception as error:  # deciding changes nothing, so the rest of the batch is unharmed
             return error
         if change:
-            self._draft.apply(change)
-            changes.append(change)
+            changes += enact(self._draft, change)
         return reply()

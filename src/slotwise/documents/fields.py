@@ -26,8 +26,10 @@ def quoted(value: object) -> str:
 
 
 def suggestion(word: str, known: Collection[str]) -> str:
-    close = difflib.get_close_matches(word[:100], known, n=1, cutoff=0.7)
-    return f"Did you mean {close[0]!r}? " if close else ""
+    close = difflib.get_close_matches(word[:100], known, n=2, cutoff=0.7)
+    scores = [difflib.SequenceMatcher(None, word[:100], other).ratio() for other in close]
+    best = sorted(repr(other) for other, score in zip(close, scores, strict=True) if score == scores[0])
+    return f"Did you mean {' or '.join(best)}? " if best else ""
 
 
 class Field:

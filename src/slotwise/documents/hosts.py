@@ -15,7 +15,8 @@ from slotwise.documents.names import (
 )
 from slotwise.model import limits
 from slotwise.model.handles import Handle, pci_address
-from slotwise.model.hosts import Device, Host, LabelChange, NumaNode, Offer
+from slotwise.model.hosts import ROOTS, Device, Host, LabelChange, NumaNode, Offer
+from slotwise.model.records import mode_of
 
 _DEVICE_NODE = re.compile(r"/dev(/[\w:+-][\w.:+-]*)+", re.ASCII)
 
@@ -34,7 +35,7 @@ def read_fleet(field: Field) -> list[Host]:
 
 
 def read_host(field: Field) -> Host:
-    field.only("name", "traits", "attributes", "resources", "numa", "devices")
+    field.only("name", "traits", "attributes", "resources", "numa", "devices", "root", "machine")
     name = read_name(field["name"])
     node_items, device_items = field["numa"].items(limits.NUMA_NODES), field["devices"].items(limits.DEVICES)
     nodes = [_node(item) for item in node_items]
@@ -48,8 +49,13 @@ def read_host(field: Field) -> Host:
         resources=read_resources(field["resources"]),
         numa=tuple(nodes),
         devices=tuple(devices),
+        root=field["root"].choice(ROOTS),
+        machine=field["machine"].optional_text(),
     )
+    if host.root == "nova" and (host.traits or host.resources or any(node.resources for node in nodes)):
+        raise field["root"].error("with nova, the host's traits and resources are Nova's. Leave them out.")
     _refuse_mixed_classes(field, host)
+    _refuse_shared_handles(device_items, devices)
     return host
 
 
@@ -180,3 +186,19 @@ def _refuse_mixed_classes(field: Field, host: Host) -> None:
         for name in sorted(classes):
             if first.setdefault(name, way) != way:
                 raise field.error(f"{name} is both {first[name]} and {way}. Keep one, or use two classes.")
+
+
+def _refuse_shared_handles(items: list[Field], devices: list[Device]) -> None:
+    """Two units may have one handle only where they exclude each other: by slot, or by mode."""
+    owners: dict[str, str] = {}
+    slots: dict[tuple[str, str], int] = {}
+    for item, device in zip(items, devices, strict=True):
+        for offer in device.offers:
+            implied = {0: Handle("pci", address=pci_address(device.id))} if offer.whole else {}
+            for slot, handle in (implied | offer.handles).items():
+                for name in filter(None, (handle.address, handle.uuid, *handle.companions)):
+                    if (
+                        owners.setdefault(name, device.id) != device.id
+                        or slots.setdefault((name, mode_of(offer)), slot) != slot
+                    ):
+                        raise item.error(f"{name} is the handle of two units. Give each its own.")

@@ -2,10 +2,10 @@
 
 import re
 from collections.abc import Collection
-from functools import cache
 
 from slotwise.documents.fields import Field, quoted, suggestion
 from slotwise.model import limits
+from slotwise.model.standards import standard_classes, standard_traits
 
 NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]{0,199}")
 _CUSTOM = re.compile(r"CUSTOM_[A-Z0-9_]{1,248}")
@@ -23,7 +23,7 @@ def read_name(field: Field) -> str:
 
 
 def read_class(field: Field) -> str:
-    return _standard_or_custom(field, field.text(), "class", _standard_classes())
+    return _standard_or_custom(field, field.text(), "class", standard_classes())
 
 
 def read_traits(field: Field, *, may_forbid: bool = False) -> tuple[str, ...]:
@@ -31,7 +31,7 @@ def read_traits(field: Field, *, may_forbid: bool = False) -> tuple[str, ...]:
     for item in field.items():
         text = item.text().strip()
         sign = "!" if may_forbid and text.startswith("!") else ""
-        traits.add(sign + _standard_or_custom(item, text.removeprefix(sign), "trait", _standard_traits()))
+        traits.add(sign + _standard_or_custom(item, text.removeprefix(sign), "trait", standard_traits()))
     return tuple(sorted(traits))
 
 
@@ -70,17 +70,3 @@ def _standard_or_custom(field: Field, text: str, noun: str, standard: Collection
         f"{quoted(text)} is not a standard {noun}. {suggestion(name, standard)}"
         f"A {noun} of your own is spelt like {custom}."
     )
-
-
-@cache
-def _standard_classes() -> frozenset[str]:
-    import os_resource_classes  # slow to load, and most commands never need it
-
-    return frozenset(os_resource_classes.STANDARDS)
-
-
-@cache
-def _standard_traits() -> frozenset[str]:
-    import os_traits
-
-    return frozenset(os_traits.get_traits())

@@ -73,7 +73,7 @@ def _hint(text: str, line: int) -> str:
         return "Indent with spaces, not tabs."
     if "\N{NO-BREAK SPACE}" in near:
         return "Replace the no-break spaces with plain ones."
-    return "Check the indentation and brackets, and quote values that hold ': ' or start with * or &."
+    return "Check the indentation and brackets, and quote values that hold ': ' or start with *, & or !."
 
 
 def _json(text: str, source: str) -> object:

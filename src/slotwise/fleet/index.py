@@ -92,4 +92,4 @@ class HostIndex:
             self.facts.flip(family, value, position)
 
 
-_NOTHING = HostState({}, "", frozenset(), {}, (), (), ())
+_NOTHING = HostState(name="", root="")

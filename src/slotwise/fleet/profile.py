@@ -3,6 +3,8 @@
 from collections import Counter
 from collections.abc import Hashable, Iterator
 
+from slotwise.fleet.trees import traits_of
+from slotwise.model.trees import type_trait
 from slotwise.solver.state import HostState
 
 # Quantities are keyed (class, type, scope). A type of None means any; a scope is one of these, or
@@ -13,6 +15,8 @@ ROOM = "room"  # sixteenths of a device
 # Facts are (family, value). A family is one of these, some joined with a class or an attribute's name.
 HOST_TRAIT, HOST_HAS, HOST_ATTRIBUTE = "host trait", "host has", "host attribute"
 OFFERS, FREE_MODEL, FREE_ON_USED_DEVICE = "offers", "free model", "free on a used device"
+ROOT, MACHINE = "root", "machine"
+TREE_TRAIT, TREE_AGGREGATE = "tree trait", "tree aggregate"  # on any provider of the host
 FREE_TRAITS, FREE_ATTRIBUTE = "free traits", "free attribute"
 
 Fact = tuple[Hashable, Hashable]
@@ -32,7 +36,7 @@ def quantities(host: HostState) -> dict[Hashable, int]:
     positions = {numa: (position,) for position, numa in enumerate(host.nodes)}
     anywhere = range(max(len(host.nodes), 1))  # what is on no node may go with any
     for (resource_class, of_type, numa), units in on_node.items():
-        for scope in (ON_HOST, *(anywhere if numa is None else positions[numa])):
+        for scope in (ON_HOST, *(anywhere if numa is None else positions.get(numa, ()))):
             found[resource_class, of_type, scope] = found.get((resource_class, of_type, scope), 0) + units
     return found
 
@@ -45,6 +49,12 @@ def fixed_facts(host: HostState) -> set[Fact]:
     facts.update(((OFFERS, pool.resource_class), None) for pool in host.pools)
     for offer in (offer for device in host.devices for offer in device.offers):
         facts |= {((OFFERS, offer.resource_class), None), ((OFFERS, offer.resource_class), offer.type)}
+    for provider in host.providers.values():
+        if provider.parent is None:
+            facts |= {(ROOT, provider.uuid), (MACHINE, provider.machine)}
+        facts.update((TREE_TRAIT, trait) for trait in traits_of(provider))
+        facts.update((TREE_TRAIT, type_trait(offer.type)) for offer in provider.offers if offer.type)
+        facts.update((TREE_AGGREGATE, aggregate) for aggregate in provider.aggregates)
     return facts
 
 
@@ -52,7 +62,7 @@ def free_facts(host: HostState) -> Iterator[Fact]:
     """Those that are true of something free."""
     for pool in host.pools:
         if pool.free:
-            yield (FREE_TRAITS, pool.resource_class), ()
+            yield (FREE_TRAITS, pool.resource_class), pool.traits
             for name, value in pool.attributes.items():
                 yield (FREE_ATTRIBUTE, pool.resource_class, name), value
     for device in host.devices:

@@ -1,6 +1,6 @@
 """Records as the documents that users read."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 
 from msgspec.structs import replace
 
@@ -8,18 +8,26 @@ from slotwise.fleet.fleet import Fleet
 from slotwise.model.answers import Count, DeviceStatus, Holder, HostStatus, NumaStatus
 from slotwise.model.claims import Assignment, Claim, Replica
 from slotwise.model.handles import Handle, mdev_uuid, pci_address
-from slotwise.model.hosts import Offer
-from slotwise.model.records import Allocation, Consumer, Provider, mode_name
-from slotwise.solver.state import DeviceState, HostState, Pool, came_from, most_of
+from slotwise.model.hosts import Labels, Offer
+from slotwise.model.records import Allocation, Consumer, Provider, Share, mode_name, mode_of
+from slotwise.solver.devices import DeviceState, came_from, most_of
+from slotwise.solver.state import HostState, Pool
 
 DEVICE_STATES = ("free", "partial", "held", "occupied", "blocked", "missing")
 
 
 def claim_view(fleet: Fleet, consumer: Consumer) -> Claim:
-    def replica(host: str, allocations: Iterable[Allocation]) -> Replica:
-        for_vm = consumer.request.attach == "vm"
-        units = (_assignments(host, fleet.providers[own.provider], own, for_vm) for own in allocations)
-        return Replica(host, tuple(assignment for own in units for assignment in own))
+    for_vm = consumer.request is None or consumer.request.attach == "vm"
+
+    def replicas(share: Share) -> Iterator[Replica]:
+        """One, unless Placement spread the share over several trees."""
+        by_host: dict[str, list[Assignment]] = {}
+        for own in share:
+            host = fleet.host_of(own.provider)
+            by_host.setdefault(host.name, []).extend(
+                _assignments(host.name, host.roles[own.provider], own, for_vm)
+            )
+        return (Replica(name, tuple(assignments)) for name, assignments in by_host.items())
 
     return Claim(
         name=consumer.name,
@@ -29,7 +37,7 @@ def claim_view(fleet: Fleet, consumer: Consumer) -> Claim:
         created_at=consumer.created_at,
         request=consumer.request,
         relaxed=consumer.relaxed,
-        replicas=tuple(replica(share.host, share.allocations) for share in consumer.shares),
+        replicas=tuple(replica for share in consumer.shares for replica in replicas(share)),
     )
 
 
@@ -43,12 +51,12 @@ def host_view(host: HostState) -> HostStatus:
                 key: getattr(old, key) + getattr(count, key) for key in ("total", "free", "held", "occupied")
             }
             sums[count.resource_class] = replace(old, **added)
-    nodes = [provider for provider in host.providers.values() if provider.kind == "numa"]
+    nodes = [provider for provider in host.roles.values() if provider.kind == "numa"]
     return HostStatus(
         name=host.name,
         traits=tuple(sorted(host.traits)),
         attributes={name: value for name, value in host.attributes.items() if name != "host"},
-        labels=host.root.labels,
+        labels=host.providers[host.root].labels,
         classes=tuple(sums.values()),
         numa=tuple(
             NumaStatus(
@@ -62,12 +70,24 @@ def host_view(host: HostState) -> HostStatus:
     )
 
 
+def status_of(fleet: Fleet, name: str) -> HostStatus:
+    """Of a host, or of one whose report waits for Nova."""
+    if host := fleet.hosts.get(name):
+        return host_view(host)
+    return HostStatus(name, (), fleet.reports[name].attributes, Labels(), (), (), waiting=True)
+
+
 def device_view(fleet: Fleet, host: HostState, device: DeviceState) -> DeviceStatus:
     offers = tuple(_offer_counts(host, device))
     holders = tuple(
-        Holder(consumer.name, consumer.project, allocation.resource_class, allocation.type, footprint.slots)
-        for consumer, allocation in ((fleet.consumers[h.consumer], h.allocation) for h in device.holdings)
-        if (footprint := allocation.footprint)
+        Holder(
+            claim.name,
+            claim.project,
+            own.resource_class,
+            own.type,
+            own.footprint.slots if own.footprint else (),
+        )
+        for claim, own in ((fleet.consumers[held.consumer], held.allocation) for held in device.holdings)
     )
     provider = device.provider
     state = device_state(host, device)
@@ -125,18 +145,25 @@ def _assignments(host: str, provider: Provider, allocation: Allocation, for_vm: 
         allocation.need, allocation.resource_class, numa=provider.numa, missing=provider.missing
     )
     if allocation.footprint is None:
-        yield replace(common, amount=allocation.amount)
+        yield replace(common, device=provider.device, amount=allocation.amount)
         return
-    offer = next((offer for offer in provider.offers if came_from(allocation, offer)), None)
-    mode = mode_name(allocation.footprint.mode)
-    for slot in allocation.footprint.slots:
+    footprint = allocation.footprint
+    # By mode, because a report may give the same slots another class.
+    offers = [
+        offer
+        for offer in provider.offers
+        if mode_of(offer) == footprint.mode and offer.type == allocation.type
+    ]
+    offers.sort(key=lambda offer: offer.resource_class != allocation.resource_class)
+    for slot in footprint.slots:
+        offer = next((offer for offer in offers if slot in offer.slots), None)
         handle = offer and _handle(host, provider, offer, slot)
-        if handle and (provider.missing or not for_vm):
+        missing = provider.missing or (offer is None and not footprint.nominal)
+        if handle and (missing or not for_vm):
             # A container takes device nodes, and VFIO's are among them.
-            handle = replace(handle, prepared=not provider.missing and bool(handle.device_nodes))
-        yield replace(
-            common, device=provider.device, type=allocation.type, slot=slot, mode=mode, handle=handle
-        )
+            handle = replace(handle, prepared=not missing and bool(handle.device_nodes))
+        unit = replace(common, device=provider.device, type=allocation.type, slot=slot, missing=missing)
+        yield replace(unit, mode=mode_name(footprint.mode), handle=handle)
 
 
 def _handle(host: str, provider: Provider, offer: Offer, slot: int) -> Handle | None:

@@ -1,5 +1,6 @@
 """All that is read from one machine, offered or not."""
 
+import hashlib
 import re
 from pathlib import Path
 
@@ -13,6 +14,7 @@ from slotwise.model.errors import BadInput
 
 class Machine(Value, frozen=True):
     name: str
+    identity: str | None
     numa: tuple[Node, ...]
     pci: tuple[Function, ...]
     mdev: tuple[Parent, ...]
@@ -23,8 +25,21 @@ def read_machine(root: Path) -> Machine:
         raise BadInput(
             f"{root}: has no readable sys folder. Give --root the folder that holds sys/ and proc/."
         )
+    functions = tuple(read_functions(root))
     return Machine(
-        _name(root), tuple(read_nodes(root)), tuple(read_functions(root)), tuple(read_parents(root))
+        _name(root), _identity(root, functions), tuple(read_nodes(root)), functions, tuple(read_parents(root))
+    )
+
+
+def _identity(root: Path, functions: tuple[Function, ...]) -> str | None:
+    """Clones of one image share a machine id, so a NIC's address goes in too. Hashed, as systemd asks."""
+    machine_id = sysfs.text(root / "etc/machine-id")
+    interface = next((name for function in functions for name in function.interfaces), None)
+    address = interface and sysfs.text(root / "sys/class/net" / interface / "address")
+    return (
+        hashlib.sha256(f"slotwise {machine_id} {address}".encode()).hexdigest()[:32]
+        if machine_id and address
+        else None
     )
 
 

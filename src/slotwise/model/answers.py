@@ -29,6 +29,9 @@ class PlanAnswer(Value, frozen=True):
 
     fits: bool | None
 
+    def __bool__(self) -> bool:
+        return bool(self.fits)
+
 
 class Condition(Value, frozen=True):
     """One thing that a request asks of a host, and how many hosts it removed."""
@@ -107,3 +110,4 @@ class HostStatus(Value, frozen=True):
     labels: Labels
     classes: tuple[Count, ...]
     numa: tuple[NumaStatus, ...]
+    waiting: bool = False  # for Nova to make its root provider

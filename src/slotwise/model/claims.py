@@ -35,22 +35,29 @@ class Replica(Value, frozen=True):
 
 
 class Claim(Value, frozen=True):
-    """A granted request. `relaxed` lists the preferred rules that could not be kept."""
+    """A granted request. `relaxed` lists the preferred rules that could not be kept.
+
+    An allocation made through Placement is a claim too, named by its uuid, and without a `request`.
+    """
 
     name: str
     project: str
     uuid: str
     state: str
     created_at: datetime
-    request: Request
+    request: Request | None
     relaxed: tuple[Rule, ...]
     replicas: tuple[Replica, ...]
 
 
 class Attachment(Value, frozen=True):
-    """The text that attaches one replica's devices. `notes` say what is missing or not prepared."""
+    """The text that attaches one replica's devices. Unless `complete`, some have no handle.
+
+    `notes` say which are left out, missing or not prepared.
+    """
 
     host: str
+    complete: bool
     prepared: bool
     libvirt: str
     qemu: tuple[str, ...]

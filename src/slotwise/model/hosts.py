@@ -1,9 +1,14 @@
 """A host as it is reported: NUMA nodes, devices, and the ways in which each can be handed out."""
 
+from typing import Literal
+
 from msgspec import field
 
 from slotwise.model.base import Value
 from slotwise.model.handles import Handle
+
+Root = Literal["slotwise", "nova"]
+ROOTS: tuple[Root, ...] = ("slotwise", "nova")
 
 
 class Offer(Value, frozen=True):
@@ -49,7 +54,11 @@ class NumaNode(Value, frozen=True):
 
 
 class Host(Value, frozen=True):
-    """What an agent reports and a fleet file lists."""
+    """What an agent reports and a fleet file lists.
+
+    With `root="nova"`, its devices go under the provider of this name that Nova makes, once that exists.
+    `machine` tells the hardware apart from its name, so that it is not counted twice under two.
+    """
 
     name: str
     traits: tuple[str, ...] = ()
@@ -57,6 +66,8 @@ class Host(Value, frozen=True):
     resources: dict[str, int] = {}
     numa: tuple[NumaNode, ...] = ()
     devices: tuple[Device, ...] = ()
+    root: Root = "slotwise"
+    machine: str | None = None
 
 
 class Labels(Value, frozen=True):

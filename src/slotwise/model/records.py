@@ -6,47 +6,76 @@ These are stored as JSON. A new field needs a default; any other change needs a 
 from datetime import datetime
 from typing import Literal
 
+from msgspec.structs import astuple
+
+from slotwise.model import limits
 from slotwise.model.base import Value
-from slotwise.model.hosts import Labels, Offer
+from slotwise.model.hosts import Host, Labels, Offer
 from slotwise.model.requests import Request, Rule
 
 
 class Inventory(Value, frozen=True):
-    """How much of a counted class a provider has."""
+    """How much of a counted class a provider has, and in what amounts it may be taken."""
 
     total: int
+    reserved: int = 0
+    min_unit: int = 1
+    max_unit: int = limits.AMOUNT
+    step_size: int = 1
+    allocation_ratio: float = 1.0
+
+    @property
+    def capacity(self) -> int:
+        return int((self.total - self.reserved) * self.allocation_ratio)
+
+    def allows(self, amount: int) -> bool:
+        return self.min_unit <= amount <= self.max_unit and amount % self.step_size == 0
 
 
 class Provider(Value, frozen=True):
-    """A host, a NUMA node or a device. One that is held but no longer reported is `missing`."""
+    """A reported host, NUMA node or device; or, of kind `placement`, one made through that API.
+
+    A reported one that is held, but no longer in its host's report, is `missing`.
+    """
 
     uuid: str
     name: str
-    kind: Literal["host", "numa", "device"]
+    kind: Literal["host", "numa", "device", "placement"]
     root: str
     parent: str | None = None
     numa: int | None = None
     device: str | None = None
     traits: tuple[str, ...] = ()
+    aggregates: tuple[str, ...] = ()
     attributes: dict[str, str] = {}
     labels: Labels = Labels()
     inventories: dict[str, Inventory] = {}
     offers: tuple[Offer, ...] = ()
     missing: bool = False
+    machine: str | None = None
+
+    @property
+    def reported(self) -> bool:
+        return self.kind != "placement"
 
 
 class Footprint(Value, frozen=True):
-    """What an allocation covers on a device. Fixed at the grant, so that no report can change it."""
+    """What an allocation covers on a device. Fixed at the grant, so that no report can change it.
+
+    On a provider made through Placement, slots are `nominal`: they only number an amount.
+    """
 
     mode: str
     slots: tuple[int, ...]
     size: int = 1
     iommu_group: str | None = None
     takes_group: bool = False
+    nominal: bool = False
 
     @property
     def cells(self) -> list[int]:
-        return [cell for slot in self.slots for cell in range(slot, slot + self.size)]
+        """Those that the database must guard."""
+        return [] if self.nominal else [cell for slot in self.slots for cell in range(slot, slot + self.size)]
 
 
 class Allocation(Value, frozen=True):
@@ -60,36 +89,51 @@ class Allocation(Value, frozen=True):
     footprint: Footprint | None = None
 
 
-class Share(Value, frozen=True):
-    """One replica's allocations."""
-
-    host: str
-    allocations: tuple[Allocation, ...]
+Share = tuple[Allocation, ...]  # what one replica holds
 
 
 class Consumer(Value, frozen=True):
-    """The record behind a claim."""
+    """The record behind a claim. One written through Placement has no `request`, and is named by its uuid."""
 
     uuid: str
     project: str
     name: str
     state: Literal["granted"]
     created_at: datetime
-    request: Request
+    request: Request | None
     relaxed: tuple[Rule, ...]
     shares: tuple[Share, ...]
+    user: str = "slotwise"
+    type: str | None = "SLOTWISE_CLAIM"
+    generation: int = 1
+
+    @property
+    def allocations(self) -> list[Allocation]:
+        return [allocation for share in self.shares for allocation in share]
+
+
+Term = tuple[Literal["class", "trait"], str]  # a custom name that exists
 
 
 class Change(Value, frozen=True):
-    """The rows that one command leaves, and the uuids of those that it drops."""
+    """The rows that one command leaves, and the keys of those that it drops.
+
+    `generations` are providers', kept apart because every claim raises some. `reports` are those of
+    hosts whose root is Nova's, kept so that their devices return whenever it does.
+    """
 
     providers: tuple[Provider, ...] = ()
+    generations: dict[str, int] = {}
     consumers: tuple[Consumer, ...] = ()
+    terms: tuple[Term, ...] = ()
+    reports: tuple[Host, ...] = ()
     dropped_providers: tuple[str, ...] = ()
     dropped_consumers: tuple[str, ...] = ()
+    dropped_terms: tuple[Term, ...] = ()
+    dropped_reports: tuple[str, ...] = ()
 
     def __bool__(self) -> bool:
-        return bool(self.providers or self.consumers or self.dropped_providers or self.dropped_consumers)
+        return any(astuple(self))
 
 
 _NAMED = "named:"

@@ -1,22 +1,40 @@
 """A host document as a tree of providers."""
 
+import re
 import uuid
+import zlib
 from typing import Any
 
 from slotwise.model.hosts import Host
 from slotwise.model.records import Inventory, Provider
 
 _NAMESPACE = uuid.UUID("5b0b7a0e-3c55-4d0c-8f6e-9a51c7e2d8b3")
+_TYPE_DIGITS = 8
 
 
 def provider_uuid(name: str) -> str:
     """Derived from the name, so that it survives a rebuild of the ledger."""
-    return str(uuid.uuid5(_NAMESPACE, name))
+    return record_uuid(str(uuid.uuid5(_NAMESPACE, name)))
 
 
-def tree_of(host: Host) -> list[Provider]:
-    """Parents come before their children."""
-    root = provider_uuid(host.name)
+def type_uuid(device_uuid: str, of_type: str | None) -> str:
+    """A type's provider has no record. Its uuid is its device's, but for the last digits."""
+    if of_type is None:
+        return device_uuid
+    return f"{device_uuid[:-_TYPE_DIGITS]}{zlib.crc32(of_type.encode()) or 1:0{_TYPE_DIGITS}x}"
+
+
+def record_uuid(derived: str) -> str:
+    """The uuid of the record behind a reported provider, or behind one of its types."""
+    return derived[:-_TYPE_DIGITS] + "0" * _TYPE_DIGITS
+
+
+def type_trait(of_type: str) -> str:
+    return "CUSTOM_" + re.sub(r"[^0-9A-Za-z]+", "_", f"TYPE_{of_type}").upper()[:248]
+
+
+def tree_of(host: Host, root: str) -> list[Provider]:
+    """The root comes first, and parents before their children."""
 
     def provider(name: str, resources: dict[str, int], **fields: Any) -> Provider:
         inventories = {resource_class: Inventory(total) for resource_class, total in resources.items()}
@@ -47,5 +65,12 @@ def tree_of(host: Host) -> list[Provider]:
         )
         for device in host.devices
     ]
-    itself = provider(host.name, host.resources, kind="host", traits=host.traits, attributes=host.attributes)
+    itself = provider(
+        host.name,
+        host.resources,
+        kind="host",
+        traits=host.traits,
+        attributes=host.attributes,
+        machine=host.machine,
+    )
     return [itself, *nodes.values(), *devices]

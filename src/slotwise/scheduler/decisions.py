@@ -1,33 +1,34 @@
 """The scheduler's door: where a request goes, how many of it fit, and whether a plan does."""
 
 from collections import Counter
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import NamedTuple
 
 from msgspec.structs import replace
 
 from slotwise.fleet import profile
-from slotwise.fleet.fleet import holdings
 from slotwise.fleet.index import HostIndex
 from slotwise.model.answers import Capacity
 from slotwise.model.errors import Undecided
-from slotwise.model.records import Consumer, Share
+from slotwise.model.records import Allocation
 from slotwise.model.requests import Request, Rule
 from slotwise.scheduler import joint
 from slotwise.scheduler.explanations import refusal
 from slotwise.scheduler.filters import survivors, totals
-from slotwise.scheduler.gangs import Gang
+from slotwise.scheduler.gangs import Gang, Placed
 from slotwise.scheduler.trials import Trials
 from slotwise.solver.bits import union
 from slotwise.solver.budget import Budget, OutOfBudget
+from slotwise.solver.devices import Holding
 
 # In steps, of which a core takes about two million a second.
 QUICK = 60_000
 THOROUGH = 20_000_000
+_STEPS_TO_REINDEX = 500
 
 
 class Grant(NamedTuple):
-    shares: tuple[Share, ...]
+    placed: Placed
     relaxed: tuple[Rule, ...]
 
 
@@ -51,26 +52,36 @@ def place(index: HostIndex, request: Request, steps: int = THOROUGH) -> Grant:
             if steps < THOROUGH:
                 raise _undecided() from None
     rules = request.rules + request.hosts.rules
-    return Grant(tuple(shares), tuple(rules[position] for position in dropped))
+    return Grant(shares, tuple(rules[position] for position in dropped))
 
 
 def capacity(index: HostIndex, request: Request, steps: int = THOROUGH) -> Capacity:
     return Gang(index, without(request, preferences(request)), Budget(steps)).capacity(2**62)
 
 
-def plan(index: HostIndex, requests: Sequence[Request], released: Iterable[Consumer] = ()) -> bool | None:
-    """Whether all would fit together, or None if that is not known."""
-    index, budget = index.copy(), Budget(THOROUGH)
-    for consumer in released:
-        for name, own in holdings(consumer.uuid, consumer.shares).items():
-            index.put(index[name].minus(own))
-    requests = [without(request, preferences(request)) for request in requests]
+def plan(
+    index: HostIndex,
+    requests: Sequence[Request],
+    released: Mapping[str, list[Holding]],
+    steps: int = THOROUGH,
+) -> bool | None:
+    """Whether all would fit together, were `released` (by host) free; or None if that is not known."""
+    budget = Budget(steps)
+    if len(released) * _STEPS_TO_REINDEX > steps:
+        return None
+    index = index.copy() if released else index
+    for name, own in released.items():
+        index.put(index[name].minus(own))
+    requests = _merged([without(request, preferences(request)) for request in requests])
     allowed = [survivors(index, request) for request in requests]
     if _short_in_total(index, requests, union(allowed)):
         return False
     try:
         if not all(Gang(index, request, budget).place() for request in requests):
             return False
+        if len(requests) < 2:
+            return True
+        budget.spend(index.everyone.bit_count() * 10)  # for the copies
         narrowest_first = sorted(range(len(requests)), key=lambda i: allowed[i].bit_count())
         for order in (narrowest_first, narrowest_first[::-1]):
             if _fit_in_turn(index.copy(), [requests[i] for i in order], budget):
@@ -81,6 +92,13 @@ def plan(index: HostIndex, requests: Sequence[Request], released: Iterable[Consu
     except OutOfBudget:
         return None
     return False if trials.exact else None
+
+
+def by_host(placed: Placed) -> dict[str, list[Allocation]]:
+    found: dict[str, list[Allocation]] = {}
+    for name, share in placed:
+        found.setdefault(name, []).extend(share)
+    return found
 
 
 def preferences(request: Request) -> list[int]:
@@ -96,6 +114,18 @@ def without(request: Request, dropped: Collection[int]) -> Request:
     return replace(request, rules=rules, hosts=replace(request.hosts, rules=across))
 
 
+def _merged(requests: Sequence[Request]) -> list[Request]:
+    """Requests that differ only in `replicas` are one, unless a rule binds the hosts of each."""
+    merged: list[Request] = []
+    for request in requests:
+        twins = (i for i, other in enumerate(merged) if replace(other, replicas=request.replicas) == request)
+        if request.hosts.rules or (twin := next(twins, None)) is None:
+            merged.append(request)
+        else:
+            merged[twin] = replace(request, replicas=request.replicas + merged[twin].replicas)
+    return merged
+
+
 def _short_in_total(index: HostIndex, requests: Sequence[Request], hosts: int) -> bool:
     wanted: Counter[tuple[str, str | None]] = Counter()
     for request in requests:
@@ -107,8 +137,9 @@ def _fit_in_turn(scratch: HostIndex, requests: Sequence[Request], budget: Budget
     for request in requests:
         if not (shares := Gang(scratch, request, budget).place()):
             return False
-        for name, own in holdings("", shares).items():
-            scratch.put(scratch[name].plus(own))
+        for name, own in by_host(shares).items():
+            budget.spend(_STEPS_TO_REINDEX)
+            scratch.put(scratch[name].plus([Holding("", allocation) for allocation in own]))
     return True
 
 

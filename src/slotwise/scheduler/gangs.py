@@ -24,6 +24,7 @@ from slotwise.solver.budget import Budget, OutOfBudget
 from slotwise.solver.state import HostState
 
 Spread = list[tuple[HostState, int]]  # replicas on each host
+Placed = list[tuple[str, Share]]  # each replica's host and share
 
 
 class Gang:
@@ -33,7 +34,7 @@ class Gang:
         self._order = walking_order(index, request)
         self._apart = sorted({rule.distinct for rule in request.hosts.rules if rule.distinct})
 
-    def place(self) -> list[Share] | None:
+    def place(self) -> Placed | None:
         """None where it is proved not to fit. Raises `OutOfBudget` where that is not known."""
         wanted = self._request.replicas
         for domain in self._domains():
@@ -118,15 +119,15 @@ class Gang:
         found = joint.search(self._index, self._trials, [request], [domain])
         return [(host, counts[0]) for host, counts in found or ()]
 
-    def _shares(self, spread: Spread) -> list[Share]:
-        shares: list[Share] = []
+    def _shares(self, spread: Spread) -> Placed:
+        shares: Placed = []
         units = 0
         for host, count in spread:
             own = self._trials.shares(host, count)
-            units += sum(a.amount if a.footprint else 1 for share in own for a in share.allocations)
+            units += sum(a.amount if a.footprint else 1 for share in own for a in share)
             if units > limits.UNITS_IN_A_CLAIM:
                 raise BadInput(
                     f"a claim holds at most {limits.UNITS_IN_A_CLAIM:,} units. Split it into several."
                 )
-            shares += own
+            shares += ((host.name, share) for share in own)
         return shares

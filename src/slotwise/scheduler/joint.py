@@ -11,14 +11,14 @@ from slotwise.solver.budget import recurse
 from slotwise.solver.state import HostState
 
 Counts = tuple[int, ...]  # replicas of each request
-Placed = list[tuple[HostState, Counts]]
+Mix = list[tuple[HostState, Counts]]
 _Value = tuple[int, str, str | None]  # a request, an attribute, and a value that its replicas have
 _State = tuple[int, Counts, frozenset[_Value]]  # the next host, replicas left, and values in use
 
 
 def search(
     index: HostIndex, trials: Trials, requests: Sequence[Request], allowed: Sequence[int]
-) -> Placed | None:
+) -> Mix | None:
     """`allowed` has the hosts that each request may use. None is a proof only while `trials.exact`."""
     joint = _Joint(index, trials, requests, allowed)
     start: _State = (0, tuple(request.replicas for request in requests), frozenset())
@@ -41,7 +41,7 @@ class _Joint:
                 self._hosts.append((host, alone))
         self._to_come = self._upper_bounds(len(requests))
 
-    def place(self, state: _State) -> Generator[_State, Placed | None, Placed | None]:
+    def place(self, state: _State) -> Generator[_State, Mix | None, Mix | None]:
         position, left, values = state
         self._trials.budget.spend(10 + len(values) // 4 + len(left))
         if not any(left):

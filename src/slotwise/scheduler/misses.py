@@ -1,6 +1,7 @@
 """What keeps one replica off one host, in words. The solver vouches for each statement."""
 
 from collections.abc import Iterator
+from difflib import get_close_matches
 
 from msgspec.structs import replace
 
@@ -11,6 +12,8 @@ from slotwise.solver.budget import Budget
 from slotwise.solver.problem import Problem
 from slotwise.solver.sources import attribute_at, is_free, origins
 from slotwise.solver.state import HostState
+
+_OFTEN_UNKNOWN = ("numa", "socket", "pcie_switch", "pcie_root")
 
 
 def miss(host: HostState, request: Request, budget: Budget) -> str | None:
@@ -31,6 +34,7 @@ def miss(host: HostState, request: Request, budget: Budget) -> str | None:
             if not fits({name: need}, ()):
                 has = f"{min(free_units(need), need.count - 1)} free {_described(need)}"
                 why = "".join(f"; {reason}" for reason in dict.fromkeys(_withheld(host, request, need)))
+                why += "".join(_advice(host, key, "hosts.where (--host-where)") for key in need.where)
                 return f"{host.name} has {has}, and the request is for {need.count}{why}"
         return f"{host.name} could serve each need alone, but they compete for the same units"
     for position, rule in enumerate(request.rules):
@@ -40,6 +44,22 @@ def miss(host: HostState, request: Request, budget: Budget) -> str | None:
             beside = "" if not fits(request.needs, (rule,)) else ", given the rules before it"
             return f"{host.name} has {has}, but {_broken(host, request, rule, needs)}{beside}"
     return None
+
+
+def _advice(host: HostState, name: str, place: str) -> str:
+    """For an attribute that no unit has, because it is the host's or is misspelt."""
+    known = {
+        *_OFTEN_UNKNOWN,
+        "device",
+        "type",
+        *(key for device in host.devices for key in device.attributes),
+    }
+    if name in known:
+        return ""
+    if name in host.attributes:
+        return f" ({name} is the host's: put it in {place})"
+    close = get_close_matches(name.lower(), sorted(known), n=1)
+    return f" (did you mean {close[0]}?)" if close else ""
 
 
 def _described(need: Need) -> str:
@@ -71,7 +91,11 @@ def _broken(host: HostState, request: Request, rule: Rule, needs: list[Need]) ->
         if all(
             attribute_at(host, o, rule.attribute) is None and (rule.needs or o[1] is not None) for o in free
         ):
-            return f"its {need.resource_class} has no known {rule.attribute} (strength if_known allows that)"
+            advice = _advice(
+                host, rule.attribute, f"hosts.rules (--host-{'distinct' if rule.distinct else 'same'})"
+            )
+            lenient = " (strength if_known leaves such units out)" if rule.attribute in _OFTEN_UNKNOWN else ""
+            return f"its {need.resource_class} has no known {rule.attribute}{advice or lenient}"
     if rule.same:
         return f"on different {plural_of(rule.attribute)}"
     if rule.distinct:

@@ -70,7 +70,15 @@ class Trials:
             names = self._attributes
             look = (
                 tuple(
-                    (p.resource_class, p.numa, p.total, p.used, *map(p.attributes.get, names))
+                    (
+                        p.resource_class,
+                        p.numa,
+                        p.total,
+                        p.used,
+                        p.strict,
+                        p.traits,
+                        *map(p.attributes.get, names),
+                    )
                     for p in host.pools
                 ),
                 tuple(

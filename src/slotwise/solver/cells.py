@@ -13,17 +13,16 @@ def starts_of(offer: Offer) -> int:
 
 def covered(starts: int, size: int) -> int:
     """The cells under units that begin at `starts`."""
-    cells = starts
-    for shift in range(1, size):
-        cells |= starts << shift
-    return cells
+    width = 1
+    while width < size:
+        starts |= starts << min(width, size - width)
+        width *= 2
+    return starts
 
 
 def clear_of(starts: int, size: int, taken: int) -> int:
     """The starts at which a unit would touch no taken cell."""
-    for shift in range(min(size, taken.bit_length())):
-        starts &= ~(taken >> shift)
-    return starts
+    return starts & ~(covered(taken, size) >> size - 1)
 
 
 def first(starts: int, count: int) -> int:

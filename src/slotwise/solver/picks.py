@@ -53,7 +53,7 @@ def deal(
 def share_of(host: HostState, request: Request, picks: Sequence[Pick]) -> Share:
     order = list(request.needs)
     in_order = sorted(picks, key=lambda pick: (order.index(pick.need), pick.origin))
-    return Share(host.name, tuple(_allocation(host, request, pick) for pick in in_order))
+    return tuple(_allocation(host, request, pick) for pick in in_order)
 
 
 def _allocation(host: HostState, request: Request, pick: Pick) -> Allocation:
@@ -64,7 +64,9 @@ def _allocation(host: HostState, request: Request, pick: Pick) -> Allocation:
     device = host.devices[index]
     offer = device.offers[number]
     takes_group = offer.whole and request.attach == "vm"
-    footprint = Footprint(mode_of(offer), tuple(sorted(pick.slots)), offer.size, device.group, takes_group)
+    footprint = Footprint(
+        mode_of(offer), tuple(sorted(pick.slots)), offer.size, device.group, takes_group, device.independent
+    )
     return Allocation(
         pick.need, device.provider.uuid, offer.resource_class, pick.amount, offer.type, footprint
     )

@@ -6,9 +6,9 @@ from itertools import islice
 from slotwise.model.records import mode_of
 from slotwise.solver import cells
 from slotwise.solver.bits import members
-from slotwise.solver.state import DeviceState
+from slotwise.solver.devices import DeviceState
 
-_STARTS_COMPARED = 32  # real cards have no more for one type; the rest are only not preferred
+STARTS_COMPARED = 32  # real cards have no more for one type; the rest are only not preferred
 
 
 def best_start(device: DeviceState, offer: int, taken: int) -> tuple[int | None, float]:
@@ -16,7 +16,7 @@ def best_start(device: DeviceState, offer: int, taken: int) -> tuple[int | None,
     size, mode = device.offers[offer].size, mode_of(device.offers[offer])
     starts = members(cells.clear_of(device.open_starts[offer], size, taken))
     best, most = None, -1.0
-    for start in islice(starts, _STARTS_COMPARED if _position_matters(device, mode) else 1):
+    for start in islice(starts, STARTS_COMPARED if _position_matters(device, mode) else 1):
         if (room := device.room_after(mode, taken | cells.covered(1 << start, size))) > most:
             best, most = start, room
     return best, most
@@ -25,7 +25,7 @@ def best_start(device: DeviceState, offer: int, taken: int) -> tuple[int | None,
 def best_slots(device: DeviceState, counts: Mapping[int, int]) -> dict[int, list[int]] | None:
     """Slots for so many units of each offer, largest first. None where the packer's own will do."""
     mode = mode_of(device.offers[next(iter(counts))])
-    if not _position_matters(device, mode) or sum(counts.values()) > _STARTS_COMPARED:
+    if not _position_matters(device, mode) or sum(counts.values()) > STARTS_COMPARED:
         return None
     slots: dict[int, list[int]] = {}
     taken = 0
@@ -36,6 +36,16 @@ def best_slots(device: DeviceState, counts: Mapping[int, int]) -> dict[int, list
             slots.setdefault(offer, []).append(start)
             taken |= cells.covered(1 << start, device.offers[offer].size)
     return slots
+
+
+def ranking_steps(device: DeviceState) -> int:
+    """At most what `best_start` costs."""
+    wide = [
+        starts.bit_count()
+        for offer, starts in zip(device.offers, device.open_starts, strict=True)
+        if offer.size > 1
+    ]
+    return (len(device.offers) + sum(wide)) * min(max(wide, default=1), STARTS_COMPARED)
 
 
 def _position_matters(device: DeviceState, mode: str) -> bool:

@@ -3,6 +3,7 @@
 Every rule given here binds. Dropping preferred rules is the scheduler's job.
 """
 
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
@@ -12,6 +13,7 @@ from slotwise.solver.budget import Budget, OutOfBudget
 from slotwise.solver.groups import Group, Groups
 from slotwise.solver.packing import Packer
 from slotwise.solver.picks import Pick, deal
+from slotwise.solver.positions import STARTS_COMPARED, ranking_steps
 from slotwise.solver.rules import Constraint, Distinct, Paired, Part, Parts, Same, families
 from slotwise.solver.search import Batch, Batches, Search, Terms, demands
 from slotwise.solver.sources import Origin, Worth, attribute_at, best_first, is_free, origins, source_at
@@ -34,6 +36,7 @@ class _Want(NamedTuple):
     need: Need
     free: list[Origin]
     counted: bool
+    one_unit: bool
     rules: list[int]
 
 
@@ -41,6 +44,8 @@ class Problem:
     def __init__(self, host: HostState, requests: Sequence[Request], worth: Worth, budget: Budget) -> None:
         self._host, self._budget = host, budget
         self._wants = sorted(self._read(requests), key=self._tightness)
+        devices = Counter(index for want in self._wants for index, offer in want.free if offer is not None)
+        budget.spend(sum(ranking_steps(host.devices[index]) * offers for index, offers in devices.items()))
         self._origins = best_first(host, [(want.need, want.free) for want in self._wants], worth)
         self._bits = {origin: bit for bit, origin in enumerate(self._origins)}
         self._stock = Stock([source_at(host, origin) for origin in self._origins], budget)
@@ -75,6 +80,9 @@ class Problem:
         if batches is None:
             raise ValueError(f"{replicas} replicas do not fit on {self._host.name}")
         draws = self._packer.draws(demands(batches))
+        for draw in (draw for own in draws.values() for draw in own if draw.slots):
+            device = self._host.devices[self._origins[draw.source][0]]
+            self._budget.spend(ranking_steps(device) * min(draw.amount, STARTS_COMPARED))
         return deal(self._host, self._origins, [want.name for want in self._wants], batches, draws)
 
     def _settle(self, replicas: Sequence[int]) -> Batches | None:
@@ -102,7 +110,8 @@ class Problem:
                 for rule in (request.rules[i] for i in rules):
                     if rule.strength != "if_known":
                         free = [o for o in free if attribute_at(host, o, rule.attribute) is not None]
-                yield _Want(index, name, need, free, counted, rules)
+                one_unit = counted and (bool(rules) or any(host.pools[i].strict for i, _ in found))
+                yield _Want(index, name, need, free, counted, one_unit, rules)
 
     def _covers(self, rule: Rule, name: str, found: list[Origin], counted: bool) -> bool:
         if rule.needs is not None:
@@ -118,8 +127,7 @@ class Problem:
     def _parts_of(self, request: int) -> Iterator[Part]:
         for number, want in enumerate(self._wants):
             if want.request == request:
-                one_unit = want.counted and want.rules
-                units, amount = (1, want.need.count) if one_unit else (want.need.count, 1)
+                units, amount = (1, want.need.count) if want.one_unit else (want.need.count, 1)
                 yield Part(number, self._sources(want), units, amount)
 
     def _constraints(self, index: int, request: Request) -> Iterator[Constraint]:
@@ -135,7 +143,7 @@ class Problem:
             }
             yield _CONSTRAINTS[rule.kind](covered, values, self._packer)
         for number, want in wants.items():
-            if want.counted and want.rules and len(want.free) > 1:  # one unit, so from one place
+            if want.one_unit and len(want.free) > 1:  # so it comes from one place
                 yield Same([number], {bit: bit for bit in members(self._sources(want))}, self._packer)
 
     def _sources(self, want: _Want) -> int:

@@ -14,24 +14,28 @@ Origin = tuple[int, int | None]  # a device's index and its offer's, or a pool's
 
 
 def origins(host: HostState, need: Need) -> Iterator[Origin]:
-    """Everything that matches the need, free or not."""
-    for index, pool in enumerate(host.pools):
-        if (
-            pool.resource_class == need.resource_class
-            and need.type is None
-            and has_traits(need.traits, ())
-            and has_attributes(need.where, pool.attributes)
-        ):
-            yield index, None
+    """Everything that matches the need, free or not. A need of type "" takes only offers without a type."""
+    offered = False
     for index, device in enumerate(host.devices):
         for number, offer in enumerate(device.offers):
+            offered = offered or offer.resource_class == need.resource_class
             if (
                 offer.resource_class == need.resource_class
-                and need.type in (None, offer.type)
+                and need.type in (None, offer.type or "")
                 and (not need.traits or has_traits(need.traits, device.provider.traits))
                 and all(device.attribute(offer, name) in choices(v) for name, v in need.where.items())
             ):
                 yield index, number
+    # Nova may count a class on its root that an agent's devices also offer. The devices win.
+    for index, pool in enumerate(() if offered else host.pools):
+        if (
+            pool.resource_class == need.resource_class
+            and need.type is None
+            and (pool.strict is None or pool.strict.allows(need.count))
+            and has_traits(need.traits, pool.traits)
+            and has_attributes(need.where, pool.attributes)
+        ):
+            yield index, None
 
 
 def is_free(host: HostState, origin: Origin, *, for_vm: bool) -> bool:
@@ -52,10 +56,11 @@ def attribute_at(host: HostState, origin: Origin, name: str) -> str | None:
 def source_at(host: HostState, origin: Origin) -> Source:
     index, number = origin
     if number is None:
-        return Source(place=~index, units=host.pools[index].free)
+        return Source(place=origin, units=host.pools[index].free)
     device = host.devices[index]
     offer = device.offers[number]
-    return Source(index, device.free[number], number, mode_of(offer), offer.size, device.open_starts[number])
+    place = origin if device.independent else index
+    return Source(place, device.free[number], mode_of(offer), offer.size, device.open_starts[number])
 
 
 def best_first(host: HostState, wants: Sequence[tuple[Need, list[Origin]]], worth: Worth) -> list[Origin]:

@@ -1,6 +1,6 @@
 """The free units that a search draws on, and the ways in which one device can be carved up."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 from typing import NamedTuple
 
 from slotwise.solver import cells
@@ -12,9 +12,8 @@ from slotwise.solver.tilings import Tile, Tiling, tilings
 class Source(NamedTuple):
     """One offer of a device, or a pool. Sources of one `place` compete for it."""
 
-    place: int
+    place: Hashable
     units: int
-    offer: int | None = None
     mode: str = ""
     size: int = 1
     starts: int = 0
@@ -37,7 +36,7 @@ class Stock:
 
     def __init__(self, sources: Sequence[Source], budget: Budget) -> None:
         self.sources, self.budget = sources, budget
-        places: dict[int, int] = {}
+        places: dict[Hashable, int] = {}
         for index, source in enumerate(sources):
             places[source.place] = places.get(source.place, 0) | 1 << index
         self._rivals = [places[source.place] for source in sources]

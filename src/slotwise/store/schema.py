@@ -37,6 +37,7 @@ providers = Table(
     Column("uuid", Text, primary_key=True),
     Column("name", Text, nullable=False),
     Column("body", Text, nullable=False),
+    Column("generation", BigInteger, nullable=False, server_default="0"),
     UniqueConstraint("name", name="one_provider_for_a_name"),
 )
 
@@ -48,6 +49,14 @@ consumers = Table(
     Column("name", Text, nullable=False),
     Column("body", Text, nullable=False),
     UniqueConstraint("project", "name", name="one_claim_for_a_name"),
+)
+
+terms = Table(
+    "terms", metadata, Column("kind", Text, primary_key=True), Column("name", Text, primary_key=True)
+)
+
+reports = Table(
+    "reports", metadata, Column("name", Text, primary_key=True), Column("body", Text, nullable=False)
 )
 
 # These two forbid double allocation, whatever the scheduler does: a device has one mode,

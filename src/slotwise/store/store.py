@@ -3,15 +3,18 @@
 import secrets
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import msgspec
 import sqlalchemy as sa
 from sqlalchemy.dialects.sqlite import insert
 
 from slotwise.model.errors import Unavailable
+from slotwise.model.hosts import Host
 from slotwise.model.records import Change, Consumer, Provider
-from slotwise.store.schema import cells, consumers, head, log, modes, providers
+from slotwise.store.schema import cells, consumers, head, log, modes, providers, reports, terms
+
+T = TypeVar("T")
 
 LOG_LENGTH = 1000
 
@@ -28,17 +31,23 @@ class _Entry(msgspec.Struct):
     format: int = 1
 
 
-def _upsert(table: sa.Table) -> sa.Insert:
+def _upsert(table: sa.Table, *columns: str) -> sa.Insert:
     statement = insert(table)
-    columns = {column.name: statement.excluded[column.name] for column in table.c if not column.primary_key}
-    return statement.on_conflict_do_update(index_elements=[table.c.uuid], set_=columns)
+    new = {column: statement.excluded[column] for column in columns}
+    return statement.on_conflict_do_update(index_elements=table.primary_key.columns, set_=new)
 
 
 _LOCK_HEAD = sa.select(head.c.revision, head.c.token).with_for_update()
 _MOVE_HEAD = sa.update(head)
 _APPEND = sa.insert(log)
 _TRIM = sa.delete(log).where(log.c.revision <= sa.bindparam("through"))
-_PUT_PROVIDER, _PUT_CONSUMER = _upsert(providers), _upsert(consumers)
+_PUT_PROVIDER = _upsert(providers, "name", "body")
+_PUT_CONSUMER = _upsert(consumers, "project", "name", "body")
+_PUT_REPORT = _upsert(reports, "body")
+_PUT_TERM = insert(terms).on_conflict_do_nothing()
+_SET_GENERATION = sa.update(providers).where(providers.c.uuid == sa.bindparam("key"))
+_DROP_REPORT = sa.delete(reports).where(reports.c.name == sa.bindparam("key"))
+_DROP_TERM = sa.delete(terms).where(terms.c.kind == sa.bindparam("of"), terms.c.name == sa.bindparam("key"))
 _DROP_PROVIDER = sa.delete(providers).where(providers.c.uuid == sa.bindparam("key"))
 _DROP_CONSUMER = sa.delete(consumers).where(consumers.c.uuid == sa.bindparam("key"))
 _SET_MODE = insert(modes).on_conflict_do_nothing()
@@ -65,12 +74,17 @@ class Store:
             raise Unavailable(f"The database cannot be written: {error.orig}. Try again.") from error
 
     def everything(self) -> Change:
-        def bodies(table: sa.Table, order: sa.Column[str]) -> sa.ScalarResult[str]:
-            return self._connection.scalars(sa.select(table.c.body).order_by(order))
+        def bodies(table: sa.Table, record: type[T]) -> tuple[T, ...]:
+            rows = self._connection.scalars(sa.select(table.c.body).order_by(table.c.name))
+            return tuple(map(msgspec.json.Decoder(record).decode, rows))
 
+        generations = self._connection.execute(sa.select(providers.c.uuid, providers.c.generation))
         return Change(
-            providers=tuple(map(msgspec.json.Decoder(Provider).decode, bodies(providers, providers.c.name))),
-            consumers=tuple(map(msgspec.json.Decoder(Consumer).decode, bodies(consumers, consumers.c.name))),
+            providers=bodies(providers, Provider),
+            generations={row.uuid: row.generation for row in generations},
+            consumers=bodies(consumers, Consumer),
+            terms=tuple((row.kind, row.name) for row in self._connection.execute(sa.select(terms))),
+            reports=bodies(reports, Host),
         )
 
     def since(self, version: Version) -> list[Change] | None:
@@ -108,11 +122,20 @@ class Store:
                 for c in change.consumers
             ],
         )
+        self._each(
+            _SET_GENERATION, [{"key": uuid, "generation": n} for uuid, n in change.generations.items()]
+        )
+        self._each(_DROP_TERM, [{"of": kind, "key": name} for kind, name in change.dropped_terms])
+        self._each(_PUT_TERM, [{"kind": kind, "name": name} for kind, name in change.terms])
+        self._each(_DROP_REPORT, [{"key": name} for name in change.dropped_reports])
+        self._each(_PUT_REPORT, [{"name": host.name, "body": _json(host)} for host in change.reports])
+        self._hold_cells(change)
+
+    def _hold_cells(self, change: Change) -> None:
         held = [
             {"device": allocation.provider, "mode": footprint.mode, "cell": cell, "consumer": consumer.uuid}
             for consumer in change.consumers
-            for share in consumer.shares
-            for allocation in share.allocations
+            for allocation in consumer.allocations
             if (footprint := allocation.footprint)
             for cell in footprint.cells
         ]

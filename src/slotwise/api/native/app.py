@@ -8,7 +8,7 @@ import msgspec
 from starlette import routing
 from starlette.applications import Starlette
 from starlette.exceptions import HTTPException
-from starlette.requests import ClientDisconnect, Request
+from starlette.requests import Request
 from starlette.responses import Response
 
 from slotwise.api.native.calls import Call, Route
@@ -17,7 +17,7 @@ from slotwise.api.native.routes import ROUTES
 from slotwise.control.ledger import Ledger
 from slotwise.documents.fields import quoted
 from slotwise.model.answers import Problem
-from slotwise.model.errors import BadInput, SlotwiseError, Unauthorized, Unavailable
+from slotwise.model.errors import SlotwiseError, Unauthorized, Unavailable
 
 _HEADERS: dict[type[SlotwiseError], dict[str, str]] = {
     Unauthorized: {"WWW-Authenticate": "Bearer"},
@@ -47,9 +47,7 @@ def application(ledger: Ledger, token: str) -> Starlette:
             routing.Route("/healthz", _healthz),
             routing.Route("/openapi.json", _openapi),
         ],
-        exception_handlers=dict.fromkeys(
-            (SlotwiseError, HTTPException, ClientDisconnect, Exception), _problem
-        ),
+        exception_handlers=dict.fromkeys((SlotwiseError, HTTPException, Exception), _problem),
     )
     app.router.redirect_slashes = False
     return app
@@ -83,9 +81,7 @@ async def _problem(http: Request, error: Exception) -> Response:
         problem = Problem(error.detail, error.status_code, "no_such_route", detail)
         headers = error.headers
     else:
-        if isinstance(error, ClientDisconnect):
-            error = BadInput("The body ended early.")
-        elif not isinstance(error, SlotwiseError):
+        if not isinstance(error, SlotwiseError):
             error = SlotwiseError("The server failed. Its log has the cause.")
         problem, headers = error.problem, _HEADERS.get(type(error))
     return Response(msgspec.json.encode(problem), problem.status, headers, "application/problem+json")

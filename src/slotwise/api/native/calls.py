@@ -6,13 +6,13 @@ from typing import NamedTuple, TypeVar
 
 from starlette.requests import Request
 
+from slotwise.api.bodies import read_body
 from slotwise.control.ledger import Ledger
 from slotwise.documents.fields import Field
 from slotwise.documents.names import read_name
 from slotwise.documents.syntax import parse_json
 from slotwise.model import limits
 from slotwise.model.claims import DEFAULT_PROJECT
-from slotwise.model.errors import TooLarge
 
 T = TypeVar("T")
 
@@ -33,18 +33,19 @@ class Call:
         return read_name(Field(self.http.path_params["name"], "the path"))
 
     @property
+    def host(self) -> str:
+        """Any text, because a tree made through Placement is a host too."""
+        return Field(self.http.path_params["name"], "the path").text()
+
+    @property
     def project(self) -> str:
         return read_name(self.query["project"]) if self.query["project"] else DEFAULT_PROJECT
 
     async def body(self, read: Callable[[Field], T]) -> T:
-        data = bytearray()
-        async for chunk in self.http.stream():
-            data += chunk
-            if len(data) > limits.BODY_BYTES:
-                raise TooLarge(f"The body is over {limits.BODY_BYTES >> 20} MiB. Send less.")
+        data = await read_body(self.http, limits.BODY_BYTES)
 
         def parse() -> T:
-            return read(Field(parse_json(bytes(data), "the body"), "the body"))
+            return read(Field(parse_json(data, "the body"), "the body"))
 
         return parse() if len(data) < _READ_IN_A_THREAD_BYTES else await asyncio.to_thread(parse)
 

@@ -1,19 +1,22 @@
 """Paged and filtered lists. A page's cursor is the key of its last item, so changes never shift it."""
 
 from collections.abc import Callable, Iterable, Iterator
-from itertools import islice, takewhile
+from itertools import chain, islice, takewhile
 from typing import TypeVar
+from urllib.parse import quote, unquote
 
 from slotwise.api.native.calls import Call, Reply
+from slotwise.commands.hosts import known_host
 from slotwise.documents.fields import Field
-from slotwise.documents.names import read_class, read_name, read_traits
+from slotwise.documents.names import read_class, read_traits
 from slotwise.documents.requests import read_where
 from slotwise.documents.shorthand import where_document
-from slotwise.fleet.views import DEVICE_STATES, claim_view, device_state, device_view, host_view
+from slotwise.fleet.views import DEVICE_STATES, claim_view, device_state, device_view, status_of
 from slotwise.model import limits
 from slotwise.model.answers import Page
 from slotwise.model.requests import has_attributes, has_traits
-from slotwise.solver.state import DeviceState, HostState
+from slotwise.solver.devices import DeviceState
+from slotwise.solver.state import HostState
 
 T = TypeVar("T")
 
@@ -37,26 +40,31 @@ async def list_hosts(call: Call) -> Reply:
     """List hosts, by name."""
     fleet, selects = call.ledger.fleet, _Selector(call.query)
 
-    def classes(host: HostState) -> Iterator[str]:
-        yield from (pool.resource_class for pool in host.pools)
-        yield from (offer.resource_class for device in host.devices for offer in device.offers)
+    def selected(name: str) -> bool:
+        if (host := fleet.hosts.get(name)) is None:
+            return selects((), (), fleet.reports[name].attributes)
+        offers = (offer.resource_class for device in host.devices for offer in device.offers)
+        return selects(
+            chain((pool.resource_class for pool in host.pools), offers), host.traits, host.attributes
+        )
 
     names = fleet.host_names.irange(call.query["after"].optional_text(), inclusive=(False, True))
-    hosts = (fleet.hosts[name] for name in names)
-    found = ((host.name, host) for host in hosts if selects(classes(host), host.traits, host.attributes))
-    return _page(call, found, host_view)
+    return _page(
+        call, ((name, name) for name in names if selected(name)), lambda name: status_of(fleet, name)
+    )
 
 
 async def list_devices(call: Call) -> Reply:
     """List devices, by host and id."""
     fleet, query, selects = call.ledger.fleet, call.query, _Selector(call.query)
-    only = read_name(query["host"]) if query["host"] else None
+    only = known_host(fleet, query["host"].text()) if query["host"] else None
     state = query["state"].choice(DEVICE_STATES) if query["state"] else None
-    last_host, _, last_id = (query["after"].optional_text() or "").partition("/")
+    last_host, last_id = _cursor(query["after"])
 
     def found() -> Iterator[tuple[str, tuple[HostState, DeviceState]]]:
         for name in fleet.host_names.irange(max(last_host, only or ""), only):
-            host = fleet.hosts[name]
+            if (host := fleet.hosts.get(name)) is None:
+                continue
             for device in sorted(host.devices, key=lambda own: _by_id(own.attributes["device"])):
                 if (
                     (name != last_host or _by_id(device.attributes["device"]) > _by_id(last_id))
@@ -67,7 +75,7 @@ async def list_devices(call: Call) -> Reply:
                     )
                     and state in (None, state and device_state(host, device))
                 ):
-                    yield f"{name}/{device.attributes['device']}", (host, device)
+                    yield _key(name, device.attributes["device"]), (host, device)
 
     return _page(call, found(), lambda pair: device_view(fleet, *pair))
 
@@ -76,17 +84,16 @@ async def list_claims(call: Call) -> Reply:
     """List claims, by project and name."""
     fleet, query, selects = call.ledger.fleet, call.query, _Selector(call.query)
     project = None if query["all_projects"].boolean() else call.project
-    last_project, _, last_name = (query["after"].optional_text() or "").partition("/")
-    start = max((last_project, last_name), (project or "", ""))
+    start = max(_cursor(query["after"]), (project or "", ""))
     keys: Iterable[tuple[str, str]] = fleet.claims.irange(start, inclusive=(False, True))
     if query["host"]:
-        tenants = fleet.tenants(read_name(query["host"]))
+        tenants = fleet.tenants(query["host"].text())
         keys = sorted(key for tenant in tenants if (key := (tenant.project, tenant.name)) > start)
     consumers = (fleet.claims[key] for key in takewhile(lambda key: project in (None, key[0]), keys))
     found = (
-        (f"{consumer.project}/{consumer.name}", consumer)
+        (_key(consumer.project, consumer.name), consumer)
         for consumer in consumers
-        if selects((need.resource_class for need in consumer.request.needs.values()), (), {})
+        if selects((own.resource_class for own in consumer.allocations), (), {})
     )
     return _page(call, found, lambda consumer: claim_view(fleet, consumer))
 
@@ -104,6 +111,15 @@ class _Selector:
             and has_traits(self._traits, tuple(traits))
             and has_attributes(self._where, attributes)
         )
+
+
+def _key(outer: str, inner: str) -> str:
+    return f"{quote(outer, safe='')}/{inner}"
+
+
+def _cursor(after: Field) -> tuple[str, str]:
+    outer, _, inner = str(after.value or "").partition("/")
+    return unquote(outer), inner
 
 
 def _by_id(device: str) -> tuple[int, str]:

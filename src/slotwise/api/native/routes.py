@@ -4,11 +4,11 @@ from slotwise.api.native import lists
 from slotwise.api.native.calls import Call, Reply, Route
 from slotwise.attach.attachments import attachment
 from slotwise.commands.claims import find_claim
-from slotwise.commands.hosts import find_host
+from slotwise.commands.hosts import known_host
 from slotwise.control import operations
 from slotwise.documents.hosts import read_host, read_label_change
 from slotwise.documents.requests import read_plan, read_request
-from slotwise.fleet.views import claim_view, host_view
+from slotwise.fleet.views import claim_view, status_of
 from slotwise.model import limits
 from slotwise.model.answers import Capacity, DeviceStatus, HostStatus, Page, PlanAnswer
 from slotwise.model.claims import Attachment, Claim
@@ -28,17 +28,17 @@ async def report_host(call: Call) -> Reply:
 
 async def get_host(call: Call) -> Reply:
     """Show a host."""
-    return Reply(200, host_view(find_host(call.ledger.fleet, call.name)))
+    return Reply(200, status_of(call.ledger.fleet, known_host(call.ledger.fleet, call.host)))
 
 
 async def label_host(call: Call) -> Reply:
     """Set or remove attributes and traits that survive reports."""
-    return Reply(200, await operations.label_host(call.ledger, call.name, await call.body(read_label_change)))
+    return Reply(200, await operations.label_host(call.ledger, call.host, await call.body(read_label_change)))
 
 
 async def remove_host(call: Call) -> Reply:
     """Remove a host on which nothing is held."""
-    await operations.remove_host(call.ledger, call.name)
+    await operations.remove_host(call.ledger, call.host)
     return Reply(204)
 
 
@@ -94,7 +94,12 @@ ROUTES = (
     Route("DELETE", _HOST, remove_host, {204: "Removed.", 409: "`in_use`"} | _NO_HOST),
     Route("PATCH", f"{_HOST}/labels", label_host, {200: "The host."} | _NO_HOST, LabelChange, HostStatus),
     Route(
-        "GET", "/v1/devices", lists.list_devices, _PAGE, reply=Page[DeviceStatus], query=lists.DEVICE_QUERY
+        "GET",
+        "/v1/devices",
+        lists.list_devices,
+        _PAGE | _NO_HOST,
+        reply=Page[DeviceStatus],
+        query=lists.DEVICE_QUERY,
     ),
     Route(
         "GET", "/v1/claims", lists.list_claims, _PAGE, reply=Page[Claim], query=lists.CLAIM_QUERY | _PROJECT

@@ -32,6 +32,7 @@ def upgrade() -> None:
     op.create_table(
         "providers",
         *map(text, ("uuid", "name", "body")),
+        sa.Column("generation", sa.BigInteger, nullable=False, server_default="0"),
         sa.PrimaryKeyConstraint("uuid"),
         sa.UniqueConstraint("name", name="one_provider_for_a_name"),
     )
@@ -41,6 +42,8 @@ def upgrade() -> None:
         sa.PrimaryKeyConstraint("uuid"),
         sa.UniqueConstraint("project", "name", name="one_claim_for_a_name"),
     )
+    op.create_table("terms", *map(text, ("kind", "name")), sa.PrimaryKeyConstraint("kind", "name"))
+    op.create_table("reports", *map(text, ("name", "body")), sa.PrimaryKeyConstraint("name"))
     op.create_table(
         "modes",
         *map(text, ("device", "mode")),

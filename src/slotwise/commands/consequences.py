@@ -1,0 +1,73 @@
+"""What follows from any change, whichever command made it."""
+
+from collections.abc import Iterable, Iterator
+
+from msgspec.structs import replace
+
+from slotwise.fleet.fleet import Fleet, Touched
+from slotwise.fleet.trees import device_stock, nodes_of
+from slotwise.model.records import Change, Provider, Term
+from slotwise.model.trees import type_trait
+from slotwise.solver.state import HostState
+
+
+def enact(fleet: Fleet, change: Change) -> list[Change]:
+    """Apply a change and what follows from it. These are the changes to store."""
+    follows = _following(fleet, change, fleet.apply(change))
+    if not follows:
+        return [change]
+    fleet.apply(follows)
+    return [change, follows]
+
+
+def raised(fleet: Fleet, providers: Iterable[str]) -> dict[str, int]:
+    return {uuid: fleet.generations[uuid] + 1 for uuid in providers}
+
+
+def _following(fleet: Fleet, change: Change, touched: Touched) -> Change:
+    """A custom name exists once it is used. A missing provider goes with its last claim. A
+    provider's generation rises whenever Placement's view of it changes.
+    """
+    terms = dict.fromkeys(term for provider in change.providers for term in _terms(provider))
+    everyone = [provider for _, host in touched for provider in host.providers.values()]
+    gone = {provider.uuid for provider in everyone if provider.missing and not fleet.is_held(provider.uuid)}
+    changed = {uuid for old, new in touched if old for uuid in _seen_to_change(old, new)}
+    return Change(
+        providers=tuple(
+            replace(p, parent=p.root) for p in everyone if p.parent in gone and p.uuid not in gone
+        ),
+        generations=raised(fleet, sorted(changed - change.generations.keys() - gone)),
+        terms=tuple(term for term in terms if term[1].startswith("CUSTOM_") and term not in fleet.terms),
+        dropped_providers=tuple(sorted(gone)),
+    )
+
+
+def _terms(provider: Provider) -> Iterator[Term]:
+    yield from (
+        ("class", name) for name in (*provider.inventories, *(o.resource_class for o in provider.offers))
+    )
+    yield from (("trait", name) for name in (*provider.traits, *provider.labels.traits))
+    yield from (("trait", type_trait(offer.type)) for offer in provider.offers if offer.type)
+
+
+def _seen_to_change(old: HostState, new: HostState) -> Iterator[str]:
+    if old.providers is not new.providers:
+        before, after = _views(old), _views(new)
+        yield from (uuid for uuid in before.keys() & after.keys() if before[uuid] != after[uuid])
+        return
+    same_groups = (old.busy_groups, old.taken_groups) == (new.busy_groups, new.taken_groups)
+    for was, now in zip(old.devices, new.devices, strict=True):
+        if not now.independent and not (was is now and (same_groups or now.group is None)):
+            stocks = [device_stock(host, device) for host, device in ((old, was), (new, now))]
+            one, other = ([(t, c, i) for t, own in s.items() for c, (i, _) in own.items()] for s in stocks)
+            if one != other:
+                yield now.provider.uuid
+
+
+def _views(host: HostState) -> dict[str, list[object]]:
+    views: dict[str, list[object]] = {}
+    for node in nodes_of(host).values():
+        if node.record.reported or node.parent is None:  # labels can change any root
+            inventories = {name: inventory for name, (inventory, _) in node.stock.items()}
+            views.setdefault(node.record.uuid, []).append((node.uuid, node.traits, inventories))
+    return views

@@ -1,0 +1,1 @@
+"""Placement's writes, on the same records as the native commands."""

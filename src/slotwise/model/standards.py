@@ -1,0 +1,22 @@
+"""OpenStack's standard classes and traits. Their libraries are slow to load, so they load on first use."""
+
+from collections.abc import Collection
+from functools import cache
+
+NUMA_ROOT = "HW_NUMA_ROOT"
+SHARING = "MISC_SHARES_VIA_AGGREGATE"
+
+
+@cache
+def standard_classes() -> Collection[str]:
+    """In OpenStack's order."""
+    import os_resource_classes
+
+    return dict.fromkeys(os_resource_classes.STANDARDS)
+
+
+@cache
+def standard_traits() -> Collection[str]:
+    import os_traits
+
+    return dict.fromkeys(sorted(os_traits.get_traits()))

@@ -1,0 +1,1 @@
+"""Placement's allocation candidates: every way to serve a query, made lazily."""

@@ -1,0 +1,165 @@
+"""A device now: what is held on it, and what that leaves free.
+
+What is free or blocked is always derived here from live allocations, and never stored.
+"""
+
+from collections.abc import Iterable, Sequence
+
+from msgspec.structs import replace
+
+from slotwise.model.base import Value
+from slotwise.model.hosts import Offer
+from slotwise.model.records import Allocation, Provider, mode_of
+from slotwise.solver import cells
+from slotwise.solver.bits import mask_of, members
+
+
+class Holding(Value, frozen=True):
+    consumer: str
+    allocation: Allocation
+
+
+class DeviceState(Value, frozen=True):
+    """The tuples of numbers have one entry for each offer. IOMMU groups are the host's to apply.
+
+    The offers of a device made through Placement are `independent`: no mode excludes another.
+    """
+
+    provider: Provider
+    attributes: dict[str, str]
+    model: str  # equal for devices of one make, with the same offers and traits
+    totals: tuple[int, ...]
+    independent: bool
+    holdings: tuple[Holding, ...] = ()
+    open_starts: tuple[int, ...] = ()
+    free: tuple[int, ...] = ()
+    occupied: tuple[int, ...] = ()
+    supply: tuple[tuple[str, str | None, int], ...] = ()  # free units by class and type; None is any type
+    room: float = 0
+
+    @property
+    def offers(self) -> tuple[Offer, ...]:
+        return () if self.provider.missing else self.provider.offers
+
+    @property
+    def group(self) -> str | None:
+        return self.attributes.get("iommu_group")
+
+    @property
+    def idle(self) -> bool:
+        return not self.holdings and not any(self.occupied)
+
+    def attribute(self, offer: Offer, name: str) -> str | None:
+        return offer.type if name == "type" else self.attributes.get(name)
+
+    def room_after(self, mode: str, taken: int) -> float:
+        """How much could still be handed out, from 1 for an idle device to 0, were `taken` held too."""
+        shares = (
+            cells.most_units(cells.clear_of(starts, offer.size, taken), offer.size) / total
+            for offer, starts, total in zip(self.offers, self.open_starts, self.totals, strict=True)
+            if starts and (self.independent or mode_of(offer) == mode)
+        )
+        return sum(shares) / len(self.offers)
+
+
+def idle_device(provider: Provider, attributes: dict[str, str], *, independent: bool) -> DeviceState:
+    offers = () if provider.missing else provider.offers
+    totals = tuple(cells.most_units(cells.starts_of(offer), offer.size) for offer in offers)
+    ways = [(o.resource_class, o.type, o.mode, o.count, o.size, o.starts) for o in offers]
+    model = repr((ways, independent, provider.traits, attributes.get("product_id"), attributes.get("model")))
+    return with_holdings(DeviceState(provider, attributes, model, totals, independent), ())
+
+
+def with_holdings(device: DeviceState, holdings: tuple[Holding, ...]) -> DeviceState:
+    """The device with exactly these holdings."""
+    held: dict[str, int] = {}
+    for holding in holdings:
+        if footprint := holding.allocation.footprint:
+            held[footprint.mode] = held.get(footprint.mode, 0) | cells.covered(
+                mask_of(footprint.slots), footprint.size
+            )
+    occupied = tuple(_occupied(device, offer, held.get(mode_of(offer), 0)) for offer in device.offers)
+    in_use = [(offer, starts) for offer, starts in zip(device.offers, occupied, strict=True) if starts]
+
+    def taken_from(offer: Offer) -> dict[str, int]:
+        taken = dict(held)
+        for other, starts in in_use:
+            # The kernel's count for an mdev type already allows for live mdevs of the other types.
+            if (mode := mode_of(other)) == mode_of(offer) or not (other.mdev_type and offer.mdev_type):
+                taken[mode] = taken.get(mode, 0) | cells.covered(starts, other.size)
+        return taken
+
+    open_starts = tuple(_open_starts(device, offer, taken_from(offer), holdings) for offer in device.offers)
+    free = tuple(map(cells.most_units, open_starts, (offer.size for offer in device.offers)))
+    room = sum(units / total for units, total in zip(free, device.totals, strict=True) if units)
+    return replace(
+        device,
+        holdings=holdings,
+        open_starts=open_starts,
+        free=free,
+        occupied=tuple(starts.bit_count() for starts in occupied),
+        supply=_supply(device.offers, open_starts),
+        room=room and room / len(free),
+    )
+
+
+def _occupied(device: DeviceState, offer: Offer, held: int) -> int:
+    """An agent also sees the ledger's own units in use. Those are held, not occupied."""
+    seen = mask_of(offer.occupied)
+    occupied = cells.clear_of(seen, offer.size, held)
+    if offer.mdev_type and occupied != seen:
+        # A stranger's mdev has no slot of its own. If it was reported in a held one, it takes another.
+        strangers = sum(
+            not (slot in offer.handles and offer.handles[slot].prepared) for slot in members(seen & held)
+        )
+        others = mask_of(
+            slot for other in device.offers if mode_of(other) == mode_of(offer) for slot in other.occupied
+        )
+        occupied |= cells.first(cells.starts_of(offer) & ~held & ~others, strangers)
+    return occupied
+
+
+def _open_starts(device: DeviceState, offer: Offer, taken: dict[str, int], held: Sequence[Holding]) -> int:
+    mode = mode_of(offer)
+    if device.independent:  # an allocation made through Placement has an amount here, but no slots
+        used = sum(own.allocation.amount for own in held if came_from(own.allocation, offer))
+        return cells.first(cells.starts_of(offer) & ~taken.get(mode, 0), len(offer.slots) - used)
+    if not taken:
+        return cells.starts_of(offer)
+    if taken.keys() != {mode}:
+        return 0
+    starts = cells.clear_of(cells.starts_of(offer), offer.size, taken[mode])
+    if offer.count is None or not taken[mode] >> offer.count:
+        return starts
+    # A count may have shrunk below slots that are still held. They count all the same.
+    own = sum(holding.allocation.amount for holding in held if came_from(holding.allocation, offer))
+    width = max(
+        cells.covered(cells.starts_of(other), other.size).bit_length()
+        for other in device.offers
+        if mode_of(other) == mode
+    )
+    return cells.first(starts, min(offer.count - own, width - taken[mode].bit_count()))
+
+
+def came_from(allocation: Allocation, offer: Offer) -> bool:
+    return (allocation.resource_class, allocation.type) == (offer.resource_class, offer.type) and (
+        allocation.footprint is None or allocation.footprint.mode == mode_of(offer)
+    )
+
+
+def most_of(offers: Iterable[tuple[Offer, int | None]]) -> int:
+    """No more units than this can be had from these offers of one device, at these starts or at all."""
+    modes: dict[str, tuple[int, int]] = {}
+    for offer, given in offers:
+        starts = cells.starts_of(offer) if given is None else given
+        units, all_starts = modes.get(mode_of(offer), (0, 0))
+        modes[mode_of(offer)] = units + cells.most_units(starts, offer.size), all_starts | starts
+    return max((min(units, starts.bit_count()) for units, starts in modes.values()), default=0)
+
+
+def _supply(offers: Sequence[Offer], open_starts: Sequence[int]) -> tuple[tuple[str, str | None, int], ...]:
+    kinds: dict[tuple[str, str | None], list[tuple[Offer, int]]] = {}
+    for offer, starts in zip(offers, open_starts, strict=True):
+        for of_type in dict.fromkeys((None, offer.type)) if starts else ():
+            kinds.setdefault((offer.resource_class, of_type), []).append((offer, starts))
+    return tuple((resource_class, of_type, most_of(own)) for (resource_class, of_type), own in kinds.items())
