@@ -3,7 +3,7 @@ LISTEN ?= 127.0.0.1:7568
 BIN := .venv/bin
 PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check
 
-.PHONY: run test lint test-system lock clean
+.PHONY: run test lint test-system test-placement lock clean
 
 run: .venv/.run  ## This machine and an example fleet, in a ledger of their own
 	@$(BIN)/slotwise up --example --listen $(LISTEN) --db .run/example.db
@@ -20,11 +20,14 @@ lint: .venv/.dev
 test-system: .venv/.dev  ## Needs lspci, virt-xml-validate, and CAPTURES: a folder of sysfs archives
 	$(BIN)/pytest -q -o addopts= tests/system
 
-lock:  ## Needs uv
-	uv pip compile --quiet --universal --python-version 3.11 --no-header --no-annotate \
-		pyproject.toml --group build -o requirements/run.txt
-	uv pip compile --quiet --universal --python-version 3.11 --no-header --no-annotate \
-		--group dev -c requirements/run.txt -o requirements/dev.txt
+test-placement: .venv/peers/.ready  ## Against real Placement, Keystone, Nova and the OpenStack clients
+	$(BIN)/pytest -q -o addopts= tests/openstack
+
+lock: COMPILE := $(BIN)/uv pip compile --quiet --universal --python-version 3.11 --no-header --no-annotate
+lock:  ## After a change to the dependencies in pyproject.toml
+	$(COMPILE) pyproject.toml --all-extras --group build -o requirements/run.txt
+	$(COMPILE) --group dev -c requirements/run.txt -o requirements/dev.txt
+	$(COMPILE) --group peers -o requirements/peers.txt
 
 clean:
 	rm -rf .venv .run dist .*_cache .hypothesis
@@ -39,4 +42,9 @@ clean:
 
 .venv/.dev: .venv/.run requirements/dev.txt
 	@$(PIP) -r requirements/dev.txt
+	@touch $@
+
+.venv/peers/.ready: .venv/.dev requirements/peers.txt
+	@$(PYTHON) -m venv .venv/peers
+	@$(BIN)/uv pip install --quiet --compile-bytecode --python .venv/peers/bin/python -r requirements/peers.txt
 	@touch $@

@@ -139,7 +139,10 @@ def test_the_local_token_is_not_sent_to_another_machine(server, monkeypatch):
     monkeypatch.setenv("XDG_STATE_HOME", str(server.state.parent))
     monkeypatch.delenv("SLOTWISE_TOKEN", raising=False)
     with Client("http://elsewhere.invalid") as remote, Client(server.url) as near:
-        assert ("authorization" in remote._http.headers, "authorization" in near._http.headers) == (
+        assert (
+            "authorization" in remote._transport._http.headers,
+            "authorization" in near._transport._http.headers,
+        ) == (
             False,
             True,
         )

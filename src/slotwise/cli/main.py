@@ -7,7 +7,7 @@ from typing import Any, Literal
 
 from cyclopts import App, CycloptsError, Group, Parameter
 
-from slotwise.cli import claims, hosts, machine, processes
+from slotwise.cli import claims, hosts, machine, migration, processes
 from slotwise.cli.output import print_error
 from slotwise.model.errors import BadInput, NotFound, Refused, SlotwiseError, Unauthorized
 
@@ -41,7 +41,7 @@ def _register(title: str, *commands: Callable[..., Any] | App) -> None:
 app["--help"].group = app["--version"].group = (Group("Options"),)
 _register("Run", processes.up, processes.serve, processes.agent)
 _register("This machine", machine.discover, machine.init, completion)
-_register("The fleet", hosts.app, hosts.devices, hosts.load)
+_register("The fleet", hosts.app, hosts.devices, hosts.load, migration.import_app, migration.export_app)
 _register(
     "Claims",
     claims.claim,

@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -35,6 +36,19 @@ class Server:
         from slotwise.client.client import Client
 
         return Client(self.url, project=project)
+
+
+@Parameter(name="*", group="Server")
+@dataclass(frozen=True, kw_only=True)
+class ServeOptions:
+    listen: str | None = None
+    """HOST:PORT. Port 0 picks a free one. Default: 127.0.0.1:7568"""
+    db: str | None = None
+    """The SQLite file, created if missing. Default: ledger.db in ~/.local/state/slotwise"""
+    placement_listen: str | None = None
+    """HOST:PORT. Serve the Placement API there too, and not only under /placement."""
+    placement_config: Path | None = None
+    """A placement.conf. Without it, X-Auth-Token carries the admin token."""
 
 
 Project = Annotated[str, Parameter(env_var="SLOTWISE_PROJECT", group="Server", help="The claims' project.")]
@@ -103,12 +117,19 @@ def read_file(path: Path) -> "Field":
     from slotwise.documents.fields import Field
     from slotwise.documents.syntax import parse_file
 
-    source = "standard input" if str(path) == "-" else str(path)
+    return Field(parse_file(read_bytes(path), _source(path)), _source(path))
+
+
+def read_bytes(path: Path) -> bytes:
     try:
-        with open(sys.stdin.fileno() if str(path) == "-" else path, "rb", closefd=str(path) != "-") as file:
+        with nullcontext(sys.stdin.buffer) if str(path) == "-" else path.open("rb") as file:
             data = file.read(limits.FILE_BYTES + 1)
     except OSError as error:
-        raise BadInput(f"{source}: cannot be read: {error.strerror}. Check the path.") from None
+        raise BadInput(f"{_source(path)}: cannot be read: {error.strerror}. Check the path.") from None
     if len(data) > limits.FILE_BYTES:
-        raise TooLarge(f"{source}: is over {limits.FILE_BYTES >> 20} MiB. Split it.")
-    return Field(parse_file(data, source), source)
+        raise TooLarge(f"{_source(path)}: is over {limits.FILE_BYTES >> 20} MiB. Split it.")
+    return data
+
+
+def _source(path: Path) -> str:
+    return "standard input" if str(path) == "-" else str(path)

@@ -4,14 +4,13 @@ import signal
 import sys
 import threading
 from contextlib import suppress
-from dataclasses import dataclass
 from functools import partial
 from typing import Annotated
 
 from cyclopts import Parameter, validators
 
 from slotwise.cli.machine import MachineOptions
-from slotwise.cli.options import Server
+from slotwise.cli.options import ServeOptions, Server
 from slotwise.cli.output import warn
 
 Interval = Annotated[
@@ -22,21 +21,12 @@ Interval = Annotated[
 ]
 
 
-@Parameter(name="*", group="Server")
-@dataclass(frozen=True, kw_only=True)
-class ServeOptions:
-    listen: str | None = None
-    """HOST:PORT. Port 0 picks a free one. Default: 127.0.0.1:7568"""
-    db: str | None = None
-    """The SQLite file, created if missing. Default: ledger.db in ~/.local/state/slotwise"""
-
-
 def serve(*, options: ServeOptions = ServeOptions()) -> None:
     """Run the server. $SLOTWISE_TOKEN is the admin token; without it, the first start writes one."""
     from slotwise.cli.server import run_server
 
     _log_to_stderr()
-    run_server(options.listen, options.db)
+    run_server(options)
 
 
 def agent(
@@ -75,7 +65,7 @@ def up(
 
     _log_to_stderr()
     machine.observe()  # a bad config stops it before the ledger is touched
-    run_server(options.listen, options.db, partial(_beside_the_server, machine, interval, example))
+    run_server(options, partial(_beside_the_server, machine, interval, example))
 
 
 def _beside_the_server(

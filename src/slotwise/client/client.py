@@ -1,30 +1,21 @@
 """A typed client for the native API."""
 
-import os
-import time
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import suppress
 from typing import Any, Self, TypeVar
 from urllib.parse import quote
 from uuid import UUID
 
-import httpx
-import msgspec
-
-from slotwise.client import local
+from slotwise.client.transport import Transport
 from slotwise.documents.fields import Field
 from slotwise.documents.names import read_name
 from slotwise.model import limits
-from slotwise.model.answers import Capacity, DeviceStatus, HostStatus, Page, PlanAnswer, Problem
+from slotwise.model.answers import Capacity, DeviceStatus, HostStatus, Page, PlanAnswer
 from slotwise.model.claims import DEFAULT_PROJECT, Attachment, Claim
-from slotwise.model.errors import BadInput, Unavailable, error_from
 from slotwise.model.hosts import Host, LabelChange
 from slotwise.model.requests import Request, Where
 
 T = TypeVar("T")
 Document = Mapping[str, Any]
-
-_RETRY_SECONDS = (0.1, 0.4)
 
 
 class Client:
@@ -42,20 +33,8 @@ class Client:
         project: str = DEFAULT_PROJECT,
         timeout: float = 60,
     ) -> None:
-        address = _parse(url or os.environ.get("SLOTWISE_URL") or local.local_url())
-        on_loopback = address.host in ("localhost", "127.0.0.1", "::1")
-        token = local.checked_token(token, "token") if token else local.environment_token()
-        if token is None and (on_loopback or address == _parse(local.local_url())):
-            token = local.local_token()  # never sent to another machine
-        self.url, self.project = str(address).rstrip("/"), project
-        self._http = httpx.Client(
-            base_url=address,
-            headers={"Authorization": f"Bearer {token}"} if token else {},
-            timeout=timeout,
-            trust_env=not on_loopback,
-            verify=address.scheme
-            == "https",  # loading certificates is slow, and plain HTTP has no use for them
-        )
+        self._transport = Transport(url, token, timeout)
+        self.url, self.project = self._transport.url, project
 
     def __enter__(self) -> Self:
         return self
@@ -64,14 +43,14 @@ class Client:
         self.close()
 
     def close(self) -> None:
-        self._http.close()
+        self._transport.close()
 
     def claim(self, name: str, request: Request | Document) -> Claim:
         """Raises `NoFit`, `Undecided` or `NameTaken`. The same request again returns the same claim."""
-        return self._call(Claim, "PUT", _path("claims", name), request, project=self.project)
+        return self._transport.call(Claim, "PUT", _path("claims", name), request, project=self.project)
 
     def get_claim(self, name: str) -> Claim:
-        return self._call(Claim, "GET", _path("claims", name), project=self.project)
+        return self._transport.call(Claim, "GET", _path("claims", name), project=self.project)
 
     def claims(
         self, *, host: str | None = None, resource_class: str | None = None, all_projects: bool = False
@@ -82,28 +61,28 @@ class Client:
     def attachment(self, name: str, *, replica: int = 0) -> Attachment:
         """The libvirt XML, QEMU arguments and CDI spec for one replica."""
         path = f"{_path('claims', name)}/attachment"
-        return self._call(Attachment, "GET", path, project=self.project, replica=replica)
+        return self._transport.call(Attachment, "GET", path, project=self.project, replica=replica)
 
     def release(self, name: str, *, uuid: str | UUID | None = None) -> None:
         """With `uuid`, a newer claim of the same name is left alone, and `WrongUuid` is raised."""
         headers = {"If-Match": f'"{read_name(Field(str(uuid), "uuid"))}"'} if uuid is not None else {}
-        self._send("DELETE", _path("claims", name), None, {"project": self.project}, headers)
+        self._transport.send("DELETE", _path("claims", name), None, {"project": self.project}, headers)
 
     def capacity(self, request: Request | Document) -> Capacity:
-        return self._call(Capacity, "POST", "/v1/capacity", request, project=self.project)
+        return self._transport.call(Capacity, "POST", "/v1/capacity", request, project=self.project)
 
     def plan(self, requests: Iterable[Request | Document], *, without: Iterable[str] = ()) -> PlanAnswer:
         """Whether all would fit together, were the claims named in `without` released."""
         body = {"requests": _listed(requests), "without": _listed(without)}
-        return self._call(PlanAnswer, "POST", "/v1/plan", body, project=self.project)
+        return self._transport.call(PlanAnswer, "POST", "/v1/plan", body, project=self.project)
 
     def report(self, host: Host | Document) -> HostStatus:
         """Add a host, or replace its last report."""
         name = host.name if isinstance(host, Host) else host.get("name")
-        return self._call(HostStatus, "PUT", _path("hosts", name), host)
+        return self._transport.call(HostStatus, "PUT", _path("hosts", name), host)
 
     def get_host(self, name: str) -> HostStatus:
-        return self._call(HostStatus, "GET", _path("hosts", name))
+        return self._transport.call(HostStatus, "GET", _path("hosts", name))
 
     def hosts(
         self, *, resource_class: str | None = None, traits: Iterable[str] = (), where: Where | None = None
@@ -122,11 +101,11 @@ class Client:
         change = LabelChange(
             dict(attributes or {}), tuple(_listed(add_traits)), tuple(_listed(remove_traits))
         )
-        return self._call(HostStatus, "PATCH", f"{_path('hosts', name)}/labels", change)
+        return self._transport.call(HostStatus, "PATCH", f"{_path('hosts', name)}/labels", change)
 
     def remove_host(self, name: str) -> None:
         """Raises `InUse` while anything on it is held."""
-        self._send("DELETE", _path("hosts", name), None, {}, {})
+        self._transport.send("DELETE", _path("hosts", name), None, {}, {})
 
     def devices(
         self,
@@ -143,61 +122,10 @@ class Client:
     def _pages(self, page_type: type[Page[T]], path: str, query: dict[str, Any]) -> Iterator[T]:
         after = None
         while True:
-            page = self._call(page_type, "GET", path, limit=limits.PAGE, after=after, **query)
+            page = self._transport.call(page_type, "GET", path, limit=limits.PAGE, after=after, **query)
             yield from page.items
             if (after := page.next) is None:
                 return
-
-    def _call(self, reply: type[T], method: str, path: str, body: object = None, **query: Any) -> T:
-        response = self._send(method, path, body, query, {})
-        try:
-            return msgspec.json.decode(response.content, type=reply)
-        except msgspec.DecodeError as error:
-            raise Unavailable(
-                f"{self.url} does not answer as Slotwise does: {error}. Check the URL."
-            ) from None
-
-    def _send(
-        self, method: str, path: str, body: object, query: dict[str, Any], headers: dict[str, str]
-    ) -> httpx.Response:
-        try:
-            request = self._http.build_request(
-                method,
-                path,
-                content=None if body is None else msgspec.json.encode(body, enc_hook=dict),
-                params={key: value for key, value in query.items() if value is not None},
-                headers={"Content-Type": "application/json", **headers},
-            )
-        except (UnicodeError, TypeError, ValueError, httpx.InvalidURL) as error:
-            raise BadInput(f"The request cannot be sent: {error}. Use plain text and numbers.") from None
-        # A second DELETE could hit a newer claim of the same name. Everything else is safe to repeat.
-        for pause in _RETRY_SECONDS if method != "DELETE" else ():
-            with suppress(Unavailable):
-                return self._exchange(request)
-            time.sleep(pause)
-        return self._exchange(request)
-
-    def _exchange(self, request: httpx.Request) -> httpx.Response:
-        try:
-            response = self._http.send(request)
-        except httpx.HTTPError as error:
-            raise Unavailable(
-                f"No answer from {self.url}: {error}. Start a server with `slotwise up`, or set SLOTWISE_URL."
-            ) from error
-        if response.is_success:
-            return response
-        try:
-            raise error_from(msgspec.json.decode(response.content, type=Problem))
-        except msgspec.DecodeError:
-            raise Unavailable(f"{self.url} answered {response.status_code}, not as Slotwise does.") from None
-
-
-def _parse(url: str) -> httpx.URL:
-    with suppress(httpx.InvalidURL, UnicodeError):
-        address = httpx.URL(url if "://" in url else f"http://{url}")
-        if address.scheme in ("http", "https") and address.host and (address.port or 0) < 2**16:
-            return address
-    raise BadInput(f"{url!r} is not a server's URL. Write it like http://{local.DEFAULT_LISTEN}.")
 
 
 def _path(collection: str, name: object) -> str:

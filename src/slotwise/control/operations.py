@@ -7,6 +7,7 @@ from functools import partial
 from uuid import uuid4
 
 from slotwise.commands import claims, hosts
+from slotwise.commands.placement import snapshots
 from slotwise.control.ledger import Ledger
 from slotwise.fleet.fleet import Fleet
 from slotwise.fleet.index import HostIndex
@@ -15,11 +16,16 @@ from slotwise.model.answers import Capacity, HostStatus, PlanAnswer
 from slotwise.model.claims import Claim
 from slotwise.model.errors import NoFit, Undecided
 from slotwise.model.hosts import Host, LabelChange
+from slotwise.model.placement import Snapshot
 from slotwise.model.records import Change
 from slotwise.model.requests import Plan, Request
 from slotwise.scheduler import decisions
 
 _PROPOSALS = 3
+
+
+def now() -> datetime:
+    return datetime.now(UTC).replace(microsecond=0)
 
 
 async def report_host(ledger: Ledger, host: Host) -> tuple[HostStatus, bool]:
@@ -46,7 +52,7 @@ async def claim(ledger: Ledger, project: str, name: str, request: Request) -> tu
     Most are decided at once, under the write lock. A longer search runs outside it, and what it
     proposes is checked again inside.
     """
-    new = claims.NewClaim(project, name, request, str(uuid4()), datetime.now(UTC).replace(microsecond=0))
+    new = claims.NewClaim(project, name, request, str(uuid4()), now())
 
     def command(
         steps: int, proposal: claims.Proposal | None, fleet: Fleet
@@ -72,6 +78,11 @@ async def claim(ledger: Ledger, project: str, name: str, request: Request) -> tu
 
 async def release(ledger: Ledger, project: str, name: str, uuid: str | None) -> None:
     await ledger.write(lambda fleet: (claims.release(fleet, project, name, uuid), lambda: None))
+
+
+async def restore(ledger: Ledger, copy: Snapshot) -> None:
+    moment = now()
+    await ledger.write(lambda fleet: (snapshots.restore(fleet, copy, moment), lambda: None))
 
 
 async def capacity(ledger: Ledger, request: Request) -> Capacity:

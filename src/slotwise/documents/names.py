@@ -5,10 +5,9 @@ from collections.abc import Collection
 
 from slotwise.documents.fields import Field, quoted, suggestion
 from slotwise.model import limits
-from slotwise.model.standards import standard_classes, standard_traits
+from slotwise.model.standards import CUSTOM, standard_classes, standard_traits
 
 NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]{0,199}")
-_CUSTOM = re.compile(r"CUSTOM_[A-Z0-9_]{1,248}")
 _HEX_ID = re.compile(r"(?:0x)?([0-9a-f]{1,4})")
 _PCI_IDS = {"vendor_id", "product_id"}
 
@@ -63,7 +62,7 @@ def read_hex_id(field: Field) -> str:
 
 def _standard_or_custom(field: Field, text: str, noun: str, standard: Collection[str]) -> str:
     name = text.strip().upper()
-    if name in standard or _CUSTOM.fullmatch(name):
+    if name in standard or CUSTOM.fullmatch(name):
         return name
     custom = "CUSTOM_" + re.sub(r"[^A-Z0-9]+", "_", name.removeprefix("CUSTOM_"))[:60]
     raise field.error(

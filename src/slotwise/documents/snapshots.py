@@ -9,10 +9,9 @@ import msgspec
 from slotwise.model import limits
 from slotwise.model.errors import BadInput
 from slotwise.model.placement import Snapshot, parents_first
+from slotwise.model.standards import CUSTOM
 
-_CUSTOM = re.compile(r"CUSTOM_[A-Z0-9_]{1,248}")
 _UUID = re.compile(r"[0-9a-fA-F-]{32,36}")
-_LARGEST_RATIO = 3.5e38
 
 
 def read_snapshot(data: bytes) -> Snapshot:
@@ -32,7 +31,7 @@ def _faults(snapshot: Snapshot) -> Iterator[str]:
     yield from (
         f"{name!r} is no custom name"
         for name in snapshot.classes + snapshot.traits
-        if not _CUSTOM.fullmatch(name)
+        if not CUSTOM.fullmatch(name)
     )
     for keys in (
         [p.uuid for p in snapshot.providers],
@@ -55,7 +54,7 @@ def _faults(snapshot: Snapshot) -> Iterator[str]:
             if (
                 min(numbers) < 1
                 or max(numbers) > limits.AMOUNT + 1
-                or abs(own.allocation_ratio) > _LARGEST_RATIO
+                or abs(own.allocation_ratio) > limits.RATIO
             ):
                 yield f"the {name} of provider {provider.uuid} is out of range"
     for consumer in snapshot.consumers:

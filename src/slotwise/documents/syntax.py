@@ -33,7 +33,7 @@ class LinedMapping(dict[str, Any]):
 
 def parse_file(data: bytes, source: str) -> object:
     """YAML or JSON, in any of the encodings that editors save."""
-    text = _decode(data, source)
+    text = decode(data, source)
     if text.lstrip()[:1] in ("{", "["):
         try:
             return _json(text, source)
@@ -50,13 +50,13 @@ def parse_file(data: bytes, source: str) -> object:
 
 def parse_json(data: bytes, source: str) -> object:
     try:
-        return _json(_decode(data, source), source)
+        return _json(decode(data, source), source)
     except json.JSONDecodeError as error:
         where = f"line {error.lineno}, column {error.colno}"
         raise BadInput(f"{source}: not valid JSON at {where}: {error.msg}. Send a JSON object.") from None
 
 
-def _decode(data: bytes, source: str) -> str:
+def decode(data: bytes, source: str) -> str:
     encoding = next((name for mark, name in _MARKS if data.startswith(mark)), None)
     if encoding is None and b"\0" in data[:2]:
         encoding = "utf-16-be" if data[0] == 0 else "utf-16-le"

@@ -28,6 +28,11 @@ class Node(Value, frozen=True):
     device: DeviceState | None = None
     type: str | None = None
 
+    @property
+    def listed_traits(self) -> list[str]:
+        """Standard ones first, as Placement lists them."""
+        return sorted(self.traits, key=lambda name: (name.startswith("CUSTOM_"), name))
+
     def has_room(self, resource_class: str, amount: int) -> bool:
         if resource_class not in self.stock:
             return False

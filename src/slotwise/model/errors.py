@@ -1,5 +1,7 @@
 """Every error that a caller can meet. A `code` never changes its meaning."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from http import HTTPStatus
 from typing import ClassVar
 
@@ -111,3 +113,13 @@ def error_from(problem: Problem) -> SlotwiseError:
     error = (alike[0] if alike else SlotwiseError)(problem.detail, explanation=problem.explanation)
     error.code = problem.code
     return error
+
+
+@contextmanager
+def extra(name: str, purpose: str) -> Iterator[None]:
+    """Around the imports of an optional dependency."""
+    try:
+        yield
+    except ModuleNotFoundError as error:
+        advice = f'In a clone of Slotwise, run: pip install ".[{name}]"'
+        raise BadInput(f"{purpose} needs the extra {name!r}, for {error.name}. {advice}") from None

@@ -13,6 +13,7 @@ DEVICES = 1024
 OFFERS = 128
 CELLS = 4096
 AMOUNT = 2**31 - 1  # Placement's largest inventory
+RATIO = 3.40282e38  # and its largest allocation ratio
 
 NEEDS = 64
 RULES = 32

@@ -1,8 +1,10 @@
 """OpenStack's standard classes and traits. Their libraries are slow to load, so they load on first use."""
 
+import re
 from collections.abc import Collection
 from functools import cache
 
+CUSTOM = re.compile(r"CUSTOM_[A-Z0-9_]{1,248}")
 NUMA_ROOT = "HW_NUMA_ROOT"
 SHARING = "MISC_SHARES_VIA_AGGREGATE"
 

@@ -1,19 +1,25 @@
 """Every /v1 route."""
 
+import asyncio
+
+from slotwise.api.bodies import read_body
 from slotwise.api.native import lists
 from slotwise.api.native.calls import Call, Reply, Route
 from slotwise.attach.attachments import attachment
 from slotwise.commands.claims import find_claim
 from slotwise.commands.hosts import known_host
+from slotwise.commands.placement import snapshots
 from slotwise.control import operations
 from slotwise.documents.hosts import read_host, read_label_change
 from slotwise.documents.requests import read_plan, read_request
+from slotwise.documents.snapshots import read_snapshot
 from slotwise.fleet.views import claim_view, status_of
 from slotwise.model import limits
 from slotwise.model.answers import Capacity, DeviceStatus, HostStatus, Page, PlanAnswer
 from slotwise.model.claims import Attachment, Claim
 from slotwise.model.errors import BadInput
 from slotwise.model.hosts import Host, LabelChange
+from slotwise.model.placement import Snapshot
 from slotwise.model.requests import Plan, Request
 
 
@@ -78,6 +84,18 @@ async def plan(call: Call) -> Reply:
     return Reply(200, await operations.plan(call.ledger, call.project, await call.body(read_plan)))
 
 
+async def export_placement(call: Call) -> Reply:
+    """All that the ledger holds, as Placement sees it."""
+    return Reply(200, snapshots.snapshot(call.ledger.fleet))
+
+
+async def import_placement(call: Call) -> Reply:
+    """Add all that a Placement service holds, or nothing."""
+    copy = await asyncio.to_thread(read_snapshot, await read_body(call.http, limits.IMPORT_BYTES))
+    await operations.restore(call.ledger, copy)
+    return Reply(204)
+
+
 def _claim(call: Call) -> Claim:
     return claim_view(call.ledger.fleet, find_claim(call.ledger.fleet, call.project, call.name))
 
@@ -132,4 +150,6 @@ ROUTES = (
     ),
     Route("POST", "/v1/capacity", capacity, {200: "The count."}, Request, Capacity, _PROJECT),
     Route("POST", "/v1/plan", plan, {200: "The answer."} | _NO_CLAIM, Plan, PlanAnswer, _PROJECT),
+    Route("GET", "/v1/placement", export_placement, {200: "The snapshot."}, reply=Snapshot),
+    Route("POST", "/v1/placement", import_placement, {204: "Added.", 409: "`name_taken`"}, Snapshot),
 )

@@ -99,8 +99,8 @@ def set_aggregates(fleet: Fleet, uuid: str, aggregates: Collection[str], generat
     """Only a write that names a generation raises it."""
     node = find_node(fleet, uuid)
     check_generation(fleet, node, generation, _STALE)
-    record = replace(node.record, aggregates=tuple(sorted(aggregates)))
-    if node.type and record != node.record:
+    record = replace(node.record, aggregates=tuple(aggregates))
+    if node.type and set(aggregates) != set(node.record.aggregates):
         raise PlacementError(409, f"A type has its device's aggregates. Set them on {node.record.uuid}.")
     return Change(providers=(record,), generations=raised(fleet, [record.uuid] * (generation is not None)))
 

@@ -28,7 +28,7 @@ def snapshot(fleet: Fleet) -> Snapshot:
             ProviderCopy(
                 *(node.uuid, node.name, node.parent, generation_of(fleet, node), inventories_of(node)),
                 traits=tuple(sorted(node.traits)),
-                aggregates=node.record.aggregates,
+                aggregates=tuple(sorted(node.record.aggregates)),
             )
             for node in every_node(fleet)
         ),

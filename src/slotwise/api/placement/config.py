@@ -1,0 +1,144 @@
+"""Reading an operator's placement.conf. This module needs the `openstack` extra."""
+
+import tempfile
+from pathlib import Path
+
+from keystoneauth1 import exceptions, loading
+from keystoneauth1.session import Session
+from oslo_config import cfg, iniparser
+from oslo_policy import opts as policy_options
+
+from slotwise.api.placement.cors import Cors
+from slotwise.api.placement.gates import take_their_word
+from slotwise.api.placement.keystone import Keystone
+from slotwise.api.placement.policy import Policed
+from slotwise.api.placement.settings import NOBODY, Settings
+from slotwise.model.errors import BadInput
+
+_AUTH = "keystone_authtoken"
+_METHODS = ["OPTIONS", "GET", "HEAD", "POST", "PUT", "DELETE", "TRACE", "PATCH"]
+_OPTIONS: dict[str, list[cfg.Opt]] = {
+    "api": [
+        cfg.StrOpt(
+            "auth_strategy", default="keystone", choices=("keystone", "noauth2"), deprecated_group="DEFAULT"
+        )
+    ],
+    "placement": [
+        cfg.BoolOpt("randomize_allocation_candidates", default=False),
+        cfg.IntOpt("max_allocation_candidates", default=-1),
+        cfg.StrOpt("incomplete_consumer_project_id", default=NOBODY),
+        cfg.StrOpt("incomplete_consumer_user_id", default=NOBODY),
+    ],
+    "cors": [
+        cfg.ListOpt("allowed_origin"),
+        cfg.BoolOpt("allow_credentials", default=True),
+        cfg.ListOpt("expose_headers", default=[]),
+        cfg.IntOpt("max_age", default=3600),
+        cfg.ListOpt("allow_methods", default=_METHODS),
+        cfg.ListOpt("allow_headers", default=[]),
+    ],
+    "oslo_middleware": [cfg.BoolOpt("enable_proxy_headers_parsing", default=False)],
+    _AUTH: [
+        cfg.StrOpt("www_authenticate_uri", deprecated_name="auth_uri"),
+        cfg.StrOpt("interface", default="internal"),
+        cfg.StrOpt("region_name"),
+        cfg.IntOpt("token_cache_time", default=300),
+        cfg.IntOpt("http_connect_timeout", default=10),
+        *(cfg.StrOpt(name) for name in ("cafile", "certfile", "keyfile")),
+        cfg.BoolOpt("insecure", default=False),
+    ],
+}
+
+
+def read_settings(path: Path, text: str, *, on_loopback: bool) -> Settings:
+    """`text` is the file's, already decoded: oslo.config itself would trip on a byte-order mark."""
+    conf, lines = cfg.ConfigOpts(), _Lines()
+    for group, options in _OPTIONS.items():
+        conf.register_opts(options, group)
+    policy_options.set_defaults(conf)
+    try:
+        lines.parse(text.splitlines())
+        with tempfile.NamedTemporaryFile("w", encoding="utf-8") as clean:
+            print(*text.splitlines(), sep="\n", file=clean, flush=True)
+            conf([], default_config_files=[clean.name], default_config_dirs=[])
+        settings = _settings(conf, path, on_loopback)
+    except iniparser.ParseError as error:  # without the line itself, which may hold a password
+        raise BadInput(f"{path}:{error.lineno}: {error.msg}. Write [section], or option = value.") from None
+    except (cfg.Error, exceptions.AuthPluginException, ValueError) as error:
+        raise BadInput(f"{path}: {error}. Mend that option.") from None
+    ignored = [f"[{section}] {name}" for section, name in lines.options if not _is_read(conf, section, name)]
+    return settings._replace(notices=(f"{path}: ignoring {', '.join(ignored)}",) if ignored else ())
+
+
+def _settings(conf: cfg.ConfigOpts, path: Path, on_loopback: bool) -> Settings:
+    _find_policy_files(conf, path)
+    if conf.api.auth_strategy == "noauth2" and not on_loopback:
+        raise BadInput(f"{path}: noauth2 lets anyone be admin, so it is for loopback only. Use keystone.")
+    identify = take_their_word if conf.api.auth_strategy == "noauth2" else _keystone(conf, path).identify
+    most, uri = conf.placement.max_allocation_candidates, conf[_AUTH].www_authenticate_uri
+    return Settings(
+        gate=Policed(conf, identify),
+        challenge=f'Keystone uri="{uri}"' if uri else None,
+        cors=Cors(**dict(conf.cors)) if conf.cors.allowed_origin else None,
+        trust_proxy=conf.oslo_middleware.enable_proxy_headers_parsing,
+        randomize=conf.placement.randomize_allocation_candidates,
+        most_candidates=None if most < 0 else max(most, 1),
+        unnamed_project=conf.placement.incomplete_consumer_project_id,
+        unnamed_user=conf.placement.incomplete_consumer_user_id,
+    )
+
+
+def _find_policy_files(conf: cfg.ConfigOpts, path: Path) -> None:
+    """Beside the config. A named file that is absent would silently leave the defaults in force."""
+    folder = path.absolute().parent
+    file = folder / conf.oslo_policy.policy_file
+    origin = conf.get_location("policy_file", "oslo_policy")
+    if origin and origin.location.is_user_controlled and not file.is_file():
+        raise BadInput(f"{path}: [oslo_policy] policy_file: {file} does not exist. Mend the path.")
+    conf.set_override("policy_file", str(file), "oslo_policy")
+    conf.set_override(
+        "policy_dirs", [str(folder / name) for name in conf.oslo_policy.policy_dirs], "oslo_policy"
+    )
+
+
+def _keystone(conf: cfg.ConfigOpts, path: Path) -> Keystone:
+    loading.register_auth_conf_options(conf, _AUTH)
+    if (auth := loading.load_auth_from_conf_options(conf, _AUTH)) is None:
+        raise BadInput(
+            f"{path}: [{_AUTH}] has no auth_type. Give the service's credentials, as Placement had."
+        )
+    own = conf[_AUTH]
+    session = Session(
+        auth=auth,
+        verify=not own.insecure and (own.cafile or True),
+        cert=(own.certfile, own.keyfile) if own.keyfile else own.certfile,
+        timeout=own.http_connect_timeout,
+        app_name="slotwise",
+    )
+    return Keystone(session, own.interface, own.region_name, own.token_cache_time)
+
+
+def _is_read(conf: cfg.ConfigOpts, section: str, name: str) -> bool:
+    formerly = {
+        ("DEFAULT", "auth_strategy"),
+        (_AUTH, "auth_uri"),
+        (_AUTH, "auth_plugin"),
+        (_AUTH, "user_name"),
+    }
+    return (section, name) in formerly or (section in conf and name in conf[section])
+
+
+class _Lines(iniparser.BaseParser):
+    """Lists the options that a file sets."""
+
+    def __init__(self) -> None:
+        self.options: dict[tuple[str, str], None] = {}
+        self._section = ""
+
+    def new_section(self, section: str) -> None:
+        self._section = section if section == "DEFAULT" else section.lower()
+
+    def assignment(self, key: str, value: list[str]) -> None:
+        if not self._section:
+            raise iniparser.ParseError("an option comes before any section", self.lineno, "")
+        self.options[self._section, key] = None

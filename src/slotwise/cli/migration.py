@@ -1,0 +1,91 @@
+"""Commands that move a Placement service in and out."""
+
+import sys
+from collections.abc import Iterable
+from contextlib import closing
+from itertools import islice
+from typing import TYPE_CHECKING, Annotated
+
+from cyclopts import App, Parameter
+
+from slotwise.cli.options import Json, Server
+from slotwise.cli.output import print_json, say, warn
+from slotwise.model.placement import Snapshot
+
+if TYPE_CHECKING:
+    from slotwise.client.transport import Transport
+
+_PATH = "/v1/placement"
+_TIMEOUT_SECONDS = 900
+_DIFFERENCES_SHOWN = 20
+
+Url = Annotated[
+    str, Parameter(name="PLACEMENT_URL", help="Its credentials come from OS_* variables, or OS_TOKEN.")
+]
+
+import_app = App(name="import", help="Copy another service into the ledger.")
+export_app = App(name="export", help="Copy the ledger into another service.")
+
+
+@import_app.command(name="placement")
+def import_placement(source: Url, /, *, as_json: Json = False, server: Server = Server()) -> int:
+    """Copy a Placement service whose writers are stopped: all of it, or nothing."""
+    from slotwise.migration.comparing import differences
+    from slotwise.migration.reading import read_service
+    from slotwise.migration.service import Service
+
+    with _ledger(server) as ledger, Service(source, _progress) as service:
+        ledger.send(
+            "GET", "/v1/hosts", None, {"limit": 1}, {}
+        )  # a wrong URL or token should show before the long read
+        original = read_service(service)
+        ledger.send("POST", _PATH, original, {}, {})
+        return _conclude(
+            "Imported", original, differences(original, ledger.call(Snapshot, "GET", _PATH)), as_json
+        )
+
+
+@export_app.command(name="placement")
+def export_placement(target: Url, /, *, as_json: Json = False, server: Server = Server()) -> int:
+    """Copy the ledger into an empty Placement service. Stop all that writes to the ledger first."""
+    from slotwise.migration.comparing import differences
+    from slotwise.migration.reading import read_service
+    from slotwise.migration.service import Service
+    from slotwise.migration.writing import write_service
+
+    with _ledger(server) as ledger, Service(target, _progress) as service:
+        original = ledger.call(Snapshot, "GET", _PATH)
+        write_service(service, original)
+        copy, now = read_service(service), ledger.call(Snapshot, "GET", _PATH)
+        ignoring = ("generation", *["type"] * (not service.has_consumer_types))
+        found = [
+            *differences(now, copy, ignoring),
+            *(f"in the ledger, {d}" for d in differences(original, now)),
+        ]
+        return _conclude("Exported", original, found, as_json)
+
+
+def _ledger(server: Server) -> "closing[Transport]":
+    from slotwise.client.transport import Transport
+
+    return closing(Transport(server.url, None, _TIMEOUT_SECONDS))
+
+
+def _progress(what: str, done: int, total: int) -> None:
+    """Every percent on a terminal, and every tenth in a log."""
+    steps = 100 if sys.stderr.isatty() else 10
+    if done == total or (total >= 10 * steps and done * steps // total > (done - 1) * steps // total):
+        print(
+            f"{what}: {done} of {total}", end="\r" if steps == 100 and done < total else "\n", file=sys.stderr
+        )
+
+
+def _conclude(verb: str, snapshot: Snapshot, differences: Iterable[str], as_json: bool) -> int:
+    found, providers, consumers = list(differences), len(snapshot.providers), len(snapshot.consumers)
+    if as_json:
+        print_json({"providers": providers, "consumers": consumers, "differences": found})
+    else:
+        say(f"{verb} {providers} providers and {consumers} consumers, with {len(found)} differences.")
+        for difference in islice(found, _DIFFERENCES_SHOWN):
+            warn(difference)
+    return 1 if found else 0

@@ -1,0 +1,1 @@
+"""Moving a whole Placement service in or out, through its API."""
