@@ -25,5 +25,6 @@ def client(server):
         for claim in list(client.claims(all_projects=True)):
             client.project = claim.project
             client.release(claim.name)
-        for host in list(client.hosts()):
-            client.remove_host(host.name)
+        while hosts := list(client.hosts()):  # Nova's root stays when its agent's report is removed
+            for host in hosts:
+                client.remove_host(host.name)

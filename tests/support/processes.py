@@ -63,6 +63,15 @@ class User:
     def serving(self, listen="127.0.0.1:0"):
         return self.running("serve", "--listen", listen, until="serving")
 
+    @contextmanager
+    def serving_placement(self):
+        """With the placement.conf in the home. Yields the URL of Placement's own port."""
+        ports = ("--listen", "127.0.0.1:0", "--placement-listen", "127.0.0.1:0")
+        with self.running(
+            "serve", *ports, "--placement-config", "placement.conf", until="serving.*\n"
+        ) as process:
+            yield re.search(r"placement=(\S+)", process.log.read_text())[1]
+
     @property
     def url(self):
         return (self.state / "url").read_text().strip()
