@@ -1,12 +1,25 @@
 import pytest
 
 from slotwise import Client
+from slotwise.store import sqlite
+from slotwise.store.store import Store
 from tests.support.processes import User
 
 
 @pytest.fixture
 def user(tmp_path):
     return User(tmp_path)
+
+
+@pytest.fixture
+def path(tmp_path):
+    return tmp_path / "ledger.db"
+
+
+@pytest.fixture
+def store(path):
+    with sqlite.connect(str(path)) as connection:
+        yield Store(connection)
 
 
 @pytest.fixture(scope="session")

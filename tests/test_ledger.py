@@ -3,7 +3,7 @@
 import asyncio
 import random
 import sqlite3
-from contextlib import asynccontextmanager, closing, contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 
 import pytest
@@ -18,7 +18,7 @@ from slotwise.control import ledger as ledger_module
 from slotwise.control import operations
 from slotwise.control.ledger import Ledger
 from slotwise.control.writer import Writer
-from slotwise.fleet.views import claim_view, host_view
+from slotwise.fleet.views import claim_view
 from slotwise.model.hosts import LabelChange
 from slotwise.model.records import Change
 from slotwise.scheduler import decisions
@@ -26,68 +26,10 @@ from slotwise.store import schema, sqlite
 from slotwise.store import store as store_module
 from slotwise.store.store import Store
 from tests.support.generators import random_host, random_request
+from tests.support.ledgers import picture, rows, running
 from tests.support.memory import GPU, MIG, NOW, Memory, as_host, as_request, ask, device, gpus, host, vgpu
 
 ONE_GPU = as_request(ask(g=GPU))
-
-
-@pytest.fixture
-def path(tmp_path):
-    return tmp_path / "ledger.db"
-
-
-@pytest.fixture
-def store(path):
-    with sqlite.connect(str(path)) as connection:
-        yield Store(connection)
-
-
-@asynccontextmanager
-async def running(store, *hosts):
-    ledger = Ledger(store)
-    async with ledger.running():
-        for document in hosts:
-            await operations.report_host(ledger, as_host(document))
-        yield ledger
-
-
-def rows(path, query):
-    with closing(sqlite3.connect(path)) as database:
-        return database.execute(query).fetchall()
-
-
-def picture(fleet):
-    """All that a fleet knows, index included, without what depends on the order of events."""
-    index = fleet.hosts
-    hosts = {name: index[name] for name in fleet.host_names}
-    return {
-        "records": (
-            fleet.providers,
-            fleet.generations,
-            fleet.consumers,
-            dict(fleet.claims),
-            set(fleet.terms),
-        ),
-        "hosts": {name: host_view(own) for name, own in hosts.items()},
-        "devices": {
-            (name, d.provider.uuid): (d.open_starts, set(d.holdings), own.busy_groups, own.taken_groups)
-            for name, own in hosts.items()
-            for d in own.devices
-        },
-        "quantities": {
-            (name, key): amount
-            for name, own in hosts.items()
-            for key in index.quantities._digits
-            if (amount := index.quantities.total(key, index.bit(own)))
-        },
-        "facts": {
-            (own.name, family, value)
-            for family in index.facts._families
-            for value in index.facts.values(family)
-            for own in index.walk(index.facts.hosts(family, value))
-        },
-        "worth": index.worth,
-    }
 
 
 async def random_step(rng, ledger, step):

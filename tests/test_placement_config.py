@@ -50,7 +50,7 @@ def test_ignored_options_are_named_without_their_values(tmp_path):
     [
         (NOAUTH, False, "loopback only"),
         ("", True, "has no auth_type"),
-        ("[api]\nauth_strategy = none\n", True, "auth_strategy"),
+        ("[api]\nauth_strategy = none\n", True, "auth_strategy is not valid"),
         (f"{NOAUTH}[placement]\nmax_allocation_candidates = many\n", True, "max_allocation_candidates"),
         (f"{NOAUTH}[oslo_policy]\npolicy_file = gone.yaml\n", True, "gone.yaml does not exist"),
         ("[keystone_authtoken]\nauth_type = telepathy\n", True, "telepathy"),

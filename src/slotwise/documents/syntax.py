@@ -69,6 +69,8 @@ def decode(data: bytes, source: str) -> str:
 
 def _hint(text: str, line: int) -> str:
     near = "".join(text.splitlines()[max(line - 2, 0) : line])
+    if "```" in near:
+        return "Remove the ``` lines."
     if "\t" in near:
         return "Indent with spaces, not tabs."
     if "\N{NO-BREAK SPACE}" in near:

@@ -1,5 +1,6 @@
 """Reading an operator's placement.conf. This module needs the `openstack` extra."""
 
+import re
 import tempfile
 from pathlib import Path
 
@@ -58,14 +59,20 @@ def read_settings(path: Path, text: str, *, on_loopback: bool) -> Settings:
     policy_options.set_defaults(conf)
     try:
         lines.parse(text.splitlines())
-        with tempfile.NamedTemporaryFile("w", encoding="utf-8") as clean:
-            print(*text.splitlines(), sep="\n", file=clean, flush=True)
+        with tempfile.NamedTemporaryFile("w") as clean:  # oslo.config reads it in the locale's encoding
+            print(
+                *(line for line in text.splitlines() if line[:1] not in ("#", ";")),
+                sep="\n",
+                file=clean,
+                flush=True,
+            )
             conf([], default_config_files=[clean.name], default_config_dirs=[])
         settings = _settings(conf, path, on_loopback)
     except iniparser.ParseError as error:  # without the line itself, which may hold a password
         raise BadInput(f"{path}:{error.lineno}: {error.msg}. Write [section], or option = value.") from None
     except (cfg.Error, exceptions.AuthPluginException, ValueError) as error:
-        raise BadInput(f"{path}: {error}. Mend that option.") from None
+        cause = re.sub(r" from LocationInfo\(.*?\) is", " is", str(error)).rstrip(".")  # names the copy
+        raise BadInput(f"{path}: {cause}. Mend that option.") from None
     ignored = [f"[{section}] {name}" for section, name in lines.options if not _is_read(conf, section, name)]
     return settings._replace(notices=(f"{path}: ignoring {', '.join(ignored)}",) if ignored else ())
 

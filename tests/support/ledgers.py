@@ -1,0 +1,64 @@
+"""A ledger in this process, on a real SQLite file."""
+
+import sqlite3
+from contextlib import asynccontextmanager, closing
+
+from slotwise.control import operations
+from slotwise.control.ledger import Ledger
+from slotwise.fleet.trees import nodes_of
+from slotwise.fleet.views import host_view
+from tests.support.memory import as_host
+
+
+@asynccontextmanager
+async def running(store, *hosts):
+    ledger = Ledger(store)
+    async with ledger.running():
+        for document in hosts:
+            await operations.report_host(ledger, as_host(document))
+        yield ledger
+
+
+def rows(path, query):
+    with closing(sqlite3.connect(path)) as database:
+        return database.execute(query).fetchall()
+
+
+def picture(fleet):
+    """All that a fleet knows, index included, without what depends on the order of events."""
+    index = fleet.hosts
+    hosts = {own.name: own for own in index.walk(index.everyone)}
+    return {
+        "records": (
+            fleet.providers,
+            fleet.generations,
+            fleet.consumers,
+            dict(fleet.claims),
+            set(fleet.terms),
+        ),
+        "names": (list(fleet.host_names), fleet.provider_names, fleet.reports),
+        "trees": {
+            n.uuid: (n.name, n.parent, n.traits, n.stock)
+            for own in hosts.values()
+            for n in nodes_of(own).values()
+        },
+        "hosts": {name: host_view(own) for name, own in hosts.items()},
+        "devices": {
+            (name, d.provider.uuid): (d.open_starts, set(d.holdings), own.busy_groups, own.taken_groups)
+            for name, own in hosts.items()
+            for d in own.devices
+        },
+        "quantities": {
+            (name, key): amount
+            for name, own in hosts.items()
+            for key in index.quantities._digits
+            if (amount := index.quantities.total(key, index.bit(own)))
+        },
+        "facts": {
+            (own.name, family, value)
+            for family in index.facts._families
+            for value in index.facts.values(family)
+            for own in index.walk(index.facts.hosts(family, value))
+        },
+        "worth": index.worth,
+    }

@@ -1,0 +1,184 @@
+"""Seeded histories that mix reports, native claims and Placement's writes on the same hosts."""
+
+import asyncio
+import itertools
+import random
+from collections import Counter
+from contextlib import suppress
+
+import httpx
+import pytest
+
+from slotwise import Refused
+from slotwise.api.placement.app import Placement
+from slotwise.api.placement.gates import AdminToken
+from slotwise.api.placement.settings import Settings
+from slotwise.commands.placement import allocations
+from slotwise.control import operations
+from slotwise.control.ledger import Ledger
+from slotwise.fleet.lookups import amounts_of, every_node, generation_of
+from slotwise.fleet.views import claim_view
+from slotwise.model.placement import ConsumerWrite, PlacementError
+from tests.support.generators import random_host, random_request
+from tests.support.ledgers import picture, running
+from tests.support.memory import NOW, as_host, as_request
+from tests.support.placement import GENERATION, holding, ident
+
+CLASSES = ["PGPU", "VGPU", "SRIOV_NET_VF", "PCI_DEVICE", "VCPU"]
+
+
+class Player:
+    def __init__(self, rng, ledger, http):
+        self.rng, self.ledger, self.http, self.outcomes = rng, ledger, http, Counter()
+
+    async def call(self, method, path, body=None):
+        response = await self.http.request(method, path, json=body)
+        assert response.status_code < 500, response.text
+        return response
+
+    def some_node(self):
+        return self.rng.choice(sorted(every_node(self.ledger.fleet), key=lambda node: node.name))
+
+    def some_amounts(self):
+        nodes = (self.some_node() for _ in range(3))
+        return {
+            n.uuid: {self.rng.choice(sorted(n.stock)): self.rng.choice([1, 1, 2])} for n in nodes if n.stock
+        }
+
+    async def report(self):
+        document = random_host(self.rng, self.rng.choice(["own", "nova"]))
+        if document["name"] == "nova":
+            document |= {
+                "root": "nova",
+                "resources": {},
+                "numa": [{"id": node["id"]} for node in document["numa"]],
+            }
+        await operations.report_host(self.ledger, as_host(document))
+
+    async def claim(self):
+        await operations.claim(
+            self.ledger, "default", f"c{self.rng.randrange(4)}", as_request(random_request(self.rng))
+        )
+        self.outcomes["native"] += 1
+
+    async def write(self):
+        """Two consumers at once, which may take over what a third holds."""
+        held, bodies = sorted(self.ledger.fleet.consumers.values(), key=lambda own: own.name), {}
+        giver = self.rng.choice(held) if held and self.rng.random() < 0.4 else None
+        for uuid, amounts in (
+            *([(giver.uuid, {})] if giver else []),
+            (ident(str(self.rng.randrange(5))), amounts_of(giver) if giver else self.some_amounts()),
+        ):
+            old = self.ledger.fleet.consumers.get(uuid)
+            bodies[uuid] = holding(amounts, old and old.generation)
+        self.outcomes[(await self.call("POST", "/allocations", bodies)).status_code] += 1
+
+    async def release(self):
+        for consumer in sorted(self.ledger.fleet.consumers.values(), key=lambda own: own.name):
+            if self.rng.random() < 0.4:
+                await self.call("DELETE", f"/allocations/{consumer.uuid}")
+
+    async def rearrange(self):
+        name, node = self.rng.choice(["nova", "extra", "more"]), self.some_node()
+        path, parent = (
+            f"/resource_providers/{ident(name)}",
+            self.rng.choice([None, node.uuid]) if name != "nova" else None,
+        )
+        body = {"name": name, "parent_provider_uuid": parent}
+        await self.call("POST", "/resource_providers", body | {"uuid": ident(name)})
+        generation = {GENERATION: self.ledger.fleet.generations.get(ident(name), 0)}
+        stock = {own: {"total": self.rng.randint(1, 4)} for own in self.rng.sample(CLASSES, 2)}
+        await self.call(
+            *self.rng.choice(
+                [
+                    ("PUT", path, body),
+                    ("DELETE", path),
+                    (
+                        "PUT",
+                        f"{path}/traits",
+                        generation | {"traits": self.rng.choice([[], ["HW_NUMA_ROOT"]])},
+                    ),
+                    *[("PUT", f"{path}/inventories", generation | {"inventories": stock})] * 3,
+                ]
+            )
+        )
+
+    async def check_candidates(self):
+        """They are exactly the pairs of providers in one tree on which the allocation would succeed."""
+        fleet, (one, other) = self.ledger.fleet, self.rng.choices(CLASSES, k=2)
+        found = await self.call(
+            "GET", f"/allocation_candidates?resources1={one}:1&resources2={other}:1&group_policy=none"
+        )
+        offered = {
+            (own["mappings"]["1"][0], own["mappings"]["2"][0]) for own in found.json()["allocation_requests"]
+        }
+        possible = set()
+        for a, b in itertools.product(
+            *([n for n in every_node(fleet) if name in n.stock] for name in (one, other))
+        ):
+            amounts = {a.uuid: Counter(), b.uuid: Counter()}
+            amounts[a.uuid][one] += 1
+            amounts[b.uuid][other] += 1
+            with suppress(PlacementError):
+                if a.record.root == b.record.root:
+                    allocations.write(fleet, [ConsumerWrite("new", amounts, "p", "u", None, None)], NOW)
+                    possible.add((a.uuid, b.uuid))
+        assert offered == possible
+        self.outcomes["candidates"] += bool(offered)
+
+
+def check_nothing_is_shared(fleet):
+    """Cells and modes are the database's to guard. These are the rest."""
+    groups, slots = {}, Counter()
+    for consumer in fleet.consumers.values():
+        assert claim_view(fleet, consumer).replicas
+        for number, share in enumerate(consumer.shares):
+            for own in (own for own in share if own.footprint):
+                slots.update((own.provider, own.footprint.mode, slot) for slot in own.footprint.slots)
+                if own.footprint.iommu_group:
+                    users = groups.setdefault(
+                        (fleet.providers[own.provider].root, own.footprint.iommu_group), {}
+                    )
+                    users[consumer.uuid, number] = (
+                        users.get((consumer.uuid, number)) or own.footprint.takes_group
+                    )
+    assert max(slots.values(), default=1) == 1
+    assert all(len(users) == 1 for users in groups.values() if any(users.values()))
+
+
+def inventories(fleet):
+    return {
+        n.uuid: (generation_of(fleet, n), {k: own for k, (own, _) in n.stock.items()})
+        for n in every_node(fleet)
+    }
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_both_apis_keep_one_truth(seed, store):
+    async def history():
+        rng = random.Random(seed)
+        async with running(store, random_host(rng, "own")) as ledger:
+            transport = httpx.ASGITransport(Placement(ledger, Settings(AdminToken("t")), ""))
+            headers = {"X-Auth-Token": "t", "OpenStack-API-Version": "placement latest"}
+            async with httpx.AsyncClient(
+                transport=transport, base_url="http://test", headers=headers
+            ) as http:
+                player = Player(rng, ledger, http)
+                moves = [
+                    player.report,
+                    player.release,
+                    player.check_candidates,
+                    *[player.claim, player.write, player.rearrange] * 2,
+                ]
+                for _ in range(150):
+                    before = inventories(ledger.fleet)
+                    with suppress(Refused):
+                        await rng.choice(moves)()
+                    check_nothing_is_shared(ledger.fleet)
+                    assert picture(ledger.fleet) == picture(Ledger(store).fleet)
+                    for uuid, (generation, stock) in inventories(ledger.fleet).items():
+                        assert uuid not in before or before[uuid][1] == stock or before[uuid][0] < generation
+                return player.outcomes
+
+    outcomes = asyncio.run(history())
+    assert all(outcomes[key] for key in ("native", "candidates", 204, 409)), outcomes
