@@ -17,7 +17,7 @@ lint: .venv/.dev
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-test-system: .venv/.dev  ## Needs lspci, virt-xml-validate, and CAPTURES: a folder of sysfs archives
+test-system: .venv/.dev  ## Needs PostgreSQL, lspci, virt-xml-validate, and CAPTURES: a folder of sysfs archives
 	$(BIN)/pytest -q -o addopts= tests/system
 
 test-placement: .venv/peers/.ready  ## Against real Placement, Keystone, Nova and the OpenStack clients

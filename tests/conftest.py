@@ -1,8 +1,7 @@
 import pytest
 
 from slotwise import Client
-from slotwise.store import sqlite
-from slotwise.store.store import Store
+from slotwise.store.opening import open_store
 from tests.support.processes import User
 
 
@@ -12,14 +11,9 @@ def user(tmp_path):
 
 
 @pytest.fixture
-def path(tmp_path):
-    return tmp_path / "ledger.db"
-
-
-@pytest.fixture
-def store(path):
-    with sqlite.connect(str(path)) as connection:
-        yield Store(connection)
+def store(tmp_path):
+    with open_store(str(tmp_path / "ledger.db")) as own:
+        yield own
 
 
 @pytest.fixture(scope="session")

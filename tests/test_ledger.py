@@ -1,30 +1,23 @@
-"""The write path on a real SQLite file."""
+"""The write path on a real SQLite file. tests/system runs the same on PostgreSQL."""
 
 import asyncio
 import random
-import sqlite3
-from contextlib import closing, contextmanager, suppress
-from pathlib import Path
+from contextlib import contextmanager, suppress
 
 import pytest
 import sqlalchemy as sa
-from alembic.autogenerate import compare_metadata
-from alembic.runtime.migration import MigrationContext
 from msgspec.structs import replace
 
-from slotwise import BadInput, NoFit, Refused, Unavailable
+from slotwise import NoFit, Refused, Unavailable
 from slotwise.commands import claims
 from slotwise.control import ledger as ledger_module
 from slotwise.control import operations
 from slotwise.control.ledger import Ledger
 from slotwise.control.writer import Writer
-from slotwise.fleet.views import claim_view
 from slotwise.model.hosts import LabelChange
 from slotwise.model.records import Change
 from slotwise.scheduler import decisions
-from slotwise.store import schema, sqlite
 from slotwise.store import store as store_module
-from slotwise.store.store import Store
 from tests.support.generators import random_host, random_request
 from tests.support.ledgers import picture, rows, running
 from tests.support.memory import GPU, MIG, NOW, Memory, as_host, as_request, ask, device, gpus, host, vgpu
@@ -50,7 +43,7 @@ async def random_step(rng, ledger, step):
 
 
 @pytest.mark.parametrize("seed", range(6))
-def test_memory_equals_the_database_after_every_step(seed, store, path):
+def test_memory_equals_the_database_after_every_step(seed, store):
     async def history():
         rng, most = random.Random(seed), 0
         async with running(store) as ledger:
@@ -65,8 +58,10 @@ def test_memory_equals_the_database_after_every_step(seed, store, path):
                     for own in consumer.allocations
                     for cell in (own.footprint.cells if own.footprint else ())
                 }
-                assert set(rows(path, "SELECT device, cell, mode, consumer FROM cells")) == held
-                assert set(rows(path, "SELECT device, mode FROM modes")) == {(row[0], row[2]) for row in held}
+                assert set(rows(store, "SELECT device, cell, mode, consumer FROM cells")) == held
+                assert set(rows(store, "SELECT device, mode FROM modes")) == {
+                    (row[0], row[2]) for row in held
+                }
                 most = max(most, len(held))
         return most
 
@@ -104,14 +99,10 @@ def test_a_commit_in_doubt_is_resolved_from_the_database(store, monkeypatch, com
 
     async def scenario():
         async with running(store, host("h", *gpus(1))) as ledger:
-            monkeypatch.setattr(ledger_module, "_RETRY_SECONDS", 0)
             monkeypatch.setattr(store, "locked", failing)
-            before = ledger.fleet
             with pytest.raises(Unavailable):
                 await operations.claim(ledger, "default", "vm", ONE_GPU)
-            async with asyncio.timeout(30):
-                while ledger.fleet is before:
-                    await asyncio.sleep(0.01)
+            await ledger.catch_up()
             assert len(ledger.fleet.claims) == committed
             _, is_new = await operations.claim(ledger, "default", "vm", ONE_GPU)
             assert is_new != committed
@@ -135,16 +126,16 @@ def test_a_writer_that_fell_behind_follows_the_log_or_reloads(store, monkeypatch
     assert picture(behind._draft) == picture(ahead)
 
 
-def test_what_changes_nothing_writes_nothing(store, path):
+def test_what_changes_nothing_writes_nothing(store):
     async def scenario():
         async with running(store, document := host("h", *gpus(1))) as ledger:
             await operations.claim(ledger, "default", "vm", ONE_GPU)
-            head = rows(path, "SELECT * FROM head")
+            head = rows(store, "SELECT * FROM head")
             await operations.report_host(ledger, as_host(document))
             await operations.claim(ledger, "default", "vm", ONE_GPU)
             with pytest.raises(NoFit):
                 await operations.claim(ledger, "default", "other", ONE_GPU)
-            assert rows(path, "SELECT * FROM head") == head
+            assert rows(store, "SELECT * FROM head") == head
 
     asyncio.run(scenario())
 
@@ -181,59 +172,3 @@ def test_a_full_queue_refuses_at_once(store, monkeypatch):
             return await asyncio.gather(*calls, return_exceptions=True)
 
     assert [isinstance(outcome, Unavailable) for outcome in asyncio.run(scenario())] == [False, False, True]
-
-
-class TestOpening:
-    def test_the_migrations_give_the_schema_and_commits_are_durable(self, path):
-        with sqlite.connect(str(path)) as connection:
-            assert compare_metadata(MigrationContext.configure(connection), schema.metadata) == []
-            assert connection.exec_driver_sql("PRAGMA synchronous").scalar() == 2
-        assert path.stat().st_mode & 0o077 == 0
-
-    def test_a_file_serves_one_server(self, store, path):
-        with pytest.raises(BadInput, match="another server"), sqlite.connect(str(path)):
-            pass
-
-    @pytest.mark.parametrize(
-        ("script", "message"),
-        [
-            ("CREATE TABLE photos (id)", "another program's"),
-            (
-                "CREATE TABLE head (id); CREATE TABLE alembic_version AS SELECT '99' AS version_num",
-                "newer Slotwise",
-            ),
-        ],
-    )
-    def test_a_database_that_is_not_ours_is_left_untouched(self, path, script, message):
-        with closing(sqlite3.connect(path)) as database:
-            database.executescript(script)
-        before = path.read_bytes()
-        with pytest.raises(BadInput, match=message), sqlite.connect(str(path)):
-            pass
-        assert path.read_bytes() == before
-
-    def test_a_file_that_is_no_database_is_named(self, path):
-        path.write_text("hosts: []\n" * 50)
-        with pytest.raises(BadInput, match="not a database"), sqlite.connect(str(path)):
-            pass
-
-    def test_a_ledger_of_format_1_opens_whole(self, path):
-        with closing(sqlite3.connect(path)) as database:
-            database.executescript((Path(__file__).parent / "formats/1.sql").read_text())
-        with sqlite.connect(str(path)) as connection:
-            fleet = Ledger(Store(connection)).fleet
-        train, slices = (
-            claim_view(fleet, fleet.claims[key]) for key in (("default", "train"), ("lab", "slices"))
-        )
-        assert [(a.device, a.slot, a.amount) for a in train.replicas[0].assignments] == [
-            *(
-                ("0000:86:00.0", 0, None),
-                ("0000:87:00.0", 0, None),
-                ("0000:af:00.0", 0, None),
-                (None, None, 16),
-            )
-        ]
-        assert train.replicas[0].assignments[2].handle.address == "0000:af:00.2"
-        assert [(a.type, a.slot) for a in slices.replicas[0].assignments] == [("3g.20gb", 4)]
-        assert fleet.hosts["mig-01"].attributes["zone"] == "a"
-        assert decisions.capacity(fleet.hosts, ONE_GPU).fits == 1

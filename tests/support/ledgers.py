@@ -1,7 +1,6 @@
-"""A ledger in this process, on a real SQLite file."""
+"""A ledger in this process."""
 
-import sqlite3
-from contextlib import asynccontextmanager, closing
+from contextlib import asynccontextmanager
 
 from slotwise.control import operations
 from slotwise.control.ledger import Ledger
@@ -12,16 +11,16 @@ from tests.support.memory import as_host
 
 @asynccontextmanager
 async def running(store, *hosts):
-    ledger = Ledger(store)
+    ledger = Ledger(store, poll_seconds=3600)  # tests use its connection between steps
     async with ledger.running():
         for document in hosts:
             await operations.report_host(ledger, as_host(document))
         yield ledger
 
 
-def rows(path, query):
-    with closing(sqlite3.connect(path)) as database:
-        return database.execute(query).fetchall()
+def rows(store, query):
+    with store.unlocked():
+        return list(map(tuple, store._connection.exec_driver_sql(query)))
 
 
 def picture(fleet):

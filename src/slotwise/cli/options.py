@@ -44,7 +44,7 @@ class ServeOptions:
     listen: str | None = None
     """HOST:PORT. Port 0 picks a free one. Default: 127.0.0.1:7568"""
     db: str | None = None
-    """The SQLite file, created if missing. Default: ledger.db in ~/.local/state/slotwise"""
+    """An SQLite file, or a postgresql:// URL. Default: ledger.db in ~/.local/state/slotwise"""
     placement_listen: str | None = None
     """HOST:PORT. Serve the Placement API there too, and not only under /placement."""
     placement_config: Path | None = None

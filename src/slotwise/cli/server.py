@@ -24,8 +24,7 @@ from slotwise.client import local
 from slotwise.control.ledger import Ledger
 from slotwise.documents.syntax import decode
 from slotwise.model.errors import BadInput, extra
-from slotwise.store import sqlite
-from slotwise.store.store import Store
+from slotwise.store.opening import open_store, without_secrets
 
 Companion = Callable[[str, str, threading.Event], None]
 """Runs in a thread beside the server, given its URL, its token and the signal to stop."""
@@ -45,7 +44,7 @@ def run_server(options: ServeOptions, companion: Companion | None = None) -> Non
             listeners.append(stack.enter_context(_bind("--placement-listen", options.placement_listen)))
         token, url = local.admin_token(), _url(listeners[0])
         settings = _placement_settings(options.placement_config, token, all(map(_is_loopback, listeners)))
-        ledger = Ledger(Store(stack.enter_context(sqlite.connect(db))))
+        ledger = Ledger(stack.enter_context(open_store(db)))
         gc.freeze()  # what is loaded by now lives on, and need never be scanned again
         stack.enter_context(local.announced(url))
         for notice in settings.notices:
@@ -56,7 +55,7 @@ def run_server(options: ServeOptions, companion: Companion | None = None) -> Non
             )
         token_source = "$SLOTWISE_TOKEN" if local.environment_token() else str(local.state_folder() / "token")
         placement = _url(listeners[1]) if options.placement_listen else url + _PLACEMENT
-        _log.info("serving", url=url, placement=placement, db=db, token_from=token_source)
+        _log.info("serving", url=url, placement=placement, db=without_secrets(db), token_from=token_source)
         with suppress(KeyboardInterrupt):
             uvloop.run(
                 _serve(ledger, _doors(ledger, token, settings, listeners), listeners, token, companion)

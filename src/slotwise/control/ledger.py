@@ -3,7 +3,7 @@
 import asyncio
 from collections.abc import AsyncIterator, Callable
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from typing import Any, TypeVar, cast
 
 import structlog
@@ -21,7 +21,6 @@ BATCH = 64
 WAITING_COMMANDS = 4096
 WAITING_SEARCHES = 32
 _SEARCH_THREADS = 2
-_RETRY_SECONDS = 1
 
 _log = structlog.get_logger()
 
@@ -29,31 +28,38 @@ _log = structlog.get_logger()
 class Ledger:
     """Used from one event loop. `fleet` holds only what is durable, and must not be kept across an await."""
 
-    def __init__(self, store: Store) -> None:
-        self._writer = Writer(store)
+    def __init__(self, store: Store, poll_seconds: float = 1) -> None:
+        self._poll_seconds = poll_seconds
+        self._writer, self._shared, self._failed = Writer(store), store.shared, False
         self.fleet = self._writer.commit([]).reloaded or Fleet()
-        self._waiting: asyncio.Queue[tuple[Command, asyncio.Future[Any]]] = asyncio.Queue(WAITING_COMMANDS)
+        self._waiting: asyncio.Queue[tuple[Command | None, asyncio.Future[Any]]]
+        self._waiting = asyncio.Queue(WAITING_COMMANDS)
         self._searches = 0
         self._search_threads = ThreadPoolExecutor(_SEARCH_THREADS, "search")
         self._write_thread = ThreadPoolExecutor(1, "write")
 
     @asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
-        loop = asyncio.create_task(self._write_loop())
+        loops = [asyncio.create_task(self._write_loop()), asyncio.create_task(self._poll())]
         try:
             yield
         finally:
-            loop.cancel()
+            for loop in loops:
+                loop.cancel()
             self._search_threads.shutdown(wait=False, cancel_futures=True)
             self._write_thread.shutdown()
 
     async def write(self, command: Callable[[Fleet], tuple[Change, Callable[[], T]]]) -> T:
         """Returns once the change is durable and visible to reads."""
-        if self._waiting.full():
-            raise Unavailable("Too many changes are waiting. Try again shortly.")
-        reply: asyncio.Future[T] = asyncio.get_running_loop().create_future()
-        self._waiting.put_nowait((command, reply))
-        return await reply
+        return cast("T", await self._submit(command))
+
+    async def catch_up(self) -> None:
+        """Before a read: afterwards `fleet` has all that any server had acknowledged by this call.
+
+        Readers that wait together share one look at the head, which begins after the last of them came.
+        """
+        if self._shared or self._failed:
+            await self._submit(None)
 
     async def search(self, question: Callable[[HostIndex], T]) -> T:
         """Ask a long question of the hosts as they are now, without holding anyone up."""
@@ -66,42 +72,44 @@ class Ledger:
         finally:
             self._searches -= 1
 
+    async def _submit(self, command: Command | None) -> object:
+        if self._waiting.full():
+            raise Unavailable("Too many requests are waiting. Try again shortly.")
+        reply = asyncio.get_running_loop().create_future()
+        self._waiting.put_nowait((command, reply))
+        return await reply
+
+    async def _poll(self) -> None:
+        """So that an idle server does not fall behind the log, which is trimmed."""
+        while True:
+            await asyncio.sleep(self._poll_seconds)
+            with suppress(Exception):  # the write loop has logged it
+                await self.catch_up()
+
     async def _write_loop(self) -> None:
         while True:
             batch = [await self._waiting.get()]  # no timer: the rest came during the last commit
             while len(batch) < BATCH and not self._waiting.empty():
                 batch.append(self._waiting.get_nowait())
-            outcomes = await self._commit([command for command, _ in batch])
+            outcomes: list[object]
+            try:
+                decided = iter(await self._commit([command for command, _ in batch if command]))
+                outcomes, self._failed = [command and next(decided) for command, _ in batch], False
+            except Exception as error:
+                _log.error("a batch failed", cause=str(error), exc_info=not isinstance(error, SlotwiseError))
+                outcomes, self._failed = [error] * len(batch), True  # it may be committed all the same
             for (_, reply), outcome in zip(batch, outcomes, strict=True):
-                if reply.done():
-                    continue
-                if isinstance(outcome, Exception):
-                    reply.set_exception(outcome)
-                else:
-                    reply.set_result(outcome)
+                if not reply.done():
+                    reply.set_exception(outcome) if isinstance(outcome, Exception) else reply.set_result(
+                        outcome
+                    )
 
     async def _commit(self, commands: list[Command]) -> list[object]:
         loop = asyncio.get_running_loop()
-        try:
-            reloaded, changes, outcomes = await loop.run_in_executor(
-                self._write_thread, self._writer.commit, commands
-            )
-        except Exception as error:
-            _log.error(
-                "a batch failed",
-                exc_info=None if isinstance(error, SlotwiseError) else error,
-                cause=str(error),
-            )
-            # It may have been committed all the same. An idle command makes the writer find out.
-            loop.call_later(_RETRY_SECONDS, self._resynchronise)
-            return cast("list[object]", [error] * len(commands))
+        reloaded, changes, outcomes = await loop.run_in_executor(
+            self._write_thread, self._writer.commit, commands
+        )
         self.fleet = reloaded or self.fleet
         for change in changes:
             self.fleet.apply(change)
         return outcomes
-
-    def _resynchronise(self) -> None:
-        if self._waiting.empty():
-            unheard = asyncio.get_running_loop().create_future()
-            unheard.cancel()
-            self._waiting.put_nowait((lambda _: (Change(), lambda: None), unheard))

@@ -29,9 +29,18 @@ class Writer:
         self._version: Version | None = None
 
     def commit(self, commands: Sequence[Command]) -> Committed:
-        # If anything below fails, even the commit itself, the draft is in doubt and the next batch reloads.
-        known, self._version = self._version, None
+        """Without commands, this only catches up, and takes the lock only if it must reload."""
+        if not commands and (known := self._version):
+            with self._store.unlocked() as version:
+                missed = self._store.between(known, version)
+            if missed is not None:
+                self._version = None
+                self._follow(missed)
+                self._version = version
+                return Committed(None, missed, [])
         with self._store.locked() as version:
+            # If anything from here on fails, even the commit itself, the next batch reloads.
+            known, self._version = self._version, None
             reloaded, missed = self._catch_up(known, version)
             changes: list[Change] = []
             outcomes = [self._decide(command, changes) for command in commands]
@@ -41,14 +50,16 @@ class Writer:
         return Committed(reloaded, missed + changes, outcomes)
 
     def _catch_up(self, known: Version | None, version: Version) -> tuple[Fleet | None, list[Change]]:
-        missed = [] if known == version else known and self._store.since(known)
-        if missed is None:
+        if (missed := known and self._store.between(known, version)) is None:
             self._draft = Fleet()
             self._draft.apply(self._store.everything())
             return self._draft.copy(), []
-        for change in missed:
-            self._draft.apply(change)
+        self._follow(missed)
         return None, missed
+
+    def _follow(self, changes: list[Change]) -> None:
+        for change in changes:
+            self._draft.apply(change)
 
     def _decide(self, command: Command, changes: list[Change]) -> object:
         try:

@@ -13,7 +13,7 @@ Choice = TypeVar("Choice", bound=str)
 Container = TypeVar("Container", bound=Sized)
 
 _INTEGER = re.compile(r"([+-]?\d{1,20})(?:\.0+)?", re.ASCII)
-_UNSTORABLE = re.compile("[\0\ud800-\udfff]")
+UNSTORABLE = re.compile("[\0\ud800-\udfff]")
 _BOOLEANS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
 
 
@@ -103,10 +103,10 @@ class Field:
         text = str(self.value)
         if not text and not may_be_empty:
             raise self.error("is empty. Give it a value, or leave it out.")
-        if len(text) > limits.TEXT_LENGTH:
-            raise self.error(f"is longer than {limits.TEXT_LENGTH} characters. Shorten it.")
-        if _UNSTORABLE.search(text):
+        if UNSTORABLE.search(text):
             raise self.error("holds a NUL or a broken character. Remove it.")
+        if len(text.encode()) > limits.TEXT_BYTES:
+            raise self.error(f"is longer than {limits.TEXT_BYTES} bytes. Shorten it.")
         if text[:1] in ("\N{LEFT DOUBLE QUOTATION MARK}", "\N{LEFT SINGLE QUOTATION MARK}"):
             raise self.error(f'{quoted(text)} is in curly quotes. Use straight ones (").')
         return text

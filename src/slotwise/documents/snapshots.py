@@ -6,6 +6,7 @@ from collections.abc import Iterator
 
 import msgspec
 
+from slotwise.documents.fields import UNSTORABLE, quoted
 from slotwise.model import limits
 from slotwise.model.errors import BadInput
 from slotwise.model.placement import Snapshot, parents_first
@@ -39,6 +40,9 @@ def _faults(snapshot: Snapshot) -> Iterator[str]:
         [c.uuid for c in snapshot.consumers],
     ):
         yield from (f"{key!r} appears twice" for key, count in Counter(keys).items() if count > 1)
+    for text in (*(p.name for p in snapshot.providers), *(c.project for c in snapshot.consumers)):
+        if UNSTORABLE.search(text) or len(text.encode()) > limits.TEXT_BYTES:
+            yield f"{quoted(text)} is too long, or holds a NUL"
     roots: dict[str | None, str] = {}
     for provider in parents_first(snapshot.providers):
         roots[provider.uuid] = roots.get(provider.parent, provider.uuid)

@@ -4,7 +4,7 @@ BODY_BYTES = 4 * 2**20
 FILE_BYTES = 64 * 2**20
 DEPTH = 32
 ALIASED_VALUES = 5_000_000
-TEXT_LENGTH = 1024
+TEXT_BYTES = 1024  # so that a name fits in an index of PostgreSQL
 LIST_LENGTH = 256  # traits, attributes, choices in a `where`, and the like
 
 HOSTS_IN_A_FILE = 100_000

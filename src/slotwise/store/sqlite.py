@@ -8,12 +8,9 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 import sqlalchemy as sa
-from alembic import command
-from alembic.config import Config
-from alembic.runtime.migration import MigrationContext
-from alembic.script import ScriptDirectory
 
 from slotwise.model.errors import BadInput
+from slotwise.store.migrations import migrate
 
 _LOCK_TIMEOUT_SECONDS = 10
 
@@ -21,7 +18,7 @@ _LOCK_TIMEOUT_SECONDS = 10
 @contextmanager
 def connect(location: str) -> Iterator[sa.Connection]:
     """`location` is a path or an sqlite:/// URL. A missing file is created."""
-    path = _path(location)
+    path = Path(location.removeprefix("sqlite:///")).expanduser().resolve()
     with ExitStack() as stack:
         try:
             path.parent.mkdir(parents=True, exist_ok=True)
@@ -30,7 +27,7 @@ def connect(location: str) -> Iterator[sa.Connection]:
             sa.event.listen(engine, "begin", lambda c: c.exec_driver_sql("BEGIN IMMEDIATE"))
             connection = stack.enter_context(engine.connect())
             with connection.begin():
-                _migrate(connection, path)
+                migrate(connection, str(path))
             connection.connection.cursor().execute("PRAGMA journal_mode = WAL")  # only on a file that is ours
         except (OSError, sa.exc.DBAPIError) as error:
             cause = error.strerror if isinstance(error, OSError) else error.orig
@@ -38,13 +35,6 @@ def connect(location: str) -> Iterator[sa.Connection]:
                 f"{path}: cannot be opened as a ledger: {cause}. Give --db another path."
             ) from None
         yield connection
-
-
-def _path(location: str) -> Path:
-    if "://" in location and not location.startswith("sqlite:///"):
-        scheme = location.partition("://")[0]  # the rest may hold a password
-        raise BadInput(f"--db: {scheme}:// is not supported. Give the path of an SQLite file.")
-    return Path(location.removeprefix("sqlite:///")).expanduser().resolve()
 
 
 @contextmanager
@@ -76,17 +66,3 @@ def _open(path: Path) -> sqlite3.Connection:
         connection.close()
         raise
     return connection
-
-
-def _migrate(connection: sa.Connection, path: Path) -> None:
-    config = Config(attributes={"connection": connection})
-    config.set_main_option("script_location", "slotwise.store:migrations")
-    found = MigrationContext.configure(connection).get_current_revision()
-    tables = sa.inspect(connection).get_table_names()
-    if tables and not (found and "head" in tables):
-        raise BadInput(f"{path}: is another program's database. Give --db another path.")
-    if found and found not in (
-        known.revision for known in ScriptDirectory.from_config(config).walk_revisions()
-    ):
-        raise BadInput(f"{path}: has format {found}, from a newer Slotwise. Upgrade this one to open it.")
-    command.upgrade(config, "head")

@@ -2,12 +2,12 @@
 
 import secrets
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from typing import Any, NamedTuple, TypeVar
 
 import msgspec
 import sqlalchemy as sa
-from sqlalchemy.dialects.sqlite import insert
+from sqlalchemy.dialects import postgresql, sqlite
 
 from slotwise.model.errors import Unavailable
 from slotwise.model.hosts import Host
@@ -31,26 +31,43 @@ class _Entry(msgspec.Struct):
     format: int = 1
 
 
-def _upsert(table: sa.Table, *columns: str) -> sa.Insert:
-    statement = insert(table)
-    new = {column: statement.excluded[column] for column in columns}
-    return statement.on_conflict_do_update(index_elements=table.primary_key.columns, set_=new)
+class _Puts(NamedTuple):
+    """Inserts that update or keep a row that exists. Only these are spelt by dialect."""
+
+    provider: sa.Insert
+    consumer: sa.Insert
+    report: sa.Insert
+    term: sa.Insert
+    mode: sa.Insert
 
 
-_LOCK_HEAD = sa.select(head.c.revision, head.c.token).with_for_update()
+def _puts(dialect: str) -> _Puts:
+    def put(table: sa.Table, *columns: str) -> sa.Insert:
+        statement = postgresql.insert(table) if dialect == "postgresql" else sqlite.insert(table)
+        if not columns:
+            return statement.on_conflict_do_nothing()
+        new = {column: statement.excluded[column] for column in columns}
+        return statement.on_conflict_do_update(index_elements=table.primary_key.columns, set_=new)
+
+    return _Puts(
+        put(providers, "name", "body"),
+        put(consumers, "project", "name", "body"),
+        put(reports, "body"),
+        put(terms),
+        put(modes),
+    )
+
+
+_READ_HEAD = sa.select(head.c.revision, head.c.token)
+_LOCK_HEAD = _READ_HEAD.with_for_update()
 _MOVE_HEAD = sa.update(head)
 _APPEND = sa.insert(log)
 _TRIM = sa.delete(log).where(log.c.revision <= sa.bindparam("through"))
-_PUT_PROVIDER = _upsert(providers, "name", "body")
-_PUT_CONSUMER = _upsert(consumers, "project", "name", "body")
-_PUT_REPORT = _upsert(reports, "body")
-_PUT_TERM = insert(terms).on_conflict_do_nothing()
 _SET_GENERATION = sa.update(providers).where(providers.c.uuid == sa.bindparam("key"))
 _DROP_REPORT = sa.delete(reports).where(reports.c.name == sa.bindparam("key"))
 _DROP_TERM = sa.delete(terms).where(terms.c.kind == sa.bindparam("of"), terms.c.name == sa.bindparam("key"))
 _DROP_PROVIDER = sa.delete(providers).where(providers.c.uuid == sa.bindparam("key"))
 _DROP_CONSUMER = sa.delete(consumers).where(consumers.c.uuid == sa.bindparam("key"))
-_SET_MODE = insert(modes).on_conflict_do_nothing()
 _HOLD_CELL = sa.insert(cells)
 _FREE_CELLS = sa.delete(cells).where(cells.c.consumer == sa.bindparam("key")).returning(cells.c.device)
 _CLEAR_MODE = sa.delete(modes).where(
@@ -59,19 +76,28 @@ _CLEAR_MODE = sa.delete(modes).where(
 
 
 class Store:
-    """For one thread at a time."""
+    """For one thread at a time. If it is `shared`, other servers may be writing to it."""
 
     def __init__(self, connection: sa.Connection) -> None:
-        self._connection = connection
+        self._connection, self._put = connection, _puts(connection.dialect.name)
+        self.shared = connection.dialect.name != "sqlite"
+
+    def locked(self) -> AbstractContextManager[Version]:
+        """One transaction, which holds the head row. Leaving it commits, durably."""
+        return self._transaction(_LOCK_HEAD)
+
+    def unlocked(self) -> AbstractContextManager[Version]:
+        """One in which only the log may be read, since the rows can change meanwhile."""
+        return self._transaction(_READ_HEAD)
 
     @contextmanager
-    def locked(self) -> Iterator[Version]:
-        """One transaction. Leaving it commits, durably."""
+    def _transaction(self, read_head: sa.Executable) -> Iterator[Version]:
+        """A connection that was lost is made again by the next one."""
         try:
             with self._connection.begin():
-                yield Version(*self._connection.execute(_LOCK_HEAD).one())
-        except sa.exc.OperationalError as error:
-            raise Unavailable(f"The database cannot be written: {error.orig}. Try again.") from error
+                yield Version(*self._connection.execute(read_head).one())
+        except (sa.exc.OperationalError, sa.exc.InterfaceError, sa.exc.InternalError) as error:
+            raise Unavailable(f"The database is unavailable: {first_line(error)}. Try again.") from error
 
     def everything(self) -> Change:
         def bodies(table: sa.Table, record: type[T]) -> tuple[T, ...]:
@@ -87,11 +113,13 @@ class Store:
             reports=bodies(reports, Host),
         )
 
-    def since(self, version: Version) -> list[Change] | None:
-        """The changes after `version`, or None if the log does not lead on from it."""
-        query = sa.select(log).where(log.c.revision > version.revision).order_by(log.c.revision)
-        rows = self._connection.execute(query).all()
-        if not rows or rows[0].previous_token != version.token:
+    def between(self, old: Version, new: Version) -> list[Change] | None:
+        """The changes from one to the other, or None if the log does not lead that way."""
+        if old == new:
+            return []
+        query = sa.select(log).where(log.c.revision.between(old.revision + 1, new.revision))
+        rows = self._connection.execute(query.order_by(log.c.revision)).all()
+        if not rows or rows[0].previous_token != old.token:
             return None
         return [change for row in rows for change in msgspec.json.decode(row.body, type=_Entry).changes]
 
@@ -113,10 +141,10 @@ class Store:
         self._each(_DROP_CONSUMER, [{"key": uuid} for uuid in change.dropped_consumers])
         self._each(_DROP_PROVIDER, [{"key": uuid} for uuid in change.dropped_providers])
         self._each(
-            _PUT_PROVIDER, [{"uuid": p.uuid, "name": p.name, "body": _json(p)} for p in change.providers]
+            self._put.provider, [{"uuid": p.uuid, "name": p.name, "body": _json(p)} for p in change.providers]
         )
         self._each(
-            _PUT_CONSUMER,
+            self._put.consumer,
             [
                 {"uuid": c.uuid, "project": c.project, "name": c.name, "body": _json(c)}
                 for c in change.consumers
@@ -126,9 +154,9 @@ class Store:
             _SET_GENERATION, [{"key": uuid, "generation": n} for uuid, n in change.generations.items()]
         )
         self._each(_DROP_TERM, [{"of": kind, "key": name} for kind, name in change.dropped_terms])
-        self._each(_PUT_TERM, [{"kind": kind, "name": name} for kind, name in change.terms])
+        self._each(self._put.term, [{"kind": kind, "name": name} for kind, name in change.terms])
         self._each(_DROP_REPORT, [{"key": name} for name in change.dropped_reports])
-        self._each(_PUT_REPORT, [{"name": host.name, "body": _json(host)} for host in change.reports])
+        self._each(self._put.report, [{"name": host.name, "body": _json(host)} for host in change.reports])
         self._hold_cells(change)
 
     def _hold_cells(self, change: Change) -> None:
@@ -140,7 +168,7 @@ class Store:
             for cell in footprint.cells
         ]
         in_mode = {row["device"]: row["mode"] for row in held}
-        self._each(_SET_MODE, [{"device": device, "mode": mode} for device, mode in in_mode.items()])
+        self._each(self._put.mode, [{"device": device, "mode": mode} for device, mode in in_mode.items()])
         self._each(_HOLD_CELL, held)
 
     def _each(self, statement: sa.Executable, rows: list[dict[str, Any]]) -> None:
@@ -150,3 +178,7 @@ class Store:
 
 def _json(record: msgspec.Struct) -> str:
     return msgspec.json.encode(record).decode()
+
+
+def first_line(error: sa.exc.DBAPIError) -> str:
+    return str(error.orig).partition("\n")[0].rstrip(".")

@@ -30,6 +30,8 @@ def application(ledger: Ledger, token: str) -> Starlette:
         async def serve(http: Request) -> Response:
             _authenticate(http, token)
             route = methods["GET" if http.method == "HEAD" else http.method]
+            if route.method in ("GET", "POST"):  # the others only write, and the writer catches up itself
+                await ledger.catch_up()
             reply = await route.handler(Call(http, ledger, route.query))
             return _json(reply.status, reply.document, {"ETag": f'"{reply.etag}"'} if reply.etag else None)
 

@@ -67,6 +67,8 @@ class Placement:
                 raise PlacementError(400, "content-type header required with a body.")
             route, parts = _route(http, path, version, headers)
             self._admit(http, route, caller)
+            if route.action:
+                await self._ledger.catch_up()
             origin, prefix = self._address(http)
             reply = await route.handler(
                 Call(self._ledger, self._settings, version, prefix, parts, http.query_params, data)

@@ -1,7 +1,6 @@
 """What a handler is given, and what it returns."""
 
 import json
-import re
 from collections.abc import Callable
 from typing import Any, NamedTuple, TypeVar
 
@@ -10,13 +9,12 @@ from starlette.datastructures import QueryParams
 from slotwise.api.placement import schemas
 from slotwise.api.placement.settings import Settings
 from slotwise.control.ledger import Ledger
+from slotwise.documents.fields import UNSTORABLE
 from slotwise.fleet.fleet import Fleet
 from slotwise.model.placement import PlacementError
 from slotwise.model.records import Change
 
 T = TypeVar("T")
-
-_UNSTORABLE = re.compile("[\0\ud800-\udfff]")
 
 
 class Reply(NamedTuple):
@@ -69,7 +67,7 @@ def _refuse(constant: str) -> None:
 
 
 def _check_text(document: object) -> None:
-    if isinstance(document, str) and _UNSTORABLE.search(document):
+    if isinstance(document, str) and UNSTORABLE.search(document):
         raise ValueError("a string holds a NUL or a broken character")
     if isinstance(document, dict | list):
         for item in (*document, *(document.values() if isinstance(document, dict) else ())):

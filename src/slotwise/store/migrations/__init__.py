@@ -1,1 +1,23 @@
 """Alembic migrations, run when a store opens. A released one is never edited."""
+
+import sqlalchemy as sa
+from alembic import command
+from alembic.config import Config
+from alembic.runtime.migration import MigrationContext
+from alembic.script import ScriptDirectory
+
+from slotwise.model.errors import BadInput
+
+
+def migrate(connection: sa.Connection, name: str) -> None:
+    """In the caller's transaction, which must keep other servers out."""
+    config = Config(attributes={"connection": connection})
+    config.set_main_option("script_location", "slotwise.store:migrations")
+    found = MigrationContext.configure(connection).get_current_revision()
+    tables = sa.inspect(connection).get_table_names()
+    if tables and not (found and "head" in tables):
+        raise BadInput(f"{name}: is another program's database. Give --db one of its own.")
+    known = [script.revision for script in ScriptDirectory.from_config(config).walk_revisions()]
+    if found and found not in known:
+        raise BadInput(f"{name}: has format {found}, from a newer Slotwise. Upgrade this one to open it.")
+    command.upgrade(config, "head")

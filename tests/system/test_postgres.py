@@ -1,0 +1,103 @@
+"""The store's own tests on PostgreSQL, and several servers on one database."""
+
+from contextlib import ExitStack, suppress
+from uuid import uuid4
+
+import pytest
+from alembic.autogenerate import compare_metadata
+from alembic.runtime.migration import MigrationContext
+
+from slotwise import BadInput, Client, NotFound, Unavailable
+from slotwise.store import schema
+from slotwise.store.opening import open_store
+from tests.support.memory import GPU, ask, gpus, host
+from tests.support.placement import Api
+from tests.support.postgres import postgres
+from tests.support.processes import User, eventually
+from tests.test_ledger import *  # noqa: F403 (they get the `store` below)
+from tests.test_one_ledger import *  # noqa: F403
+
+
+@pytest.fixture(scope="module")
+def cluster():
+    with postgres() as own:
+        yield own
+
+
+@pytest.fixture
+def database(cluster):
+    cluster.execute(f"CREATE DATABASE {(name := f'ledger_{uuid4().hex}')}")
+    return name
+
+
+@pytest.fixture
+def store(cluster, database):
+    with open_store(cluster.url(database)) as own:
+        yield own
+
+
+@pytest.fixture
+def replicas(cluster, database, tmp_path):
+    """Clients of two servers."""
+    with ExitStack() as stack:
+        clients = []
+        for name in "ab":
+            (tmp_path / name).mkdir()
+            owner = User(tmp_path / name)
+            owner.environment["SLOTWISE_TOKEN"] = "shared"
+            url = cluster.url(database).replace("owner@", "owner:secret@")
+            process = stack.enter_context(
+                owner.running("serve", "--listen=:0", f"--db={url}", until="serving.*\n")
+            )
+            assert "secret" not in process.log.read_text()
+            clients.append(stack.enter_context(Client(owner.url, token="shared")))
+        yield clients
+
+
+def test_the_migrations_give_the_schema(store):
+    assert compare_metadata(MigrationContext.configure(store._connection), schema.metadata) == []
+
+
+def test_another_programs_database_is_refused(cluster, database):
+    cluster.execute("CREATE TABLE photos (id integer)", database)
+    with pytest.raises(BadInput, match="another program's"), open_store(cluster.url(database)):
+        pass
+
+
+def test_a_client_reads_its_own_writes_on_any_server(replicas):
+    replicas[0].report(host("h", *gpus(1)))
+    for turn in range(100):
+        writer, reader = replicas[:: 1 if turn % 2 else -1]
+        claim = writer.claim("c", ask(g=GPU))
+        assert (reader.get_claim("c"), reader.capacity(ask(g=GPU)).fits) == (claim, 0)
+        reader.release("c")
+        with pytest.raises(NotFound):
+            writer.get_claim("c")
+
+
+def test_placement_reads_what_another_server_wrote(replicas):
+    with (
+        Api(f"{replicas[0].url}/placement", "shared") as one,
+        Api(f"{replicas[1].url}/placement", "shared") as other,
+    ):
+        for turn in range(20):
+            assert other.allocate(f"vm{turn}", {one.provider(f"h{turn}", VCPU=1): {"VCPU": 1}}) == 204
+            assert one.candidates("resources=VCPU:1") == []
+
+
+def test_servers_refuse_while_the_database_is_down_and_then_go_on(cluster, replicas):
+    replicas[0].report(host("h", *gpus(2)))
+    claim = replicas[0].claim("c", ask(g=GPU))
+    cluster.crash()
+    try:
+        with pytest.raises(Unavailable):
+            replicas[1].get_claim("c")
+    finally:
+        cluster.start()
+
+    def found():
+        with suppress(Unavailable):
+            return [client.get_claim("c") for client in replicas]
+
+    assert eventually(found) == [claim, claim]
+    assert replicas[1].claim("d", ask(g=GPU)).replicas != claim.replicas

@@ -1,0 +1,83 @@
+"""Opening an SQLite file."""
+
+import sqlite3
+from contextlib import closing
+from pathlib import Path
+
+import pytest
+from alembic.autogenerate import compare_metadata
+from alembic.runtime.migration import MigrationContext
+
+from slotwise import BadInput
+from slotwise.control.ledger import Ledger
+from slotwise.fleet.views import claim_view
+from slotwise.scheduler import decisions
+from slotwise.store import schema, sqlite
+from slotwise.store.store import Store
+from tests.support.memory import GPU, as_request, ask
+
+ONE_GPU = as_request(ask(g=GPU))
+
+
+@pytest.fixture
+def path(tmp_path):
+    return tmp_path / "ledger.db"
+
+
+def test_the_migrations_give_the_schema_and_commits_are_durable(path):
+    with sqlite.connect(str(path)) as connection:
+        assert compare_metadata(MigrationContext.configure(connection), schema.metadata) == []
+        assert connection.exec_driver_sql("PRAGMA synchronous").scalar() == 2
+    assert path.stat().st_mode & 0o077 == 0
+
+
+def test_a_file_serves_one_server(store, path):
+    with pytest.raises(BadInput, match="another server"), sqlite.connect(str(path)):
+        pass
+
+
+@pytest.mark.parametrize(
+    ("script", "message"),
+    [
+        ("CREATE TABLE photos (id)", "another program's"),
+        (
+            "CREATE TABLE head (id); CREATE TABLE alembic_version AS SELECT '99' AS version_num",
+            "newer Slotwise",
+        ),
+    ],
+)
+def test_a_database_that_is_not_ours_is_left_untouched(path, script, message):
+    with closing(sqlite3.connect(path)) as database:
+        database.executescript(script)
+    before = path.read_bytes()
+    with pytest.raises(BadInput, match=message), sqlite.connect(str(path)):
+        pass
+    assert path.read_bytes() == before
+
+
+def test_a_file_that_is_no_database_is_named(path):
+    path.write_text("hosts: []\n" * 50)
+    with pytest.raises(BadInput, match="not a database"), sqlite.connect(str(path)):
+        pass
+
+
+def test_a_ledger_of_format_1_opens_whole(path):
+    with closing(sqlite3.connect(path)) as database:
+        database.executescript((Path(__file__).parent / "formats/1.sql").read_text())
+    with sqlite.connect(str(path)) as connection:
+        fleet = Ledger(Store(connection)).fleet
+    train, slices = (
+        claim_view(fleet, fleet.claims[key]) for key in (("default", "train"), ("lab", "slices"))
+    )
+    assert [(a.device, a.slot, a.amount) for a in train.replicas[0].assignments] == [
+        *(
+            ("0000:86:00.0", 0, None),
+            ("0000:87:00.0", 0, None),
+            ("0000:af:00.0", 0, None),
+            (None, None, 16),
+        )
+    ]
+    assert train.replicas[0].assignments[2].handle.address == "0000:af:00.2"
+    assert [(a.type, a.slot) for a in slices.replicas[0].assignments] == [("3g.20gb", 4)]
+    assert fleet.hosts["mig-01"].attributes["zone"] == "a"
+    assert decisions.capacity(fleet.hosts, ONE_GPU).fits == 1
