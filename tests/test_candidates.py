@@ -4,7 +4,7 @@ import random
 
 from slotwise.scheduler.candidates.query import Group, Query, Wish
 from slotwise.scheduler.candidates.search import find_candidates
-from tests.support.memory import GPU, VF, Memory, device, gpus, host
+from tests.support.memory import GPU, MIG, VF, Memory, device, gpus, host, vgpu
 
 ONE_GPU = Group((("PGPU", 1),))
 
@@ -38,6 +38,25 @@ def test_a_subtree_is_chosen_before_its_devices():
         len(find_candidates(index, Query(groups, True, (frozenset(groups),)), 5, steps=10_000).candidates)
         == 5
     )
+
+
+def typed(**counts):
+    def group(name):
+        return Group(
+            (("VGPU", 1),), Wish(frozenset([frozenset([f"CUSTOM_TYPE_{name.lstrip('_').upper()}"])]))
+        )
+
+    return Query({f"{name}_{n}": group(name) for name, count in counts.items() for n in range(count)})
+
+
+def test_a_tight_fit_on_cards_is_found():
+    index = Memory(host("h", *gpus(8, *MIG))).fleet.hosts
+    assert len(find_candidates(index, typed(_1g=8, _2g=8, _4g=8), 1, steps=8_000_000).candidates) == 1
+
+
+def test_types_that_cannot_share_the_cards_are_ruled_out():
+    index = Memory(host("h", *gpus(8, vgpu("a", 2), vgpu("b", 4), vgpu("c", 8)))).fleet.hosts
+    assert find_candidates(index, typed(a=8, b=12, c=9), 1, steps=2_000_000) == ([], [], True)
 
 
 def test_hosts_take_turns_and_permutations_come_last():

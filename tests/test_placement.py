@@ -155,6 +155,7 @@ class TestAReportedHost:
         assert api.put(card, "traits", ["CUSTOM_ADDED"]).status_code == 409
         assert api.put(card, "traits", ["CUSTOM_OWN", "CUSTOM_ADDED"]).status_code == 200
         assert api.put(card, "aggregates", [ident("zone")]).status_code == 200
+        client.report(host("h"))  # the card drops off the bus for a moment
         client.report(document | {"devices": [device("a", GPU)]})
         assert (
             len(
@@ -165,6 +166,28 @@ class TestAReportedHost:
             == 1
         )
         assert client.capacity(ask(g=GPU | {"traits": ["CUSTOM_ADDED"]})).fits == 1
+
+    def test_binds_several_consumers_together(self, api, client):
+        client.report(host("h", device("a", *MIG)))
+        amounts = {"one": {api.uuid("h_dev_a_2g"): {"VGPU": 2}}, "two": {api.uuid("h_dev_a_3g"): {"VGPU": 1}}}
+        api.ok("POST", "/allocations", {ident(name): holding(own) for name, own in amounts.items()})
+        assert [own.slots for own in next(client.devices()).holders] == [(0, 2), (4,)]
+
+    def test_keeps_a_native_claim_as_it_is(self, api, client):
+        client.report(host("h", *gpus(1)))
+        claim = client.claim("c", ask(g=GPU))
+        seen = api.get(path := f"/allocations/{claim.uuid}")
+        assert [api.send("PUT", path, own).status_code for own in (seen | {"project_id": "mine"}, seen)] == [
+            409,
+            204,
+        ]
+        assert client.get_claim("c") == claim
+
+    def test_shares_a_class_with_a_provider_made_below_it(self, api, client):
+        client.report(host("h", cpus=2))
+        api.provider("more", api.uuid("h"), VCPU=8)
+        assert client.capacity(ask(c={"class": "VCPU"})).fits == 12
+        assert client.get_host("h").foreign_providers == 1
 
     def test_cannot_be_restocked_renamed_or_deleted_through_placement(self, api, client):
         client.report(host("h", device("a", GPU)))
@@ -193,7 +216,7 @@ class TestAReportedHost:
 class TestATreeMadeThroughPlacement:
     @pytest.fixture
     def tree(self, api):
-        root = api.provider("compute 1", DISK_GB={"total": 100, "step_size": 10})
+        root = api.provider("rack/compute 1", DISK_GB={"total": 100, "step_size": 10})
         nodes = [
             api.provider(f"node{n}", root, ["HW_NUMA_ROOT"], VCPU={"total": 4, "allocation_ratio": 2})
             for n in (0, 1)
@@ -213,11 +236,15 @@ class TestATreeMadeThroughPlacement:
             204,
         )
         assert client.capacity(ask(v={"class": "VGPU"})).fits == 0
-        assert client.get_host("compute 1").name == claim.replicas[0].host
+        assert client.get_host("rack/compute 1").name == claim.replicas[0].host
 
     def test_holds_native_claims_to_its_steps_and_counts_bandwidth(self, client, tree):
         assert [client.capacity(ask(d={"class": "DISK_GB", "count": n})).fits for n in (20, 25)] == [5, 0]
         assert client.capacity(ask(b={"class": "NET_BW_EGR_KILOBIT_PER_SEC", "count": 10**6})).fits == 10
+
+    def test_holds_native_claims_to_a_devices_max_unit(self, api, client):
+        api.provider("card", api.provider("h"), VGPU={"total": 4, "max_unit": 1})
+        assert [client.capacity(ask(v={"class": "VGPU", "count": n})).fits for n in (1, 2)] == [4, 0]
 
     def test_takes_its_claims_along_when_it_moves(self, api, client, tree):
         client.claim("c", ask(v={"class": "VGPU"}))
@@ -253,6 +280,13 @@ class TestUnderNovasRoot:
         assert (self.serves(api), generation(api, "cn1")) == (1, before)
         client.remove_host("cn1")
         assert [own["name"] for own in api.get("/resource_providers")["resource_providers"]] == ["cn1"]
+
+    def test_a_class_that_nova_also_has_is_served_by_both(self, api, client):
+        api.provider("cn1", PGPU=1)
+        client.report(self.REPORT)
+        claim = client.claim("c", ask(g=GPU | {"count": 2}))
+        assert {own.device for own in claim.replicas[0].assignments} == {"a", "cn1"}
+        assert api.candidates("resources=PGPU:1") == []
 
     def test_devices_return_when_nova_makes_the_host_again(self, api, client):
         root = api.provider("cn1", VCPU=8)

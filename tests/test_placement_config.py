@@ -2,12 +2,13 @@
 
 import asyncio
 import json
+import os
 import re
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 
 import pytest
 
-from slotwise import BadInput, Refused
+from slotwise import BadInput, Refused, Unavailable
 from slotwise.api.placement.config import read_settings
 from slotwise.migration.reading import read_service
 from slotwise.migration.service import Service
@@ -15,6 +16,7 @@ from tests.support.placement import OPEN_CONFIG, Api, ident
 from tests.support.processes import User
 
 NOAUTH = "[api]\nauth_strategy = noauth2\n"
+KEYSTONE = "[keystone_authtoken]\nauth_type = password\nauth_url = http://keystone.invalid\n"
 
 
 def permits(settings, rule, **headers):
@@ -39,6 +41,20 @@ def test_the_default_rules_hold_and_a_policy_file_changes_them(tmp_path):
     ]
 
 
+@pytest.mark.parametrize("text", ["- a list\n", "a: b: c\n"])
+def test_a_broken_policy_file_stops_the_start_and_later_lets_nobody_in(tmp_path, text):
+    (file := tmp_path / "policy.yaml").write_text('"placement:traits:list": "!"\n')
+    settings = read_settings(tmp_path / "placement.conf", NOAUTH, on_loopback=True)
+    file.write_text(text)
+    os.utime(file, (2**32, 2**32))
+    with pytest.raises(Unavailable):
+        permits(settings, "traits:list", x_auth_token="admin")
+    with suppress(Unavailable):
+        assert not permits(settings, "traits:list", x_auth_token="admin")
+    with pytest.raises(BadInput, match=r"policy\.yaml"):
+        read_settings(tmp_path / "placement.conf", NOAUTH, on_loopback=True)
+
+
 def test_ignored_options_are_named_without_their_values(tmp_path):
     text = f"{NOAUTH}[DEFAULT]\ndebug = true\n[placement_database]\nconnection = mysql://u:secret@db\n"
     (notice,) = read_settings(tmp_path / "c", text, on_loopback=True).notices
@@ -54,6 +70,8 @@ def test_ignored_options_are_named_without_their_values(tmp_path):
         (f"{NOAUTH}[placement]\nmax_allocation_candidates = many\n", True, "max_allocation_candidates"),
         (f"{NOAUTH}[oslo_policy]\npolicy_file = gone.yaml\n", True, "gone.yaml does not exist"),
         ("[keystone_authtoken]\nauth_type = telepathy\n", True, "telepathy"),
+        (f"{KEYSTONE}password = ab$secret\n", True, r"Write \$\$"),
+        (f"{KEYSTONE}cafile = gone.pem\n", True, "gone.pem does not exist"),
         (f"{NOAUTH}password secret\n", True, "c:3: "),
     ],
 )

@@ -8,7 +8,7 @@ from slotwise.cli.options import Class, File, Json, OnHost, Server, Traits, Wher
 from slotwise.cli.output import print_json, say, warn
 from slotwise.cli.tables import print_devices, print_host, print_hosts
 from slotwise.model import requests
-from slotwise.model.errors import BadInput, SlotwiseError
+from slotwise.model.errors import BadInput, Refused, SlotwiseError
 
 Name = Annotated[str, Parameter(help="The host's name.")]
 
@@ -70,9 +70,17 @@ def label(name: Name, /, *labels: str, as_json: Json = False, server: Server = S
 
 
 @app.command
-def remove(name: Name, /, *, as_json: Json = False, server: Server = Server()) -> None:
-    """Remove a host on which nothing is held. Stop its agent first, or it will come back."""
+def remove(name: Name, /, *, force: bool = False, as_json: Json = False, server: Server = Server()) -> None:
+    """Remove a host on which nothing is held. Stop its agent first, or it will come back.
+
+    Args:
+        force: Also delete its providers that were made through Placement.
+    """
     with server.connect() as client:
+        if not force and (foreign := client.get_host(name).foreign_providers):
+            raise Refused(
+                f"{foreign} of {name}'s providers were made through Placement. --force deletes them too."
+            )
         client.remove_host(name)
     print_json({"removed": name}) if as_json else say(f"Removed {name}.")
 

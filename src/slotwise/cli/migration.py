@@ -56,6 +56,8 @@ def export_placement(target: Url, /, *, as_json: Json = False, server: Server = 
     with _ledger(server) as ledger, Service(target, _progress) as service:
         original = ledger.call(Snapshot, "GET", _PATH)
         write_service(service, original)
+        if any("_dev_" in provider.name for provider in original.providers):
+            warn("warning: Placement has no modes, so it can give out one card both whole and in parts.")
         copy, now = read_service(service), ledger.call(Snapshot, "GET", _PATH)
         ignoring = ("generation", *["type"] * (not service.has_consumer_types))
         found = [

@@ -25,12 +25,18 @@ def raised(fleet: Fleet, providers: Iterable[str]) -> dict[str, int]:
 
 
 def _following(fleet: Fleet, change: Change, touched: Touched) -> Change:
-    """A custom name exists once it is used. A missing provider goes with its last claim. A
-    provider's generation rises whenever Placement's view of it changes.
+    """A custom name exists once it is used.
+
+    A missing provider goes once nothing holds it, unless an operator has marked it.
+    A provider's generation rises whenever Placement's view of it changes.
     """
     terms = dict.fromkeys(term for provider in change.providers for term in _terms(provider))
     everyone = [provider for _, host in touched for provider in host.providers.values()]
-    gone = {provider.uuid for provider in everyone if provider.missing and not fleet.is_held(provider.uuid)}
+    gone = {
+        p.uuid
+        for p in everyone
+        if p.missing and not (fleet.is_held(p.uuid) or p.labels.traits or p.aggregates)
+    }
     changed = {uuid for old, new in touched if old for uuid in _seen_to_change(old, new)}
     return Change(
         providers=tuple(
@@ -51,7 +57,7 @@ def _terms(provider: Provider) -> Iterator[Term]:
 
 
 def _seen_to_change(old: HostState, new: HostState) -> Iterator[str]:
-    if old.providers is not new.providers:
+    if old.providers is not new.providers or _has_moved_pools(old) or _has_moved_pools(new):
         before, after = _views(old), _views(new)
         yield from (uuid for uuid in before.keys() & after.keys() if before[uuid] != after[uuid])
         return
@@ -62,6 +68,12 @@ def _seen_to_change(old: HostState, new: HostState) -> Iterator[str]:
             one, other = ([(t, c, i) for t, own in s.items() for c, (i, _) in own.items()] for s in stocks)
             if one != other:
                 yield now.provider.uuid
+
+
+def _has_moved_pools(host: HostState) -> bool:
+    """Whether something is held on a pool that is no longer reported. Claims then change inventories."""
+    pools = {(pool.provider, pool.resource_class) for pool in host.pools}
+    return any(key not in pools and host.providers[key[0]].kind in ("host", "numa") for key in host.usage)
 
 
 def _views(host: HostState) -> dict[str, list[object]]:

@@ -67,6 +67,11 @@ def refuse_taken_names(fleet: Fleet, providers: Iterable[Provider]) -> None:
                 provider.kind,
             ):
                 host = fleet.providers[other.root].name
+                if not other.reported and other.root == provider.root:
+                    raise NameTaken(
+                        f"Provider {name!r} was made through Placement, or imported, so no report can "
+                        "replace it. Delete it through Placement once nothing is allocated on it."
+                    )
                 raise NameTaken(
                     f"The name {name!r} is taken by a part of host {host!r}. Rename one of the two."
                 )
@@ -109,7 +114,7 @@ def remove(fleet: Fleet, name: str) -> Change:
 
 
 def _merged(fleet: Fleet, reported: list[Provider], old: Mapping[str, Provider]) -> Change:
-    """What is no longer reported is marked missing. It goes as soon as nothing holds it."""
+    """What is no longer reported is marked missing. `consequences` drops it in time."""
     now = {provider.uuid: provider for provider in reported}
     for uuid, was in old.items():
         if uuid in now:

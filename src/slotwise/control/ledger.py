@@ -20,6 +20,7 @@ T = TypeVar("T")
 BATCH = 64
 WAITING_COMMANDS = 4096
 WAITING_SEARCHES = 32
+WAITING_BRIEF_SEARCHES = 128
 _SEARCH_THREADS = 2
 
 _log = structlog.get_logger()
@@ -34,8 +35,10 @@ class Ledger:
         self.fleet = self._writer.commit([]).reloaded or Fleet()
         self._waiting: asyncio.Queue[tuple[Command | None, asyncio.Future[Any]]]
         self._waiting = asyncio.Queue(WAITING_COMMANDS)
-        self._searches = 0
-        self._search_threads = ThreadPoolExecutor(_SEARCH_THREADS, "search")
+        self._searches = dict.fromkeys((True, False), 0)
+        self._search_threads = {
+            brief: ThreadPoolExecutor(_SEARCH_THREADS, "search") for brief in (True, False)
+        }
         self._write_thread = ThreadPoolExecutor(1, "write")
 
     @asynccontextmanager
@@ -46,7 +49,8 @@ class Ledger:
         finally:
             for loop in loops:
                 loop.cancel()
-            self._search_threads.shutdown(wait=False, cancel_futures=True)
+            for threads in self._search_threads.values():
+                threads.shutdown(wait=False, cancel_futures=True)
             self._write_thread.shutdown()
 
     async def write(self, command: Callable[[Fleet], tuple[Change, Callable[[], T]]]) -> T:
@@ -61,16 +65,16 @@ class Ledger:
         if self._shared or self._failed:
             await self._submit(None)
 
-    async def search(self, question: Callable[[HostIndex], T]) -> T:
-        """Ask a long question of the hosts as they are now, without holding anyone up."""
-        if self._searches >= WAITING_SEARCHES:
-            raise Unavailable("Too many long searches are waiting. Try again shortly.")
-        self._searches += 1
+    async def search(self, question: Callable[[HostIndex], T], *, brief: bool = False) -> T:
+        """Ask about the hosts as they are now, off the event loop. `brief` ones never wait for the others."""
+        if self._searches[brief] >= (WAITING_BRIEF_SEARCHES if brief else WAITING_SEARCHES):
+            raise Unavailable("Too many searches are waiting. Try again shortly.")
+        self._searches[brief] += 1
         try:
             loop = asyncio.get_running_loop()
-            return await loop.run_in_executor(self._search_threads, question, self.fleet.hosts.copy())
+            return await loop.run_in_executor(self._search_threads[brief], question, self.fleet.hosts.copy())
         finally:
-            self._searches -= 1
+            self._searches[brief] -= 1
 
     async def _submit(self, command: Command | None) -> object:
         if self._waiting.full():

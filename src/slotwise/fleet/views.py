@@ -73,7 +73,8 @@ def host_view(host: HostState) -> HostStatus:
 def status_of(fleet: Fleet, name: str) -> HostStatus:
     """Of a host, or of one whose report waits for Nova."""
     if host := fleet.hosts.get(name):
-        return host_view(host)
+        foreign = 0 if name in fleet.reports else sum(not own.reported for own in host.providers.values())
+        return replace(host_view(host), foreign_providers=foreign)
     return HostStatus(name, (), fleet.reports[name].attributes, Labels(), (), (), waiting=True)
 
 
@@ -89,6 +90,7 @@ def device_view(fleet: Fleet, host: HostState, device: DeviceState) -> DeviceSta
         )
         for claim, own in ((fleet.consumers[held.consumer], held.allocation) for held in device.holdings)
     )
+    holders = tuple(sorted(holders, key=lambda own: (own.slots, own.project, own.claim)))
     provider = device.provider
     state = device_state(host, device)
     return DeviceStatus(
@@ -162,7 +164,9 @@ def _assignments(host: str, provider: Provider, allocation: Allocation, for_vm: 
         if handle and (missing or not for_vm):
             # A container takes device nodes, and VFIO's are among them.
             handle = replace(handle, prepared=not missing and bool(handle.device_nodes))
-        unit = replace(common, device=provider.device, type=allocation.type, slot=slot, missing=missing)
+        unit = replace(
+            common, device=provider.device or provider.name, type=allocation.type, slot=slot, missing=missing
+        )
         yield replace(unit, mode=mode_name(footprint.mode), handle=handle)
 
 

@@ -110,4 +110,5 @@ class HostStatus(Value, frozen=True):
     labels: Labels
     classes: tuple[Count, ...]
     numa: tuple[NumaStatus, ...]
+    foreign_providers: int = 0  # made through Placement, and lost if the host is removed
     waiting: bool = False  # for Nova to make its root provider

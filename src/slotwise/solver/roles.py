@@ -23,11 +23,13 @@ def with_roles(records: Mapping[str, Provider]) -> Iterator[Provider]:
     for provider in made:
         if provider.parent and NUMA_ROOT in provider.traits:
             nodes[provider.uuid] = next(spare_ids)
-    # A class is counted or offered, never both. Bandwidth and the like is too fine to number.
-    counted = {
-        resource_class
+    # A class is counted or offered, never both, and what an agent reports decides which.
+    reported = [provider for provider in records.values() if provider.reported and not provider.missing]
+    offered = {offer.resource_class for provider in reported for offer in provider.offers}
+    counted = {name for provider in reported for name in provider.inventories} | {
+        name
         for provider in made
-        for resource_class, inventory in provider.inventories.items()
+        for name, inventory in provider.inventories.items()
         if not provider.parent or provider.uuid in nodes or not _comes_in_units(inventory)
     }
     above: dict[str | None, int | None] = {None: None}
@@ -46,21 +48,22 @@ def with_roles(records: Mapping[str, Provider]) -> Iterator[Provider]:
         provider = replace(record, traits=tuple(sorted({*record.traits, *added}))) if added else record
         if provider.reported:
             yield provider
-        elif provider.parent is None:
-            yield replace(provider, kind="host")
-        elif provider.uuid in nodes:
-            yield replace(provider, kind="numa", numa=nodes[provider.uuid])
-        else:
-            own = sorted(provider.inventories.items())
-            yield replace(
-                provider,
-                kind="device",
-                device=provider.name,
-                numa=node_above(provider),
-                inventories={name: inventory for name, inventory in own if name in counted},
-                offers=tuple(Offer(name, count=max(i.capacity, 0)) for name, i in own if name not in counted),
-            )
+            continue
+        own = sorted(provider.inventories.items())
+        numbered = {
+            name for name, i in own if _comes_in_units(i) and (name in offered or name not in counted)
+        }
+        is_device = provider.parent is not None and provider.uuid not in nodes
+        yield replace(
+            provider,
+            kind="device" if is_device else "numa" if provider.parent else "host",
+            device=provider.name if is_device else None,
+            numa=nodes.get(provider.uuid, node_above(provider)),
+            inventories={name: inventory for name, inventory in own if name not in numbered},
+            offers=tuple(Offer(name, count=max(i.capacity, 0)) for name, i in own if name in numbered),
+        )
 
 
 def _comes_in_units(inventory: Inventory) -> bool:
-    return inventory.capacity <= limits.CELLS and inventory.allows(1)
+    """Bandwidth is too fine to number, and limits on an amount need a pool to hold them."""
+    return inventory.capacity <= min(limits.CELLS, inventory.max_unit) and inventory.allows(1)

@@ -26,7 +26,7 @@ def origins(host: HostState, need: Need) -> Iterator[Origin]:
                 and all(device.attribute(offer, name) in choices(v) for name, v in need.where.items())
             ):
                 yield index, number
-    # Nova may count a class on its root that an agent's devices also offer. The devices win.
+    # An inventory that is too large to number cannot mix with an agent's devices. The devices win.
     for index, pool in enumerate(() if offered else host.pools):
         if (
             pool.resource_class == need.resource_class

@@ -99,9 +99,9 @@ def host_state(providers: Iterable[Provider], holdings: Sequence[Holding] = ()) 
             for resource_class in sorted(provider.inventories)
         ),
         devices=tuple(
-            idle_device(provider, seen[provider.uuid], independent=not records[provider.uuid].reported)
+            _device(provider, seen[provider.uuid], independent=not records[provider.uuid].reported)
             for provider in tree
-            if provider.kind == "device" and (provider.offers or records[provider.uuid].reported)
+            if provider.offers or records[provider.uuid].kind == "device"
         ),
     )
     return _changed(empty, holdings, 1)
@@ -112,6 +112,12 @@ def _attributes(provider: Provider, inherited: dict[str, str]) -> dict[str, str]
     if provider.kind == "numa":
         return {**own, "numa": str(provider.numa)}
     return {**inherited, **own, "device": provider.device or ""}
+
+
+def _device(provider: Provider, attributes: dict[str, str], *, independent: bool) -> DeviceState:
+    """A root or node stands in as a device where it has units of a class that reported devices offer."""
+    name = provider.device or provider.name
+    return idle_device(replace(provider, device=name), attributes | {"device": name}, independent=independent)
 
 
 def _pool(provider: Provider, resource_class: str, attributes: dict[str, str]) -> Pool:

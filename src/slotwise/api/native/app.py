@@ -38,12 +38,17 @@ def application(ledger: Ledger, token: str) -> Starlette:
         return serve
 
     paths: dict[str, dict[str, Route]] = {}
-    for route in ROUTES:
+    # A host made through Placement may have a slash in its name, so the longer paths are tried first.
+    for route in sorted(ROUTES, key=lambda own: -len(own.path)):
         paths.setdefault(route.path, {})[route.method] = route
     app = Starlette(
         routes=[
             *(
-                routing.Route(path, endpoint(methods), methods=list(methods))
+                routing.Route(
+                    path.replace("hosts/{name}", "hosts/{name:path}"),
+                    endpoint(methods),
+                    methods=list(methods),
+                )
                 for path, methods in paths.items()
             ),
             routing.Route("/healthz", _healthz),

@@ -24,6 +24,7 @@ from slotwise.scheduler.decisions import QUICK, THOROUGH
 from slotwise.solver.state import HostState
 
 _FEW = 50  # candidates that are worth seeking without leaving the event loop
+_BRIEF = THOROUGH // 10
 
 _log = structlog.get_logger()
 
@@ -35,15 +36,7 @@ async def list_candidates(call: Call) -> Reply:
         check_names(call.fleet, group)
     found = Found([], [], complete=True)
     if rooted := _with_roots(call.fleet, query):
-        limit = _limit(call)
-        seek = partial(
-            find_candidates,
-            query=rooted,
-            limit=limit,
-            shuffle=random.shuffle if call.settings.randomize else None,
-        )
-        quick = seek(call.fleet.hosts, steps=QUICK) if limit <= _FEW else None
-        found = quick if quick and quick.complete else await call.ledger.search(partial(seek, steps=THOROUGH))
+        found = await _search(call, rooted)
     if not found.complete:
         if not found.candidates:  # an empty list would say that none exists
             raise Unavailable(
@@ -56,6 +49,16 @@ async def list_candidates(call: Call) -> Reply:
         b'{"allocation_requests":%b,"provider_summaries":%b}'
         % (requests, _summaries(found, query, call.version)),
     )
+
+
+async def _search(call: Call, query: Query) -> Found:
+    limit, shuffle = _limit(call), random.shuffle if call.settings.randomize else None
+    seek = partial(find_candidates, query=query, limit=limit, shuffle=shuffle)
+    if limit <= _FEW and (found := seek(call.fleet.hosts, steps=QUICK)).complete:
+        return found
+    if (found := await call.ledger.search(partial(seek, steps=_BRIEF), brief=True)).complete:
+        return found
+    return await call.ledger.search(partial(seek, steps=THOROUGH))
 
 
 def _limit(call: Call) -> int:

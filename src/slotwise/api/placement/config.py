@@ -70,6 +70,8 @@ def read_settings(path: Path, text: str, *, on_loopback: bool) -> Settings:
         settings = _settings(conf, path, on_loopback)
     except iniparser.ParseError as error:  # without the line itself, which may hold a password
         raise BadInput(f"{path}:{error.lineno}: {error.msg}. Write [section], or option = value.") from None
+    except cfg.NoSuchOptError:  # without its name, which may be part of a password
+        raise BadInput(f"{path}: a value has a $ that names no option. Write $$ for a plain $.") from None
     except (cfg.Error, exceptions.AuthPluginException, ValueError) as error:
         cause = re.sub(r" from LocationInfo\(.*?\) is", " is", str(error)).rstrip(".")  # names the copy
         raise BadInput(f"{path}: {cause}. Mend that option.") from None
@@ -115,6 +117,9 @@ def _keystone(conf: cfg.ConfigOpts, path: Path) -> Keystone:
             f"{path}: [{_AUTH}] has no auth_type. Give the service's credentials, as Placement had."
         )
     own = conf[_AUTH]
+    for name in ("cafile", "certfile", "keyfile"):
+        if own[name] and not Path(own[name]).exists():
+            raise BadInput(f"{path}: [{_AUTH}] {name}: {own[name]} does not exist. Mend the path.")
     session = Session(
         auth=auth,
         verify=not own.insecure and (own.cafile or True),

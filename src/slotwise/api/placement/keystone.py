@@ -74,7 +74,7 @@ class Keystone:
                 raise exceptions.from_response(response, "GET", url)
             info = access.AccessInfoV3(response.json())
             until = min(info.expires.timestamp() if info.expires else 0, time.time() + self._cache_seconds)
-        except (exceptions.ClientException, ValueError, KeyError) as error:
+        except (exceptions.ClientException, OSError, ValueError, KeyError) as error:
             _log.error("Keystone could not validate a token", cause=str(error))
             raise Unavailable(
                 "The Keystone service is unavailable, so the token cannot be checked."

@@ -1,12 +1,14 @@
 """Placement's policy rules, with an operator's policy file over them."""
 
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Awaitable, Callable, Iterator, Mapping
+from contextlib import contextmanager
 
 from oslo_config import cfg
 from oslo_policy import policy
 
 from slotwise.api.placement.routes import ROUTES
 from slotwise.api.placement.settings import Credentials
+from slotwise.model.errors import BadInput, SlotwiseError, Unavailable
 
 _ADMIN, _SERVICE, _READER = "role:admin", "role:service", "role:reader and project_id:%(project_id)s"
 _PERSONAS = {
@@ -31,13 +33,26 @@ class Policed:
         self._enforcer = policy.Enforcer(conf)
         self._enforcer.suppress_default_change_warnings = self._enforcer.suppress_deprecation_warnings = True
         self._enforcer.register_defaults(_defaults())
-        self._enforcer.load_rules()
+        self._file = conf.oslo_policy.policy_file
+        with self._blaming_the_file(BadInput):
+            self._enforcer.load_rules()
 
     async def identify(self, headers: Mapping[str, str]) -> Credentials | None:
         return await self._identify(headers)
 
     def permits(self, caller: Credentials, rule: str, target: Credentials) -> bool:
-        return bool(self._enforcer.authorize(rule, target, dict(caller)))
+        with self._blaming_the_file(Unavailable):  # it is read again whenever it changes
+            return bool(self._enforcer.authorize(rule, target, dict(caller)))
+
+    @contextmanager
+    def _blaming_the_file(self, kind: type[SlotwiseError]) -> Iterator[None]:
+        try:
+            yield
+        except (AttributeError, OSError, TypeError, ValueError) as error:
+            cause = " ".join(str(error).replace('"<unicode string>"', "the file").split())[:300]
+            raise kind(
+                f'{self._file}, or one in policy_dirs: {cause}. Write each rule as "NAME": "CHECK".'
+            ) from None
 
 
 def _defaults() -> list[policy.RuleDefault]:

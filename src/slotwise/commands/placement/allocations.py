@@ -40,12 +40,13 @@ def write(
         names = (name for classes in own.amounts.values() for name in classes)
         check_classes(fleet, names, 400, f"Unable to allocate inventory for consumer {own.uuid}")
 
+    placed = [own for own in writes if not (own.uuid in old and old[own.uuid].request)]
     added = _summed([own.amounts for own in writes])
     freed = _summed([amounts_of(consumer) for consumer in old.values()])
     for uuid, node in nodes.items():
         # During a reshape the old inventories still stand beside the new.
         inventories = inventories_of(node) | dict(reshapes[uuid][1] if uuid in reshapes else {})
-        _check_amounts(node, inventories, [own.amounts.get(uuid, {}) for own in writes], added, freed)
+        _check_amounts(node, inventories, [own.amounts.get(uuid, {}) for own in placed], added, freed)
     shares = bind(fleet, writes, old, nodes)
 
     records = []
@@ -95,12 +96,17 @@ def _seen_consumer(fleet: Fleet, own: ConsumerWrite) -> Consumer | None:
         expected = consumer.generation if consumer else "null"
         detail = f"consumer generation conflict - expected {expected} but got {own.expect.generation}"
         raise PlacementError(409, detail, CONCURRENT_UPDATE)
-    if consumer and consumer.request and own.amounts and own.amounts != amounts_of(consumer):
+    if consumer and consumer.request and own.amounts and not _is_as_before(own, consumer):
         detail = (
             f"Consumer {own.uuid} is the native claim {consumer.name!r}, whose devices follow its request."
         )
         raise PlacementError(409, f"{detail} Through Placement it can only be kept, or emptied.")
     return consumer
+
+
+def _is_as_before(own: ConsumerWrite, consumer: Consumer) -> bool:
+    owner = (consumer.project, consumer.user, consumer.type)
+    return own.amounts == amounts_of(consumer) and (own.project, own.user, own.type or consumer.type) == owner
 
 
 def _summed(all_amounts: Sequence[Amounts]) -> Counter[tuple[str, str]]:

@@ -13,6 +13,7 @@ from slotwise.fleet.fleet import Fleet
 from slotwise.fleet.trees import Node
 from slotwise.model.placement import ConsumerWrite, PlacementError
 from slotwise.model.records import Allocation, Consumer, Share
+from slotwise.model.trees import type_uuid
 from slotwise.scheduler.exact import slots_for
 from slotwise.solver.budget import Budget, OutOfBudget
 from slotwise.solver.devices import Holding
@@ -39,7 +40,7 @@ def bind(
                 else:
                     shares[own.uuid].append(Allocation(name.lower(), node.uuid, name, amount))
     if any(short.values()):
-        _inherit(given_up, short, shares)
+        _deal([(giver.uuid, own) for giver in given_up for own in giver.allocations], short, shares)
         _solve(fleet, given_up, short, shares, nodes)
     return {uuid: tuple(share) for uuid, share in shares.items()}
 
@@ -52,14 +53,14 @@ def exceeded(node: Node, resource_class: str) -> PlacementError:
     )
 
 
-def _inherit(
-    given_up: list[Consumer], short: dict[str, Counter[_Kind]], shares: dict[str, list[Allocation]]
+def _deal(
+    spare: list[tuple[str, Allocation]], short: dict[str, Counter[_Kind]], shares: dict[str, list[Allocation]]
 ) -> None:
-    spare = [(consumer.uuid, own) for consumer in given_up for own in consumer.allocations if own.footprint]
-    for from_itself in (True, False):
+    """Hand slots to those who are short of their kind: first to the consumer that had them."""
+    for to_itself in (True, False):
         for position, (giver, own) in enumerate(spare):
             kind = (own.provider, own.type, own.resource_class)
-            for taker in [giver] if from_itself else short:
+            for taker in short.keys() & {giver} if to_itself else short:
                 if own.footprint and (count := min(own.amount, short[taker][kind])):
                     slots = own.footprint.slots
                     shares[taker].append(_with_slots(own, slots[:count]))
@@ -81,49 +82,54 @@ def _solve(
     nodes: Mapping[str, Node],
 ) -> None:
     leaving, budget = fleet.holdings(given_up), Budget(_STEPS)
-    hosts = {(host := fleet.host_of(kind[0])).name: host for own in short.values() for kind in own}
-    for name, host in hosts.items():
-        kept = [Holding(uuid, a) for uuid, own in shares.items() for a in own if a.provider in host.providers]
-        host = host.minus(leaving.get(name, ())).plus(kept)
-        for uuid, kinds in short.items():
-            here = {kind: count for kind, count in kinds.items() if kind[0] in host.providers}
-            if not here:
-                continue
-            others = _without_groups_of(host, uuid)
-            try:
-                new = slots_for(others, {kind: count for kind, count in here.items() if count}, budget)
-            except OutOfBudget:
-                raise PlacementError(
-                    503, "The search for free slots ran out of budget. Ask for less."
-                ) from None
-            if new is None or _shares_a_group(others, shares[uuid]):
-                device, of_type, resource_class = max(here, key=here.__getitem__)
-                node = next(n for n in nodes.values() if (n.record.uuid, n.type) == (device, of_type))
-                raise exceeded(node, resource_class)
-            shares[uuid] += new
-            host = host.plus([Holding(uuid, own) for own in new])
+    wanted: dict[str, dict[_Kind, int]] = {}
+    for kind, count in (item for own in short.values() for item in own.items()):
+        here = wanted.setdefault(fleet.host_of(kind[0]).name, {})
+        here[kind] = here.get(kind, 0) + count
+    for name, here in wanted.items():
+        host = fleet.hosts[name].minus(leaving.get(name, ()))
+        kept = _holdings(host, shares)
+        # All consumers' units are solved for at once. Groups are checked afterwards, consumer by consumer.
+        ungrouped = replace(host.plus(kept), busy_groups=frozenset(), taken_groups=frozenset())
+        try:
+            new = slots_for(ungrouped, {kind: count for kind, count in here.items() if count}, budget)
+        except OutOfBudget:
+            raise PlacementError(503, "The search for free slots ran out of budget. Ask for less.") from None
+        if new is None:
+            device, of_type, resource_class = max(here, key=here.__getitem__)
+            raise exceeded(nodes[type_uuid(device, of_type)], resource_class)
+        _deal([("", own) for own in new], short, shares)
+        held = _holdings(host, shares)
+        _check_groups(host, held, set(held).difference(kept))
 
 
-def _without_groups_of(host: HostState, consumer: str) -> HostState:
-    """An IOMMU group keeps out other consumers, not the one that has it."""
-    busy, taken = groups_in_use(
-        replace(device, holdings=tuple(own for own in device.holdings if own.consumer != consumer))
-        for device in host.devices
-    )
-    return replace(host, busy_groups=busy, taken_groups=taken)
+def _holdings(host: HostState, shares: dict[str, list[Allocation]]) -> list[Holding]:
+    return [
+        Holding(uuid, own)
+        for uuid, share in shares.items()
+        for own in share
+        if own.provider in host.providers
+    ]
 
 
-def _shares_a_group(others: HostState, share: list[Allocation]) -> bool:
-    """As when the devices of one group would be split between two consumers."""
-    footprints = [own.footprint for own in share if own.footprint and own.provider in others.providers]
-    held = {
-        (footprint.iommu_group, footprint.takes_group)
-        for device in others.devices
-        for holding in device.holdings
-        if (footprint := holding.allocation.footprint) and holding.allocation not in share
-    }
-    return any(
-        own.iommu_group is not None
-        and ((own.iommu_group, True) in held or (own.takes_group and (own.iommu_group, False) in held))
-        for own in footprints
-    )
+def _check_groups(host: HostState, held: list[Holding], new: set[Holding]) -> None:
+    """A group keeps out other consumers, not the one that has it. Strangers' use bars only new units."""
+    users: dict[str | None, list[tuple[str, bool]]] = {}
+    for own in (*held, *(own for device in host.devices for own in device.holdings)):
+        if footprint := own.allocation.footprint:
+            users.setdefault(footprint.iommu_group, []).append((own.consumer, footprint.takes_group))
+    after = host.plus(held)
+    busy, taken = groups_in_use(replace(device, holdings=()) for device in after.devices)
+    for own in held:
+        footprint = own.allocation.footprint
+        if not footprint or (group := footprint.iommu_group) is None:
+            continue
+        rivals = any(
+            user != own.consumer and (takes or footprint.takes_group) for user, takes in users[group]
+        )
+        if rivals or (own in new and group in (busy if footprint.takes_group else taken)):
+            raise PlacementError(
+                409,
+                f"Unable to allocate inventory on resource provider '{own.allocation.provider}': its IOMMU "
+                f"group, {group}, is in use by another. A device that goes whole takes its group with it.",
+            )

@@ -85,7 +85,9 @@ def set_traits(fleet: Fleet, uuid: str, traits: Collection[str], generation: int
     record = node.record
     if record.reported:
         fixed = traits_of(replace(record, labels=Labels()))
-        if node.type or fixed.difference(traits):
+        if node.type:
+            raise PlacementError(409, f"A type has its device's traits. Set them on {record.uuid}.")
+        if fixed.difference(traits):
             raise reported_error(node, "own traits")
         record = replace(record, labels=replace(record.labels, traits=tuple(sorted(set(traits) - fixed))))
     else:
@@ -114,7 +116,7 @@ def reported_error(node: Node, what: str) -> PlacementError:
     return PlacementError(
         409,
         f"An agent reports resource provider {node.uuid}, or those below it, and so decides its {what}. "
-        "Change the agent's config, or use `slotwise hosts remove`.",
+        "Change the agent's config instead.",
     )
 
 

@@ -8,16 +8,18 @@ from functools import cached_property, partial
 from typing import NamedTuple
 
 from slotwise.fleet.trees import Node
+from slotwise.scheduler.candidates.cards import Cards, Unfilled
 from slotwise.scheduler.candidates.lazy import leaves, multisets
 from slotwise.scheduler.candidates.query import Query
 from slotwise.scheduler.candidates.roles import Role
-from slotwise.scheduler.exact import slots_for
 from slotwise.solver.bits import mask_of, members, union
 from slotwise.solver.budget import Budget
 from slotwise.solver.matching import match
 from slotwise.solver.state import HostState
 
 Casting = tuple[tuple[Node, ...], ...]  # for each role, a provider for each of its groups
+
+_DEAD_ENDS = 16
 
 
 class _Scope(NamedTuple):
@@ -49,7 +51,7 @@ class Caster:
     ) -> None:
         self._query, self._roles, self._nodes, self._anchor = query, roles, nodes, anchor
         self._host_of, self._budget = host_of, budget
-        self._devices_take: dict[frozenset[tuple[tuple[int, str], int]], bool] = {}
+        self._dead_ends = 0
 
     def castings(self) -> Iterator[Casting]:
         self._budget.spend(20 + 2 * len(self._nodes) * len(self._roles))
@@ -59,9 +61,10 @@ class Caster:
             if not may[-1]:
                 return
         whole = _Scope(tuple(may), (0,) * len(may))
+        cards = Cards(self._nodes, zip(self._roles, may, strict=True), self._host_of, self._budget)
         for scope in leaves(whole, len(self._query.same_subtree), self._under_each_top):
             if self._enough(scope):
-                yield from self._fill(scope)
+                yield from self._fill(scope, cards)
 
     def _under_each_top(self, scope: _Scope, subtree: int) -> Iterator[_Scope]:
         """One of a subtree's providers is above the rest. Say which, and the first role that has it."""
@@ -121,7 +124,7 @@ class Caster:
         inventory, used = self._nodes[node].stock[name]
         return (min(inventory.capacity - used, inventory.max_unit) - taken) // amount
 
-    def _fill(self, scope: _Scope) -> Iterator[Casting]:
+    def _fill(self, scope: _Scope, cards: Cards) -> Iterator[Casting]:
         roles = self._roles
         spread = sum(not role.suffixes[0] for role in roles)
         suffixed = sorted(
@@ -131,7 +134,10 @@ class Caster:
 
         def extend(so_far: _Partial, depth: int) -> Iterator[_Partial]:
             index = order[depth]
-            for more in self._with_role(so_far, roles[index], scope.may[index], scope.must[index]):
+            later = [(roles[i], scope.may[i], len(roles[i].suffixes)) for i in order[depth + 1 :]]
+            for more in self._with_role(
+                so_far, roles[index], scope.may[index], scope.must[index], cards, later
+            ):
                 if depth + 1 != spread or self._has_traits(more.chosen):
                     yield more
 
@@ -145,7 +151,9 @@ class Caster:
             {trait for (node,) in chosen for trait in self._nodes[node].traits}
         )
 
-    def _with_role(self, so_far: _Partial, role: Role, may: int, must: int) -> Iterator[_Partial]:
+    def _with_role(
+        self, so_far: _Partial, role: Role, may: int, must: int, cards: Cards, later: list[Unfilled]
+    ) -> Iterator[_Partial]:
         count, isolates = len(role.suffixes), self._query.isolate and bool(role.suffixes[0])
         options = list(members(may & ~so_far.isolated if isolates else may))
         self._budget.spend(5 + 2 * len(options))
@@ -157,22 +165,21 @@ class Caster:
             )
             for node in options
         ]
-        for picks in multisets(options, caps, count, must, self._budget):
+
+        def with_picks(picks: Sequence[int]) -> dict[tuple[int, str], int]:
             taken = so_far.taken.copy()
             for node in picks:
                 for name, amount in role.group.resources:
                     taken[node, name] = taken.get((node, name), 0) + amount
-            if all(self._device_takes(node, taken) for node in set(picks) if self._nodes[node].device):
-                yield _Partial((*so_far.chosen, picks), taken, so_far.isolated | mask_of(picks) * isolates)
+            return taken
 
-    def _device_takes(self, index: int, taken: dict[tuple[int, str], int]) -> bool:
-        """Counts cannot tell whether a device's types and classes go together. The solver can."""
-        node = self._nodes[index]
-        wanted = {key: amount for key, amount in taken.items() if self._nodes[key[0]].device is node.device}
-        offers = node.record.offers
-        if len(wanted) < 2 and len({(offer.resource_class, offer.type) for offer in offers}) == len(offers):
-            return True
-        if (key := frozenset(wanted.items())) not in self._devices_take:
-            amounts = {(node.record.uuid, self._nodes[n].type, name): a for (n, name), a in wanted.items()}
-            self._devices_take[key] = slots_for(self._host_of(node), amounts, self._budget) is not None
-        return self._devices_take[key]
+        def promising(picks: Sequence[int], first: int) -> bool:
+            """Looking ahead costs more than a few dead ends, and far less than many."""
+            rest = (role, may >> first << first, count - len(picks))
+            return self._dead_ends < _DEAD_ENDS or cards.allow(with_picks(picks), [rest, *later])
+
+        for picks in multisets(options, caps, count, must, promising, self._budget):
+            if cards.allow(taken := with_picks(picks)):
+                yield _Partial((*so_far.chosen, picks), taken, so_far.isolated | mask_of(picks) * isolates)
+            else:
+                self._dead_ends += 1

@@ -12,9 +12,17 @@ T = TypeVar("T")
 
 
 def multisets(
-    options: Sequence[int], caps: Sequence[int], size: int, must: int, budget: Budget
+    options: Sequence[int],
+    caps: Sequence[int],
+    size: int,
+    must: int,
+    promising: Callable[[Sequence[int], int], bool],
+    budget: Budget,
 ) -> Iterator[tuple[int, ...]]:
-    """Each way to take `size` options, none more often than its cap, and those in `must` at least once."""
+    """Each way to take `size` options, none more often than its cap, and those in `must` at least once.
+
+    Options rise. A branch ends where it is not `promising` to go on with an option or later ones.
+    """
     needed = tuple(members(must))
     caps = [cap - (must >> option & 1) for option, cap in zip(options, caps, strict=True)]
     if min(caps, default=0) < 0 or len(needed) > size or not set(needed) <= set(options):
@@ -31,6 +39,8 @@ def multisets(
                 return
             budget.spend(3)
             if used < caps[position]:
+                if not promising(picks, options[position]):
+                    return
                 yield (*picks, options[position]), position, used + 1
 
     for picks, _, _ in leaves((needed, 0, 0), size - len(needed), take):
