@@ -1,6 +1,7 @@
 """The HTTP API and the Python client, against a real server."""
 
 import re
+import socket
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from xml.etree import ElementTree
@@ -140,12 +141,23 @@ def test_the_local_token_is_not_sent_to_another_machine(server, monkeypatch):
     monkeypatch.delenv("SLOTWISE_TOKEN", raising=False)
     with Client("http://elsewhere.invalid") as remote, Client(server.url) as near:
         assert (
-            "authorization" in remote._transport._http.headers,
-            "authorization" in near._transport._http.headers,
+            "authorization" in remote._transport._current.headers,
+            "authorization" in near._transport._current.headers,
         ) == (
             False,
             True,
         )
+
+
+def test_the_client_moves_on_from_a_server_that_is_away(server, client):
+    client.report(host("h", *gpus(1)))
+    with socket.socket() as closed:  # bound, but not listening
+        closed.bind(("127.0.0.1", 0))
+        urls = f"127.0.0.1:{closed.getsockname()[1]}, {server.url}"
+        for _ in range(8):  # each client starts at either
+            with Client(urls, token=server.token) as one, Client(urls, token=server.token) as other:
+                other.release("c", uuid=one.claim("c", ask(g=GPU)).uuid)
+    assert list(client.claims()) == []
 
 
 def test_racing_clients_get_each_device_once(client):

@@ -31,6 +31,7 @@ Companion = Callable[[str, str, threading.Event], None]
 
 _PLACEMENT = "/placement"
 _GRACE_SECONDS = 10
+_YOUNG_OBJECTS = 100_000  # a search makes many that die with it, and collecting them sooner is wasted
 
 _log = structlog.get_logger()
 
@@ -42,10 +43,14 @@ def run_server(options: ServeOptions, companion: Companion | None = None) -> Non
         listeners = [stack.enter_context(_bind("--listen", options.listen or local.DEFAULT_LISTEN))]
         if options.placement_listen:
             listeners.append(stack.enter_context(_bind("--placement-listen", options.placement_listen)))
+        ports = [listener.getsockname()[1] for listener in listeners]
+        if len(set(ports)) < len(ports):
+            raise BadInput("--placement-listen needs a port of its own. Pick another.")
         token, url = local.admin_token(), _url(listeners[0])
         settings = _placement_settings(options.placement_config, token, all(map(_is_loopback, listeners)))
         ledger = Ledger(stack.enter_context(open_store(db)))
         gc.freeze()  # what is loaded by now lives on, and need never be scanned again
+        gc.set_threshold(_YOUNG_OBJECTS)
         stack.enter_context(local.announced(url))
         for notice in settings.notices:
             _log.warning(notice)
@@ -57,9 +62,7 @@ def run_server(options: ServeOptions, companion: Companion | None = None) -> Non
         placement = _url(listeners[1]) if options.placement_listen else url + _PLACEMENT
         _log.info("serving", url=url, placement=placement, db=without_secrets(db), token_from=token_source)
         with suppress(KeyboardInterrupt):
-            uvloop.run(
-                _serve(ledger, _doors(ledger, token, settings, listeners), listeners, token, companion)
-            )
+            uvloop.run(_serve(ledger, _doors(ledger, token, settings, ports[0]), listeners, token, companion))
 
 
 def _placement_settings(path: Path | None, token: str, on_loopback: bool) -> Settings:
@@ -70,21 +73,13 @@ def _placement_settings(path: Path | None, token: str, on_loopback: bool) -> Set
     return read_settings(path, decode(read_bytes(path), str(path)), on_loopback=on_loopback)
 
 
-def _doors(ledger: Ledger, token: str, settings: Settings, listeners: list[socket.socket]) -> ASGIApp:
-    native, below, apart = (
-        application(ledger, token),
-        Placement(ledger, settings, _PLACEMENT),
-        Placement(ledger, settings, ""),
-    )
-    ports = [listener.getsockname()[1] for listener in listeners]
-    if len(set(ports)) < len(ports):
-        raise BadInput("--placement-listen needs a port of its own. Pick another.")
+def _doors(ledger: Ledger, token: str, settings: Settings, main_port: int) -> ASGIApp:
+    native = application(ledger, token)
+    below, apart = Placement(ledger, settings, _PLACEMENT), Placement(ledger, settings, "")
 
     async def doors(scope: Scope, receive: Receive, send: Send) -> None:
-        is_placement = f"{scope['path']}/".startswith(f"{_PLACEMENT}/")
-        await (apart if scope["server"][1] != ports[0] else below if is_placement else native)(
-            scope, receive, send
-        )
+        door = below if f"{scope['path']}/".startswith(f"{_PLACEMENT}/") else native
+        await (door if scope["server"][1] == main_port else apart)(scope, receive, send)
 
     return doors
 

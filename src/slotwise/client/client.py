@@ -19,10 +19,11 @@ Document = Mapping[str, Any]
 
 
 class Client:
-    """Talks to one server. Refusals and failures are raised as subclasses of `SlotwiseError`.
+    """Talks to one ledger. Refusals and failures are raised as subclasses of `SlotwiseError`.
 
     `url` and `token` default to SLOTWISE_URL and SLOTWISE_TOKEN, and then to the server that this user
-    runs on this machine. Wherever a `Request` or `Host` is taken, a mapping of the same shape will do.
+    runs on this machine. `url` may list several servers, with commas.
+    Wherever a `Request` or `Host` is taken, a mapping of the same shape will do.
     """
 
     def __init__(

@@ -1,6 +1,7 @@
-"""HTTP to one server: finding it, the token, retries, and problems as exceptions."""
+"""HTTP to the servers of one ledger: finding them, the token, retries, and problems as exceptions."""
 
 import os
+import random
 import time
 from contextlib import suppress
 from typing import Any, TypeVar
@@ -15,27 +16,23 @@ from slotwise.model.errors import BadInput, Unavailable, error_from
 T = TypeVar("T")
 
 _RETRY_SECONDS = (0.1, 0.4)
+_CONNECT_SECONDS = 5
 
 
 class Transport:
+    """`url` may list several servers, with commas. It stays with one until that is unavailable."""
+
     def __init__(self, url: str | None, token: str | None, timeout: float) -> None:
-        address = parse_url(url or os.environ.get("SLOTWISE_URL") or local.local_url())
-        on_loopback = address.host in ("localhost", "127.0.0.1", "::1")
+        urls = (url or os.environ.get("SLOTWISE_URL") or local.local_url()).split(",")
+        addresses = [parse_url(own.strip()) for own in urls]
         token = local.checked_token(token, "token") if token else local.environment_token()
-        if token is None and (on_loopback or address == parse_url(local.local_url())):
-            token = local.local_token()  # never sent to another machine
-        self.url = str(address).rstrip("/")
-        self._http = httpx.Client(
-            base_url=address,
-            headers={"Authorization": f"Bearer {token}"} if token else {},
-            timeout=timeout,
-            trust_env=not on_loopback,
-            verify=address.scheme
-            == "https",  # loading certificates is slow, and plain HTTP has no use for them
-        )
+        self.url = ",".join(str(address).rstrip("/") for address in addresses)
+        self._servers = [_connect(address, token, timeout) for address in addresses]
+        self._current = random.choice(self._servers)
 
     def close(self) -> None:
-        self._http.close()
+        for server in self._servers:
+            server.close()
 
     def call(self, reply: type[T], method: str, path: str, body: object = None, **query: Any) -> T:
         response = self.send(method, path, body, query, {})
@@ -49,36 +46,65 @@ class Transport:
     def send(
         self, method: str, path: str, body: object, query: dict[str, Any], headers: dict[str, str]
     ) -> httpx.Response:
-        try:
-            request = self._http.build_request(
-                method,
-                path,
-                content=None if body is None else msgspec.json.encode(body, enc_hook=dict),
-                params={key: value for key, value in query.items() if value is not None},
-                headers={"Content-Type": "application/json", **headers},
-            )
-        except (UnicodeError, TypeError, ValueError, httpx.InvalidURL) as error:
-            raise BadInput(f"The request cannot be sent: {error}. Use plain text and numbers.") from None
-        # A second DELETE could hit a newer claim of the same name. Everything else is safe to repeat.
-        for pause in _RETRY_SECONDS if method != "DELETE" else ():
-            with suppress(Unavailable):
-                return self._exchange(request)
-            time.sleep(pause)
-        return self._exchange(request)
+        given = {key: value for key, value in query.items() if value is not None}
+        pauses = iter(_RETRY_SECONDS)
+        while True:
+            first = self._servers.index(self._current)
+            for server in self._servers[first:] + self._servers[:first]:
+                try:
+                    response = _exchange(server, _request(server, method, path, body, given, headers))
+                except Unavailable as error:
+                    # A second DELETE could hit a newer claim of the same name. All else is safe to repeat.
+                    if method == "DELETE" and not isinstance(
+                        error.__cause__, httpx.ConnectError | httpx.ConnectTimeout
+                    ):
+                        raise
+                    failure = error
+                else:
+                    self._current = server
+                    return response
+            if (pause := next(pauses, None)) is None:
+                raise failure
+            time.sleep(pause * random.uniform(0.5, 1.5))
 
-    def _exchange(self, request: httpx.Request) -> httpx.Response:
-        try:
-            response = self._http.send(request)
-        except httpx.HTTPError as error:
-            raise Unavailable(
-                f"No answer from {self.url}: {error}. Start a server with `slotwise up`, or set SLOTWISE_URL."
-            ) from error
-        if response.is_success:
-            return response
-        try:
-            raise error_from(msgspec.json.decode(response.content, type=Problem))
-        except msgspec.DecodeError:
-            raise Unavailable(f"{self.url} answered {response.status_code}, not as Slotwise does.") from None
+
+def _connect(address: httpx.URL, token: str | None, timeout: float) -> httpx.Client:
+    on_loopback = address.host in ("localhost", "127.0.0.1", "::1")
+    if token is None and (on_loopback or address == parse_url(local.local_url())):
+        token = local.local_token()  # never sent to another machine
+    return httpx.Client(
+        base_url=address,
+        headers={"Content-Type": "application/json"}
+        | ({"Authorization": f"Bearer {token}"} if token else {}),
+        timeout=httpx.Timeout(timeout, connect=min(timeout, _CONNECT_SECONDS)),
+        trust_env=not on_loopback,
+        verify=address.scheme == "https",  # plain HTTP need not wait for certificates to load
+    )
+
+
+def _request(
+    server: httpx.Client, method: str, path: str, body: object, query: dict[str, Any], headers: dict[str, str]
+) -> httpx.Request:
+    try:
+        content = None if body is None else msgspec.json.encode(body, enc_hook=dict)
+        return server.build_request(method, path, content=content, params=query, headers=headers)
+    except (UnicodeError, TypeError, ValueError, httpx.InvalidURL) as error:
+        raise BadInput(f"The request cannot be sent: {error}. Use plain text and numbers.") from None
+
+
+def _exchange(server: httpx.Client, request: httpx.Request) -> httpx.Response:
+    url = str(server.base_url).rstrip("/")
+    try:
+        response = server.send(request)
+    except httpx.HTTPError as error:
+        advice = "Start a server with `slotwise up`, or set SLOTWISE_URL."
+        raise Unavailable(f"No answer from {url}: {error}. {advice}") from error
+    if response.is_success:
+        return response
+    try:
+        raise error_from(msgspec.json.decode(response.content, type=Problem))
+    except msgspec.DecodeError:
+        raise Unavailable(f"{url} answered {response.status_code}, not as Slotwise does.") from None
 
 
 def parse_url(url: str) -> httpx.URL:
