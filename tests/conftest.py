@@ -1,3 +1,5 @@
+from uuid import uuid4
+
 import pytest
 
 from slotwise import Client
@@ -11,8 +13,19 @@ def user(tmp_path):
 
 
 @pytest.fixture
-def store(tmp_path):
-    with open_store(str(tmp_path / "ledger.db")) as own:
+def new_database(tmp_path):
+    """Makes what `--db` would say."""
+    return lambda: str(tmp_path / f"{uuid4()}.db")
+
+
+@pytest.fixture
+def location(new_database):
+    return new_database()
+
+
+@pytest.fixture
+def store(location):
+    with open_store(location) as own:
         yield own
 
 

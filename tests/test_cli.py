@@ -12,7 +12,7 @@ import pytest
 from slotwise import Client
 from slotwise.cli.example import NEXT_STEPS
 from slotwise.cli.main import run
-from tests.support.memory import GPU, device, host
+from tests.support.memory import GPU, ask, device, gpus, host
 from tests.support.processes import eventually
 from tests.support.sysfs import Sysfs
 
@@ -148,3 +148,15 @@ def test_the_agent_reports_changes_and_outlives_its_server(user, tmp_path):
             with user.serving(client.url.removeprefix("http://")):
                 assert eventually(lambda: list(client.devices(state="free")))[0].id == "0000:13:00.0"
                 assert client.get_claim("vm") == claim
+
+
+def test_a_backup_of_a_running_server_is_served_after_a_restore(user):
+    with user.serving(), Client(user.url, token=user.token) as client:
+        client.report(host("h", *gpus(1)))
+        claim = client.claim("kept", ask(g=GPU))
+        assert json.loads(user.run("backup", "monday.db", "--json"))["claims"] == 1
+        refusal = user.run("restore", user.state / "ledger.db", "--db=other.db", "--json", expect=2)
+        assert "Stop that server" in refusal
+    user.run("restore", "monday.db", "--db", "new.db")
+    with user.running("serve", "--listen=:0", "--db=new.db", until="serving"):
+        assert json.loads(user.run("show", "kept", "--json"))["uuid"] == claim.uuid

@@ -14,32 +14,13 @@ from slotwise.control import ledger as ledger_module
 from slotwise.control import operations
 from slotwise.control.ledger import Ledger
 from slotwise.control.writer import Writer
-from slotwise.model.hosts import LabelChange
 from slotwise.model.records import Change
 from slotwise.scheduler import decisions
 from slotwise.store import store as store_module
-from tests.support.generators import random_host, random_request
-from tests.support.ledgers import picture, rows, running
+from tests.support.ledgers import picture, random_step, rows, running
 from tests.support.memory import GPU, MIG, NOW, Memory, as_host, as_request, ask, device, gpus, host, vgpu
 
 ONE_GPU = as_request(ask(g=GPU))
-
-
-async def random_step(rng, ledger, step):
-    roll, name, names = rng.random(), f"h{rng.randrange(3)}", [name for _, name in ledger.fleet.claims]
-    if roll < 0.2 or name not in ledger.fleet.host_names:
-        await operations.report_host(ledger, as_host(random_host(rng, name)))
-    elif roll < 0.25:
-        await operations.label_host(ledger, name, LabelChange({"rack": rng.choice(["z", None])}))
-    elif roll < 0.35:
-        await operations.remove_host(ledger, name)
-    elif roll < 0.55 and names:
-        await operations.release(ledger, "default", rng.choice(names), None)
-    else:
-        requests = [as_request(random_request(rng)) for _ in range(3)]  # together, so that they share a batch
-        calls = (operations.claim(ledger, "default", f"c{step}-{i}", own) for i, own in enumerate(requests))
-        for outcome in await asyncio.gather(*calls, return_exceptions=True):
-            assert isinstance(outcome, tuple | NoFit)
 
 
 @pytest.mark.parametrize("seed", range(6))

@@ -20,8 +20,8 @@ ONE_GPU = as_request(ask(g=GPU))
 
 
 @pytest.fixture
-def path(tmp_path):
-    return tmp_path / "ledger.db"
+def path(location):
+    return Path(location)
 
 
 def test_the_migrations_give_the_schema_and_commits_are_durable(path):

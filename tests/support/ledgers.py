@@ -1,12 +1,16 @@
 """A ledger in this process."""
 
+import asyncio
 from contextlib import asynccontextmanager
 
+from slotwise import NoFit
 from slotwise.control import operations
 from slotwise.control.ledger import Ledger
 from slotwise.fleet.trees import nodes_of
 from slotwise.fleet.views import host_view
-from tests.support.memory import as_host
+from slotwise.model.hosts import LabelChange
+from tests.support.generators import random_host, random_request
+from tests.support.memory import as_host, as_request
 
 
 @asynccontextmanager
@@ -16,6 +20,23 @@ async def running(store, *hosts):
         for document in hosts:
             await operations.report_host(ledger, as_host(document))
         yield ledger
+
+
+async def random_step(rng, ledger, step):
+    roll, name, names = rng.random(), f"h{rng.randrange(3)}", [name for _, name in ledger.fleet.claims]
+    if roll < 0.2 or name not in ledger.fleet.host_names:
+        await operations.report_host(ledger, as_host(random_host(rng, name)))
+    elif roll < 0.25:
+        await operations.label_host(ledger, name, LabelChange({"rack": rng.choice(["z", None])}))
+    elif roll < 0.35:
+        await operations.remove_host(ledger, name)
+    elif roll < 0.55 and names:
+        await operations.release(ledger, "default", rng.choice(names), None)
+    else:
+        requests = [as_request(random_request(rng)) for _ in range(3)]  # together, so that they share a batch
+        calls = (operations.claim(ledger, "default", f"c{step}-{i}", own) for i, own in enumerate(requests))
+        for outcome in await asyncio.gather(*calls, return_exceptions=True):
+            assert isinstance(outcome, tuple | NoFit)
 
 
 def rows(store, query):

@@ -14,7 +14,8 @@ from tests.support.memory import GPU, ask, gpus, host
 from tests.support.placement import Api
 from tests.support.postgres import postgres
 from tests.support.processes import User, eventually
-from tests.test_ledger import *  # noqa: F403 (they get the `store` below)
+from tests.test_backups import *  # noqa: F403 (they get the `new_database` below)
+from tests.test_ledger import *  # noqa: F403
 from tests.test_one_ledger import *  # noqa: F403
 
 
@@ -25,19 +26,16 @@ def cluster():
 
 
 @pytest.fixture
-def database(cluster):
-    cluster.execute(f"CREATE DATABASE {(name := f'ledger_{uuid4().hex}')}")
-    return name
+def new_database(cluster):
+    def create():
+        cluster.execute(f"CREATE DATABASE {(name := f'ledger_{uuid4().hex}')}")
+        return cluster.url(name)
+
+    return create
 
 
 @pytest.fixture
-def store(cluster, database):
-    with open_store(cluster.url(database)) as own:
-        yield own
-
-
-@pytest.fixture
-def replicas(cluster, database, tmp_path):
+def replicas(location, tmp_path):
     """Clients of two servers."""
     with ExitStack() as stack:
         clients = []
@@ -45,7 +43,7 @@ def replicas(cluster, database, tmp_path):
             (tmp_path / name).mkdir()
             owner = User(tmp_path / name)
             owner.environment["SLOTWISE_TOKEN"] = "shared"
-            url = cluster.url(database).replace("owner@", "owner:secret@")
+            url = location.replace("owner@", "owner:secret@")
             process = stack.enter_context(
                 owner.running("serve", "--listen=:0", f"--db={url}", until="serving.*\n")
             )
@@ -58,9 +56,9 @@ def test_the_migrations_give_the_schema(store):
     assert compare_metadata(MigrationContext.configure(store._connection), schema.metadata) == []
 
 
-def test_another_programs_database_is_refused(cluster, database):
-    cluster.execute("CREATE TABLE photos (id integer)", database)
-    with pytest.raises(BadInput, match="another program's"), open_store(cluster.url(database)):
+def test_another_programs_database_is_refused(cluster, location):
+    cluster.execute("CREATE TABLE photos (id integer)", location.rpartition("/")[2])
+    with pytest.raises(BadInput, match="another program's"), open_store(location):
         pass
 
 
@@ -101,3 +99,12 @@ def test_servers_refuse_while_the_database_is_down_and_then_go_on(cluster, repli
 
     assert eventually(found) == [claim, claim]
     assert replicas[1].claim("d", ask(g=GPU)).replicas != claim.replicas
+
+
+def test_a_stopped_servers_file_moves_to_postgresql_under_waiting_servers(user, location, replicas):
+    with user.serving(), Client(user.url, token=user.token) as old:
+        old.report(host("h", *gpus(2)))
+        claim = old.claim("c", ask(g=GPU))
+    user.run("restore", user.state / "ledger.db", "--db", location)
+    assert replicas[0].claim("d", ask(g=GPU)).replicas != claim.replicas
+    assert (replicas[1].get_claim("c"), replicas[1].capacity(ask(g=GPU)).fits) == (claim, 0)

@@ -7,7 +7,7 @@ from typing import Any, Literal
 
 from cyclopts import App, CycloptsError, Group, Parameter
 
-from slotwise.cli import claims, hosts, machine, migration, processes
+from slotwise.cli import claims, hosts, machine, migration, processes, upkeep
 from slotwise.cli.output import print_error
 from slotwise.model.errors import BadInput, NotFound, Refused, SlotwiseError, Unauthorized
 
@@ -52,6 +52,7 @@ _register(
     claims.capacity,
     claims.plan,
 )
+_register("The database", upkeep.backup, upkeep.restore)
 
 
 def run(arguments: Sequence[str]) -> int:

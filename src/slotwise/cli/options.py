@@ -24,6 +24,10 @@ OnHost = Annotated[str | None, Parameter(help="Only those on this host.")]
 Traits = Annotated[tuple[str, ...], Parameter(help="Only those with TRAIT, or without !TRAIT.")]
 Where = Annotated[tuple[str, ...], Parameter(help="Only those with ATTRIBUTE=VALUE.")]
 File = Annotated[Path, Parameter(allow_leading_hyphen=True)]
+Database = Annotated[
+    str | None,
+    Parameter(help="An SQLite file, or a postgresql:// URL. Default: ledger.db in ~/.local/state/slotwise"),
+]
 
 
 @Parameter(name="*", group="Server")
@@ -43,8 +47,7 @@ class Server:
 class ServeOptions:
     listen: str | None = None
     """HOST:PORT. Port 0 picks a free one. Default: 127.0.0.1:7568"""
-    db: str | None = None
-    """An SQLite file, or a postgresql:// URL. Default: ledger.db in ~/.local/state/slotwise"""
+    db: Database = None
     placement_listen: str | None = None
     """HOST:PORT. Serve the Placement API there too, and not only under /placement."""
     placement_config: Path | None = None
@@ -111,6 +114,12 @@ class RequestOptions:
                 "rules": rules(same=self.host_same, distinct=self.host_distinct),
             },
         }
+
+
+def database(given: str | None) -> str:
+    from slotwise.client.local import state_folder
+
+    return given or str(state_folder() / "ledger.db")
 
 
 def read_file(path: Path) -> "Field":

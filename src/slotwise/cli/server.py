@@ -19,7 +19,7 @@ from slotwise.api.native.app import application
 from slotwise.api.placement.app import Placement
 from slotwise.api.placement.gates import AdminToken
 from slotwise.api.placement.settings import Settings
-from slotwise.cli.options import ServeOptions, read_bytes
+from slotwise.cli.options import ServeOptions, database, read_bytes
 from slotwise.client import local
 from slotwise.control.ledger import Ledger
 from slotwise.documents.syntax import decode
@@ -37,7 +37,7 @@ _log = structlog.get_logger()
 
 
 def run_server(options: ServeOptions, companion: Companion | None = None) -> None:
-    db = options.db or str(local.state_folder() / "ledger.db")
+    db = database(options.db)
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     with ExitStack() as stack:
         listeners = [stack.enter_context(_bind("--listen", options.listen or local.DEFAULT_LISTEN))]

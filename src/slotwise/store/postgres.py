@@ -25,31 +25,51 @@ _DEFAULTS = {
 
 @contextmanager
 def connect(url: str) -> Iterator[sa.Connection]:
+    parameters = _parameters(url)
+    with ExitStack() as stack:
+        with _explained():
+            connection = stack.enter_context(_engine(parameters, "READ COMMITTED").connect())
+            with connection.begin():
+                connection.execute(sa.select(sa.func.pg_advisory_xact_lock(_MIGRATION_LOCK)))
+                migrate(connection, f"database {parameters.get('dbname', '')}".strip())
+        yield connection
+
+
+@contextmanager
+def snapshot(url: str) -> Iterator[sa.Connection]:
+    with _explained():
+        connection = _engine(_parameters(url), "REPEATABLE READ").connect()
+    with connection:
+        yield connection.execution_options(postgresql_readonly=True)
+
+
+def _parameters(url: str) -> dict[str, Any]:
     """`url` is as libpq reads it, so it may name several hosts, and PGPASSWORD or ~/.pgpass may add to it."""
     try:
-        parameters: dict[str, Any] = _DEFAULTS | conninfo_to_dict(url)
+        return _DEFAULTS | conninfo_to_dict(f"postgresql://{url.partition('://')[2]}")
     except psycopg.Error:  # its message may quote the password
         raise BadInput(
             "--db: is not a PostgreSQL URL. Write it like postgresql://USER@HOST/DATABASE."
         ) from None
 
+
+def _engine(parameters: dict[str, Any], isolation: str) -> sa.Engine:
     def open_one() -> psycopg.Connection[Any]:
         connection = psycopg.connect(**parameters)
         connection.execute(_SETTINGS)
         connection.commit()
         return connection
 
-    engine = sa.create_engine(
-        "postgresql+psycopg://", creator=open_one, poolclass=sa.NullPool, isolation_level="READ COMMITTED"
+    return sa.create_engine(
+        "postgresql+psycopg://", creator=open_one, poolclass=sa.NullPool, isolation_level=isolation
     )
-    with ExitStack() as stack:
-        try:
-            connection = stack.enter_context(engine.connect())
-            with connection.begin():
-                connection.execute(sa.select(sa.func.pg_advisory_xact_lock(_MIGRATION_LOCK)))
-                migrate(connection, f"database {parameters.get('dbname', '')}".strip())
-        except sa.exc.DBAPIError as error:
-            raise Unavailable(
-                f"--db: {first_line(error)}. Check the URL, and that the database exists."
-            ) from None
-        yield connection
+
+
+@contextmanager
+def _explained() -> Iterator[None]:
+    try:
+        yield
+    except sa.exc.DBAPIError as error:
+        raise Unavailable(
+            f"--db: {first_line(error)}. Check the URL, and that the database exists."
+        ) from None

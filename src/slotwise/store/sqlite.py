@@ -18,23 +18,64 @@ _LOCK_TIMEOUT_SECONDS = 10
 @contextmanager
 def connect(location: str) -> Iterator[sa.Connection]:
     """`location` is a path or an sqlite:/// URL. A missing file is created."""
-    path = Path(location.removeprefix("sqlite:///")).expanduser().resolve()
+    path = _path(location)
     with ExitStack() as stack:
-        try:
+        with _explained(path):
             path.parent.mkdir(parents=True, exist_ok=True)
             stack.enter_context(_only_server(path))
-            engine = sa.create_engine("sqlite://", creator=lambda: _open(path), poolclass=sa.NullPool)
-            sa.event.listen(engine, "begin", lambda c: c.exec_driver_sql("BEGIN IMMEDIATE"))
-            connection = stack.enter_context(engine.connect())
+            connection = stack.enter_context(_engine(path, "BEGIN IMMEDIATE").connect())
             with connection.begin():
                 migrate(connection, str(path))
             connection.connection.cursor().execute("PRAGMA journal_mode = WAL")  # only on a file that is ours
-        except (OSError, sa.exc.DBAPIError) as error:
-            cause = error.strerror if isinstance(error, OSError) else error.orig
-            raise BadInput(
-                f"{path}: cannot be opened as a ledger: {cause}. Give --db another path."
-            ) from None
         yield connection
+
+
+@contextmanager
+def snapshot(location: str) -> Iterator[sa.Connection]:
+    path = _path(location)
+    with ExitStack() as stack:
+        with _explained(path):
+            path.stat()  # SQLite would create it
+            connection = stack.enter_context(_engine(path, "BEGIN").connect())
+            connection.exec_driver_sql("SELECT count(*) FROM sqlite_master")  # the first read sets the moment
+        yield connection
+
+
+@contextmanager
+def create(path: Path, in_format: str) -> Iterator[sa.Connection]:
+    """A new ledger, filled in one transaction. It has no write-ahead log, so the one file is all of it."""
+    path.touch(0o600)
+    with _engine(path, "BEGIN IMMEDIATE").begin() as connection:
+        migrate(connection, str(path), in_format)
+        yield connection
+
+
+def is_served(path: Path) -> bool:
+    try:
+        with Path(f"{path.resolve()}.lock").open("rb") as lock:
+            fcntl.flock(lock, fcntl.LOCK_SH | fcntl.LOCK_NB)
+    except OSError as error:
+        return isinstance(error, BlockingIOError)
+    return False
+
+
+def _path(location: str) -> Path:
+    return Path(location.removeprefix("sqlite:///")).expanduser().resolve()
+
+
+def _engine(path: Path, begin: str) -> sa.Engine:
+    engine = sa.create_engine("sqlite://", creator=lambda: _open(path), poolclass=sa.NullPool)
+    sa.event.listen(engine, "begin", lambda connection: connection.exec_driver_sql(begin))
+    return engine
+
+
+@contextmanager
+def _explained(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except (OSError, sa.exc.DBAPIError) as error:
+        cause = error.strerror if isinstance(error, OSError) else error.orig
+        raise BadInput(f"{path}: cannot be opened as a ledger: {cause}. Give another path.") from None
 
 
 @contextmanager

@@ -9,15 +9,25 @@ from alembic.script import ScriptDirectory
 from slotwise.model.errors import BadInput
 
 
-def migrate(connection: sa.Connection, name: str) -> None:
+def migrate(connection: sa.Connection, name: str, to: str = "head") -> None:
     """In the caller's transaction, which must keep other servers out."""
-    config = Config(attributes={"connection": connection})
-    config.set_main_option("script_location", "slotwise.store:migrations")
+    format_of(connection, name)
+    command.upgrade(_config(connection), to)
+
+
+def format_of(connection: sa.Connection, name: str) -> str | None:
+    """None for an empty database. One that this version cannot read is refused."""
     found = MigrationContext.configure(connection).get_current_revision()
     tables = sa.inspect(connection).get_table_names()
     if tables and not (found and "head" in tables):
-        raise BadInput(f"{name}: is another program's database. Give --db one of its own.")
-    known = [script.revision for script in ScriptDirectory.from_config(config).walk_revisions()]
+        raise BadInput(f"{name}: is another program's database. Name one of Slotwise's own.")
+    known = [script.revision for script in ScriptDirectory.from_config(_config(connection)).walk_revisions()]
     if found and found not in known:
         raise BadInput(f"{name}: has format {found}, from a newer Slotwise. Upgrade this one to open it.")
-    command.upgrade(config, "head")
+    return found
+
+
+def _config(connection: sa.Connection) -> Config:
+    config = Config(attributes={"connection": connection})
+    config.set_main_option("script_location", "slotwise.store:migrations")
+    return config

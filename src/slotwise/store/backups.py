@@ -1,0 +1,108 @@
+"""Copying a whole ledger. A backup is itself an SQLite ledger, so it needs no format of its own."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import NamedTuple
+
+import msgspec
+import sqlalchemy as sa
+
+from slotwise.model.errors import BadInput, Unavailable
+from slotwise.store import opening, schema, sqlite
+from slotwise.store.migrations import format_of
+from slotwise.store.store import Store, first_line
+
+_ROWS_AT_A_TIME = 1000
+_RECORDS = [table for table in schema.metadata.sorted_tables if table not in (schema.head, schema.log)]
+
+
+class Copied(NamedTuple):
+    revision: int
+    providers: int
+    claims: int
+
+
+def back_up(location: str, file: Path) -> Copied:
+    """The ledger as it was at one moment. Its servers go on, and it is not migrated."""
+    if os.path.lexists(file):
+        raise BadInput(f"{file}: exists already. Name a new file.")
+    with _explained(file), TemporaryDirectory(prefix=".slotwise-", dir=file.parent) as folder:
+        copied = _copy_out(location, draft := Path(folder, "ledger.db"))
+        draft.rename(file)  # so that a file of that name is never half a backup
+        _sync(file.parent)
+    return copied
+
+
+def restore(file: Path, location: str) -> Copied:
+    """Into a ledger that holds nothing, so that no claim is lost. `file` is only read."""
+    if sqlite.is_served(file):
+        raise BadInput(f"{file}: a server is using it, and its later claims would be lost. Stop that server.")
+    with _explained(file), TemporaryDirectory(prefix="slotwise-") as folder:
+        _copy_out(str(file), draft := Path(folder, "ledger.db"))
+        with (
+            sqlite.connect(str(draft)) as migrated,
+            opening.connect(location) as target,
+            Store(target).locked(),
+        ):
+            if any(_count(target, table) for table in _RECORDS):
+                raise BadInput("--db: holds hosts or claims, which a restore would lose. Give a new one.")
+            copied = _copy(migrated, target)
+            Store(target).everything()  # before the commit, since SQLite keeps no checksums
+            return copied
+
+
+def _copy_out(location: str, file: Path) -> Copied:
+    with (
+        opening.snapshot(location) as source,
+        sqlite.create(file, _format(source, opening.without_secrets(location))) as target,
+    ):
+        return _copy(source, target)
+
+
+def _format(source: sa.Connection, name: str) -> str:
+    if (found := format_of(source, name)) is None:
+        raise BadInput(f"{name}: holds no ledger. Check that it is the right one.")
+    return found
+
+
+def _copy(source: sa.Connection, target: sa.Connection) -> Copied:
+    """Both have one format, which need not be the current one."""
+    found = sa.MetaData()
+    found.reflect(target, only=lambda name, _: name != "alembic_version")
+    target.execute(sa.delete(schema.log))
+    # Updated in place, since servers may be waiting to lock that row. Its token makes them reload.
+    head = source.execute(sa.select(found.tables["head"])).one()
+    target.execute(sa.update(found.tables["head"]), head._asdict())
+    for table in found.sorted_tables:
+        if table.name not in ("head", "log"):
+            rows = source.execute(sa.select(table).execution_options(yield_per=_ROWS_AT_A_TIME))
+            for part in rows.partitions():
+                target.execute(sa.insert(table), [row._asdict() for row in part])
+    return Copied(head.revision, _count(target, schema.providers), _count(target, schema.consumers))
+
+
+def _count(connection: sa.Connection, table: sa.Table) -> int:
+    return connection.execute(sa.select(sa.func.count()).select_from(table)).scalar_one()
+
+
+def _sync(folder: Path) -> None:
+    descriptor = os.open(folder, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
+
+
+@contextmanager
+def _explained(file: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise BadInput(f"{file}: {error.strerror}. Check the path, and that its folder exists.") from None
+    except msgspec.DecodeError as error:
+        raise BadInput(f"{file}: has a damaged record: {error}. Use another backup.") from None
+    except sa.exc.DBAPIError as error:
+        raise Unavailable(f"The copy failed: {first_line(error)}. Mend that, and run it again.") from None
