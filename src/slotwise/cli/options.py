@@ -48,6 +48,12 @@ class ServeOptions:
     listen: str | None = None
     """HOST:PORT. Port 0 picks a free one. Default: 127.0.0.1:7568"""
     db: Database = None
+    tls_cert: Path | None = None
+    """Serve HTTPS with this PEM file: the server's certificate, then its issuers'."""
+    tls_key: Path | None = None
+    """Its private key, unless that is in the same file."""
+    plain_http: bool = False
+    """Allow plain HTTP off loopback, where something else encrypts the traffic."""
     placement_listen: str | None = None
     """HOST:PORT. Serve the Placement API there too, and not only under /placement."""
     placement_config: Path | None = None

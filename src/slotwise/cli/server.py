@@ -2,12 +2,12 @@
 
 import asyncio
 import gc
-import ipaddress
 import signal
 import socket
 import threading
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
+from functools import partial
 from pathlib import Path
 
 import structlog
@@ -19,11 +19,12 @@ from slotwise.api.native.app import application
 from slotwise.api.placement.app import Placement
 from slotwise.api.placement.gates import AdminToken
 from slotwise.api.placement.settings import Settings
+from slotwise.cli.listeners import Tls, addresses, bind, read_tls, url_of
 from slotwise.cli.options import ServeOptions, database, read_bytes
 from slotwise.client import local
 from slotwise.control.ledger import Ledger
 from slotwise.documents.syntax import decode
-from slotwise.model.errors import BadInput, extra
+from slotwise.model.errors import extra
 from slotwise.store.opening import open_store, without_secrets
 
 Companion = Callable[[str, str, threading.Event], None]
@@ -37,32 +38,26 @@ _log = structlog.get_logger()
 
 
 def run_server(options: ServeOptions, companion: Companion | None = None) -> None:
-    db = database(options.db)
+    db, wanted, tls = database(options.db), addresses(options), read_tls(options)
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     with ExitStack() as stack:
-        listeners = [stack.enter_context(_bind("--listen", options.listen or local.DEFAULT_LISTEN))]
-        if options.placement_listen:
-            listeners.append(stack.enter_context(_bind("--placement-listen", options.placement_listen)))
-        ports = [listener.getsockname()[1] for listener in listeners]
-        if len(set(ports)) < len(ports):
-            raise BadInput("--placement-listen needs a port of its own. Pick another.")
-        token, url = local.admin_token(), _url(listeners[0])
-        settings = _placement_settings(options.placement_config, token, all(map(_is_loopback, listeners)))
+        listeners = [stack.enter_context(bind(address)) for address in wanted]
+        urls, token = [url_of(listener, tls) for listener in listeners], local.admin_token()
+        settings = _placement_settings(options.placement_config, token, all(a.on_loopback for a in wanted))
         ledger = Ledger(stack.enter_context(open_store(db)))
         gc.freeze()  # what is loaded by now lives on, and need never be scanned again
         gc.set_threshold(_YOUNG_OBJECTS)
-        stack.enter_context(local.announced(url))
+        stack.enter_context(local.announced(urls[0], tls.certificate if tls else None))
         for notice in settings.notices:
             _log.warning(notice)
-        if not all(map(_is_loopback, listeners)):
-            _log.warning(
-                "listening off loopback in plain HTTP: put a TLS proxy in front, or tokens can be read"
-            )
         token_source = "$SLOTWISE_TOKEN" if local.environment_token() else str(local.state_folder() / "token")
-        placement = _url(listeners[1]) if options.placement_listen else url + _PLACEMENT
-        _log.info("serving", url=url, placement=placement, db=without_secrets(db), token_from=token_source)
+        placement = urls[1] if options.placement_listen else urls[0] + _PLACEMENT
+        _log.info(
+            "serving", url=urls[0], placement=placement, db=without_secrets(db), token_from=token_source
+        )
+        config = _config(_doors(ledger, token, settings, listeners[0].getsockname()[1]), tls)
         with suppress(KeyboardInterrupt):
-            uvloop.run(_serve(ledger, _doors(ledger, token, settings, ports[0]), listeners, token, companion))
+            uvloop.run(_serve(ledger, config, listeners, partial(companion or _idle, urls[0], token)))
 
 
 def _placement_settings(path: Path | None, token: str, on_loopback: bool) -> Settings:
@@ -84,9 +79,7 @@ def _doors(ledger: Ledger, token: str, settings: Settings, main_port: int) -> AS
     return doors
 
 
-async def _serve(
-    ledger: Ledger, doors: ASGIApp, listeners: list[socket.socket], token: str, companion: Companion | None
-) -> None:
+def _config(doors: ASGIApp, tls: Tls | None) -> uvicorn.Config:
     config = uvicorn.Config(
         doors,
         http="httptools",
@@ -98,9 +91,20 @@ async def _serve(
         proxy_headers=False,
         timeout_graceful_shutdown=_GRACE_SECONDS,
     )
+    config.load()
+    config.ssl = tls.context if tls else None
+    return config
+
+
+async def _serve(
+    ledger: Ledger,
+    config: uvicorn.Config,
+    listeners: list[socket.socket],
+    companion: Callable[[threading.Event], None],
+) -> None:
     server, stop = uvicorn.Server(config), threading.Event()
     async with ledger.running():
-        beside = asyncio.create_task(asyncio.to_thread(companion or _idle, _url(listeners[0]), token, stop))
+        beside = asyncio.create_task(asyncio.to_thread(companion, stop))
         beside.add_done_callback(lambda _: setattr(server, "should_exit", True))
         try:
             await server.serve(listeners)
@@ -111,26 +115,3 @@ async def _serve(
 
 def _idle(_url: str, _token: str, stop: threading.Event) -> None:
     stop.wait()
-
-
-def _bind(flag: str, listen: str) -> socket.socket:
-    host, colon, port = listen.rpartition(":")
-    if not (port.isascii() and port.isdecimal() and len(port) <= 5 and int(port) < 2**16):
-        raise BadInput(f"{flag}: {listen!r} is not HOST:PORT. Write it like {local.DEFAULT_LISTEN}.")
-    host = host.strip("[]") if colon and host else "127.0.0.1"
-    try:
-        family = socket.AF_INET6 if ":" in host else socket.AF_INET
-        return socket.create_server((host, int(port)), family=family, backlog=2048)
-    except (OSError, TypeError, UnicodeError) as error:
-        cause = str(getattr(error, "strerror", error)).partition(" (while")[0]
-        raise BadInput(f"{flag}: cannot listen on {listen}: {cause}. Pick another address or port.") from None
-
-
-def _is_loopback(listener: socket.socket) -> bool:
-    return ipaddress.ip_address(listener.getsockname()[0]).is_loopback
-
-
-def _url(listener: socket.socket) -> str:
-    host, port = listener.getsockname()[:2]
-    host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host)
-    return f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"

@@ -1,6 +1,7 @@
 """A typed client for the native API."""
 
 from collections.abc import Iterable, Iterator, Mapping
+from os import PathLike
 from typing import Any, Self, TypeVar
 from urllib.parse import quote
 from uuid import UUID
@@ -22,7 +23,8 @@ class Client:
     """Talks to one ledger. Refusals and failures are raised as subclasses of `SlotwiseError`.
 
     `url` and `token` default to SLOTWISE_URL and SLOTWISE_TOKEN, and then to the server that this user
-    runs on this machine. `url` may list several servers, with commas.
+    runs on this machine. `url` may list several servers, with commas. HTTPS trusts `ca_file`, or
+    SLOTWISE_CA_FILE, or else the system's authorities.
     Wherever a `Request` or `Host` is taken, a mapping of the same shape will do.
     """
 
@@ -33,8 +35,9 @@ class Client:
         token: str | None = None,
         project: str = DEFAULT_PROJECT,
         timeout: float = 60,
+        ca_file: str | PathLike[str] | None = None,
     ) -> None:
-        self._transport = Transport(url, token, timeout)
+        self._transport = Transport(url, token, timeout, ca_file)
         self.url, self.project = self._transport.url, project
 
     def __enter__(self) -> Self:

@@ -28,6 +28,11 @@ def local_token() -> str | None:
     return _read("token")
 
 
+def local_certificate() -> bytes | None:
+    """Of that server, if it has TLS. Its names are for other hosts, so this machine knows it by heart."""
+    return bytes.fromhex(text) if (text := _read(_certificate_of(local_url()))) else None
+
+
 def environment_token() -> str | None:
     return (
         checked_token(token, "SLOTWISE_TOKEN")
@@ -51,18 +56,26 @@ def admin_token() -> str:
 
 
 @contextmanager
-def announced(url: str) -> Iterator[None]:
+def announced(url: str, certificate: bytes | None = None) -> Iterator[None]:
     """Point this user's commands at `url`, and afterwards back at the server before it."""
     before = _read("url")
     with suppress(BadInput):  # only a convenience, so a read-only home must not stop a server
+        if certificate:
+            _write(_certificate_of(url), certificate.hex(), replace=True)
         _write("url", url, replace=True)
     try:
         yield
     finally:
+        with suppress(OSError):
+            (state_folder() / _certificate_of(url)).unlink()
         if _read("url") == url:
             (state_folder() / "url").unlink(missing_ok=True)
             if before not in (None, url):
                 _write("url", str(before), replace=False)
+
+
+def _certificate_of(url: str) -> str:
+    return f"certificate-{url.rpartition(':')[2]}"
 
 
 def _read(name: str) -> str | None:

@@ -2,6 +2,7 @@
 
 import os
 import random
+import ssl
 import time
 from contextlib import suppress
 from typing import Any, TypeVar
@@ -9,7 +10,7 @@ from typing import Any, TypeVar
 import httpx
 import msgspec
 
-from slotwise.client import local
+from slotwise.client import local, trust
 from slotwise.model.answers import Problem
 from slotwise.model.errors import BadInput, Unavailable, error_from
 
@@ -22,12 +23,14 @@ _CONNECT_SECONDS = 5
 class Transport:
     """`url` may list several servers, with commas. It stays with one until that is unavailable."""
 
-    def __init__(self, url: str | None, token: str | None, timeout: float) -> None:
+    def __init__(
+        self, url: str | None, token: str | None, timeout: float, ca_file: trust.CaFile = None
+    ) -> None:
         urls = (url or os.environ.get("SLOTWISE_URL") or local.local_url()).split(",")
         addresses = [parse_url(own.strip()) for own in urls]
         token = local.checked_token(token, "token") if token else local.environment_token()
         self.url = ",".join(str(address).rstrip("/") for address in addresses)
-        self._servers = [_connect(address, token, timeout) for address in addresses]
+        self._servers = [_connect(address, token, timeout, ca_file) for address in addresses]
         self._current = random.choice(self._servers)
 
     def close(self) -> None:
@@ -68,17 +71,22 @@ class Transport:
             time.sleep(pause * random.uniform(0.5, 1.5))
 
 
-def _connect(address: httpx.URL, token: str | None, timeout: float) -> httpx.Client:
+def _connect(address: httpx.URL, token: str | None, timeout: float, ca_file: trust.CaFile) -> httpx.Client:
     on_loopback = address.host in ("localhost", "127.0.0.1", "::1")
-    if token is None and (on_loopback or address == parse_url(local.local_url())):
+    is_own = address == parse_url(local.local_url())
+    if token is None and (on_loopback or is_own):
         token = local.local_token()  # never sent to another machine
+    verify: ssl.SSLContext | bool = False  # plain HTTP need not wait for certificates to load
+    if address.scheme == "https":
+        certificate = is_own and local.local_certificate()
+        verify = trust.only(certificate) if certificate else trust.authorities(ca_file)
     return httpx.Client(
         base_url=address,
         headers={"Content-Type": "application/json"}
         | ({"Authorization": f"Bearer {token}"} if token else {}),
         timeout=httpx.Timeout(timeout, connect=min(timeout, _CONNECT_SECONDS)),
         trust_env=not on_loopback,
-        verify=address.scheme == "https",  # plain HTTP need not wait for certificates to load
+        verify=verify,
     )
 
 
@@ -97,14 +105,22 @@ def _exchange(server: httpx.Client, request: httpx.Request) -> httpx.Response:
     try:
         response = server.send(request)
     except httpx.HTTPError as error:
-        advice = "Start a server with `slotwise up`, or set SLOTWISE_URL."
-        raise Unavailable(f"No answer from {url}: {error}. {advice}") from error
+        cause = str(error).rstrip(".") or "the connection was closed"
+        raise Unavailable(f"No answer from {url}: {cause}. {_advice(error)}") from error
     if response.is_success:
         return response
     try:
         raise error_from(msgspec.json.decode(response.content, type=Problem))
     except msgspec.DecodeError:
         raise Unavailable(f"{url} answered {response.status_code}, not as Slotwise does.") from None
+
+
+def _advice(error: httpx.HTTPError) -> str:
+    if "CERTIFICATE_VERIFY_FAILED" in str(error):
+        return "Use a name that its certificate has, and set SLOTWISE_CA_FILE if the issuer is private."
+    if "[SSL" in str(error) or isinstance(error, httpx.RemoteProtocolError | httpx.ReadError):
+        return "Check that it is running, and whether it speaks http:// or https://."
+    return "Start a server with `slotwise up`, or set SLOTWISE_URL."
 
 
 def parse_url(url: str) -> httpx.URL:

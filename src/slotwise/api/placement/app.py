@@ -97,7 +97,7 @@ class Placement:
         """The origin and the prefix as the client knows them."""
         given = http.headers if self._settings.trust_proxy else {}
         scheme, host = (
-            given.get("x-forwarded-proto", "http"),
+            given.get("x-forwarded-proto", http.url.scheme),
             given.get("x-forwarded-host") or http.url.netloc,
         )
         return f"{scheme}://{host}", given.get("x-forwarded-prefix", "").rstrip("/") + self._prefix
