@@ -1,9 +1,13 @@
 PYTHON ?= python3
 LISTEN ?= 127.0.0.1:7568
+GUEST ?= .venv/guest
 BIN := .venv/bin
 PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check
+RIG := tests/hardware/rig
+# Named by content, so that several checkouts can share one GUEST.
+GUEST_BUILT := $(GUEST)/.built-$(firstword $(shell cat $(RIG)/build.sh $(RIG)/initramfs.sh | cksum))
 
-.PHONY: run test lint test-system test-placement lock clean
+.PHONY: run test lint test-system test-placement test-hardware lock clean
 
 run: .venv/.run  ## This machine and an example fleet, in a ledger of their own
 	@$(BIN)/slotwise up --example --listen $(LISTEN) --db .run/example.db
@@ -22,6 +26,11 @@ test-system: .venv/.dev  ## Needs PostgreSQL, lspci, virt-xml-validate, and CAPT
 
 test-placement: .venv/peers/.ready  ## Against real Placement, Keystone, Nova and the OpenStack clients
 	$(BIN)/pytest -q -o addopts= tests/openstack
+
+# The guest cannot keep what it compiles, and pytest's plugins take it seconds to load.
+test-hardware: .venv/.dev $(GUEST_BUILT)  ## As root in a QEMU guest with emulated devices. ARGS go to pytest
+	@$(BIN)/python -m compileall -q src tests
+	$(RIG)/boot.sh $(GUEST) $(BIN)/pytest -v -o addopts= --disable-plugin-autoload -p no:cacheprovider tests/hardware $(ARGS)
 
 lock: COMPILE := $(BIN)/uv pip compile --quiet --universal --python-version 3.11 --no-header --no-annotate
 lock:  ## After a change to the dependencies in pyproject.toml
@@ -47,4 +56,8 @@ clean:
 .venv/peers/.ready: .venv/.dev requirements/peers.txt
 	@$(PYTHON) -m venv .venv/peers
 	@$(BIN)/uv pip install --quiet --compile-bytecode --python .venv/peers/bin/python -r requirements/peers.txt
+	@touch $@
+
+$(GUEST_BUILT):
+	$(RIG)/build.sh $(GUEST)
 	@touch $@
