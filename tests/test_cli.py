@@ -137,7 +137,7 @@ def test_up_shows_an_example_whose_next_steps_work(user):
 
 def test_the_agent_reports_changes_and_outlives_its_server(user, tmp_path):
     sysfs = Sysfs(tmp_path / "box")
-    sysfs.pci("0000:12:00.0", "10de:1eb8", "0302")
+    sysfs.pci("0000:12:00.0", "10de:1eb8", "0302", group=1)
     with user.serving() as first, Client(user.url, token=user.token) as client:
         agent = ("agent", "--root", "box", "--config", EXAMPLES / "agent.yaml", "--interval", "0.1")
         with user.running(*agent, until="reported") as process:

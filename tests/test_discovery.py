@@ -29,13 +29,13 @@ def machine(sysfs):
     sysfs.pci("0000:12:00.1", "10de:10f8", "0403", under=BEHIND_A_SWITCH, numa=1, group=7)
     sysfs.pci("0000:20:00.0", "10ee:5004", "1200", numa=-1)
     nic = sysfs.pci("0000:30:00.0", "8086:1592", "0200", driver="ice", sriov_totalvfs=64)
-    sysfs.write(nic / "net/ens1", flags="0x1002")
+    sysfs.link(sysfs.root / "sys/class/net/ens1", sysfs.write(nic / "net/ens1", flags="0x1002"))
     sysfs.vfs(nic, 12, "8086:1889", "0200", driver="vfio-pci", group=40, enable=0)
     return sysfs
 
 
 def look(sysfs, config):
-    return survey(read_machine(sysfs.root), read_config(Field(parse_file(config.encode(), "c"), "c")))
+    return survey(sysfs.root, read_config(Field(parse_file(config.encode(), "c"), "c")))
 
 
 def offers(sysfs, config):
@@ -143,7 +143,7 @@ def test_a_busy_neighbour_blocks_its_iommu_group_although_it_is_not_selected(mac
 
 
 def test_a_device_without_an_iommu_group_gets_a_warning(machine):
-    assert "no VM can take 0000:20:00.0" in look(machine, "devices: [{match: {kind: fpga}}]").warnings[0]
+    assert "0000:20:00.0 has no IOMMU group" in look(machine, "devices: [{match: {kind: fpga}}]").warnings[0]
 
 
 def test_clones_of_one_image_are_different_machines(machine):
@@ -169,8 +169,8 @@ def test_reserves_and_hugepages_come_out_of_what_is_offered(sysfs):
     sysfs.write("devices/system/node/node9", cpulist="", meminfo="Node 9 MemTotal: 1048576 kB")
     nodes = look(sysfs, "reserve: {cpus: 2, cpuset: '0-1', memory_mb: 2048}").host.numa
     assert [(node.id, node.resources, node.attributes) for node in nodes] == [
-        (0, {"VCPU": 1, "MEMORY_MB": 7168}, {"socket": "0"}),
-        (1, {"VCPU": 3, "MEMORY_MB": 5120, "CUSTOM_HUGEPAGES_1G": 2}, {"socket": "1"}),
+        (0, {"VCPU": 1, "MEMORY_MB": 7168}, {"socket": "0", "cpuset": "2-3"}),
+        (1, {"VCPU": 3, "MEMORY_MB": 5120, "CUSTOM_HUGEPAGES_1G": 2}, {"socket": "1", "cpuset": "4-7"}),
         (9, {}, {}),
     ]
     with pytest.raises(BadInput, match="has only 8"):

@@ -2,9 +2,13 @@
 
 import re
 from fnmatch import fnmatchcase
-from typing import Literal, get_args
+from typing import Any, Literal, get_args
 
+from msgspec.structs import replace
+
+from slotwise.agent.kinds.care import CARE_KEYS, Care, read_care
 from slotwise.documents.fields import Field, quoted
+from slotwise.documents.handles import read_device_node
 from slotwise.documents.names import (
     read_attributes,
     read_class,
@@ -17,13 +21,16 @@ from slotwise.hardware.pci import Kind
 from slotwise.hardware.sysfs import id_list
 from slotwise.model import limits
 from slotwise.model.base import Value
-from slotwise.model.handles import pci_address
+from slotwise.model.handles import Handle, pci_address
 from slotwise.model.hosts import ROOTS, Root
 
 Way = Literal["whole", "vfs", "mdevs"]
 Facts = dict[str, list[str]]
 
 _KINDS: tuple[str, ...] = tuple(kind for kind in get_args(Kind) if kind != "bridge")
+_PCI_KEYS = ("kind", "vendor_id", "product_id", "pci_class", "address", "interface", "driver", "mdev_parent")
+_USB_KEYS = ("vendor_id", "product_id", "serial", "port")
+_LOCATIONS = {"hyperv_location": "hyperv", "powervm_drc_index": "powervm"}
 _ADDRESS_PATTERN = re.compile(r"[0-9a-f:.*?\[\]!-]+")
 
 
@@ -41,7 +48,7 @@ class Match(Value, frozen=True):
 
 
 class DeviceRule(Value, frozen=True):
-    """No `ways` means the finest that the device has."""
+    """No `ways` means the finest that the device has. `vfs` is how many to make where there are none."""
 
     match: Match
     ways: tuple[Way, ...] = ()
@@ -49,6 +56,20 @@ class DeviceRule(Value, frozen=True):
     resource_class: str | None = None
     traits: tuple[str, ...] = ()
     attributes: dict[str, str] = {}
+    vfs: int | None = None
+    erase: bool = False
+    care: Care = Care()
+
+
+class Declared(Value, frozen=True):
+    id: str
+    resource_class: str
+    handle: Handle
+    count: int | None
+    numa: int | None
+    traits: tuple[str, ...]
+    attributes: dict[str, str]
+    care: Care
 
 
 class Reserve(Value, frozen=True):
@@ -70,10 +91,14 @@ class Config(Value, frozen=True):
     reserve: Reserve = Reserve()
     devices: tuple[DeviceRule, ...] = ()
     exclude: tuple[Match, ...] = ()
+    usb: tuple[DeviceRule, ...] = ()
+    declared: tuple[Declared, ...] = ()
+    kinds: dict[str, dict[str, Any]] = {}
+    cdi_folder: str = "/var/run/cdi"
 
 
 def read_config(field: Field) -> Config:
-    field.only("name", "root", "manage", "traits", "attributes", "resources", "reserve", "devices", "exclude")
+    field.only(*Config.__struct_fields__[1:])
     return Config(
         source=field.source,
         name=read_name(field["name"]) if field["name"] else None,
@@ -83,8 +108,15 @@ def read_config(field: Field) -> Config:
         attributes=read_attributes(field["attributes"]),
         resources=read_resources(field["resources"]),
         reserve=_reserve(field["reserve"].only("cpus", "cpuset", "memory_mb")),
-        devices=tuple(map(_rule, field["devices"].items(limits.DEVICES))),
-        exclude=tuple(_match(item, item.path) for item in field["exclude"].items(limits.DEVICES)),
+        devices=tuple(map(_pci_rule, field["devices"].items(limits.DEVICES))),
+        exclude=tuple(_match(item, item.path, _PCI_KEYS) for item in field["exclude"].items(limits.DEVICES)),
+        usb=tuple(map(_usb_rule, field["usb"].items(limits.DEVICES))),
+        declared=tuple(map(_declared, field["declared"].items(limits.DEVICES))),
+        kinds={
+            read_name(name): {key.text(): value.value for key, value in settings.entries()}
+            for name, settings in field["kinds"].entries()
+        },
+        cdi_folder=field["cdi_folder"].optional_text() or Config().cdi_folder,
     )
 
 
@@ -101,33 +133,72 @@ def _reserve(field: Field) -> Reserve:
     )
 
 
-def _rule(field: Field) -> DeviceRule:
-    field.only("match", "offer", "types", "class", "traits", "attributes")
+def _pci_rule(field: Field) -> DeviceRule:
+    field.only("match", "offer", "types", "class", "traits", "attributes", "vfs", "erase", *CARE_KEYS)
     types = tuple(item.text() for item in field["types"].items())
     ways: tuple[Way, ...] = tuple(item.choice(get_args(Way)) for item in field["offer"].items())
-    if types and ways and "mdevs" not in ways:
-        raise field["types"].error("applies only to mdevs. Add mdevs to `offer`, or leave this out.")
-    return DeviceRule(
-        match=_match(field["match"], field.path),
-        ways=ways or (("mdevs",) if types else ()),
+    erase = field["erase"].boolean()
+    needing: tuple[tuple[str, object, Way], ...] = (
+        ("types", types, "mdevs"),
+        ("vfs", field["vfs"], "vfs"),
+        ("erase", erase, "whole"),
+    )
+    for key, given, way in needing:
+        if given and ways and way not in ways:
+            raise field[key].error(f"applies only to {way}. Add {way} to `offer`, or leave this out.")
+    return replace(
+        _rule(field, _PCI_KEYS),
+        ways=ways or tuple(way for _, given, way in needing if given),
         types=types,
+        vfs=field["vfs"].integer(1, limits.CELLS) if field["vfs"] else None,
+        erase=erase,
+    )
+
+
+def _usb_rule(field: Field) -> DeviceRule:
+    return _rule(field.only("match", "class", "traits", "attributes", *CARE_KEYS), _USB_KEYS)
+
+
+def _rule(field: Field, keys: tuple[str, ...]) -> DeviceRule:
+    return DeviceRule(
+        match=_match(field["match"], field.path, keys),
         resource_class=read_class(field["class"]) if field["class"] else None,
         traits=read_traits(field["traits"]),
         attributes=read_attributes(field["attributes"]),
+        care=read_care(field),
     )
 
 
-def _match(field: Field, label: str) -> Match:
-    field.only(
-        "kind", "vendor_id", "product_id", "pci_class", "address", "interface", "driver", "mdev_parent"
+def _declared(field: Field) -> Declared:
+    places = ("device_nodes", *_LOCATIONS)
+    field.only("id", "class", *places, "count", "numa", "traits", "attributes", "prepare", "clean", "timeout")
+    if len(given := [key for key in places if field[key].items()]) != 1:
+        raise field.error(f"needs exactly one of {', '.join(places)}. Say where the device is.")
+    nodes = tuple(map(read_device_node, field["device_nodes"].items()))
+    if field["count"] and not nodes:
+        raise field["count"].error("is for device_nodes that tenants may share. Leave it out.")
+    location = None if nodes else field[given[0]].text()
+    return Declared(
+        id=field["id"].text(),
+        resource_class=read_class(field["class"]),
+        handle=Handle(_LOCATIONS.get(given[0], "node"), True, location=location, device_nodes=nodes),
+        count=field["count"].integer(1, limits.CELLS) if field["count"] else None,
+        numa=field["numa"].integer(0, limits.AMOUNT) if field["numa"] else None,
+        traits=read_traits(field["traits"]),
+        attributes=read_attributes(field["attributes"]),
+        care=read_care(field),
     )
+
+
+def _match(field: Field, label: str, keys: tuple[str, ...]) -> Match:
+    field.only(*keys)
     patterns = {}
     for key, value in field.entries():
         patterns[key.text()] = tuple(_pattern(key.text(), item) for item in value.items())
         if not patterns[key.text()]:
             raise value.error("has no value. Give one, or leave the key out.")
     if not patterns:
-        raise field.error('selects by nothing. Give a key such as vendor_id, or address: "*" for all.')
+        raise field.error('selects by nothing. Give a key such as vendor_id; "*" matches all.')
     return Match(label, patterns)
 
 

@@ -2,14 +2,17 @@
 
 import json
 
-from slotwise.agent.cards import Card, cards_of
-from slotwise.agent.selection import finest_way
+from slotwise.agent.kinds.pci.cards import Card, cards_of
+from slotwise.agent.kinds.pci.selection import finest_way
 from slotwise.hardware.machine import Machine
 
 _HEAD = """\
 # What this host offers to Slotwise. Check the effect with `slotwise discover`.
 
 name: {name}
+
+# Let the agent bind drivers, make VFs and mdevs, and clean devices between tenants. It must run as root.
+# manage: true
 
 # For requests that choose hosts, such as `hosts: {{where: {{rack: r1}}}}`.
 # attributes: {{rack: r1}}
@@ -24,6 +27,7 @@ reserve:
 #   match:  kind, vendor_id, product_id, pci_class, address, interface, driver, mdev_parent
 #   offer:  whole, vfs, mdevs, or a list of them; `types` narrows the mdevs
 #   class, traits, attributes:  what requests will ask for
+#   vfs: how many to make; erase: true for an NVMe drive; prepare, clean: commands of your own
 devices:
 """
 _TAIL = """

@@ -13,6 +13,7 @@ from slotwise.cli.output import print_json, say, warn
 from slotwise.model.errors import BadInput
 
 if TYPE_CHECKING:
+    from slotwise.agent.config import Config
     from slotwise.agent.survey import Survey
 
 _SYSTEM_CONFIG = Path("/etc/slotwise/agent.yaml")
@@ -27,15 +28,18 @@ class MachineOptions:
     config: Annotated[Path | None, Parameter(alias="-c", env_var="SLOTWISE_CONFIG")] = None
     """What to offer. Default, without --root: the file that `slotwise init` writes."""
 
-    def observe(self) -> "Survey":
+    def read_config(self) -> "Config":
         from slotwise.agent.config import Config, read_config
-        from slotwise.agent.survey import survey
-        from slotwise.hardware.machine import read_machine
 
         # This machine's config must not name or select another machine's tree.
         defaults = (_own_config(), _SYSTEM_CONFIG) if self.root == Path("/") else ()
         path = self.config or next(filter(os.path.exists, defaults), None)
-        return survey(read_machine(self.root), read_config(read_file(path)) if path else Config())
+        return read_config(read_file(path)) if path else Config()
+
+    def observe(self) -> "Survey":
+        from slotwise.agent.survey import survey
+
+        return survey(self.root, self.read_config())
 
 
 def discover(

@@ -7,6 +7,7 @@ from itertools import groupby
 from slotwise.cli.output import print_table, say
 from slotwise.model.answers import Count, DeviceStatus, HostStatus
 from slotwise.model.claims import Assignment, Claim
+from slotwise.model.ranges import ranges
 
 _NAMES_SHOWN = 3
 
@@ -79,14 +80,6 @@ def print_devices(devices: Iterable[DeviceStatus]) -> None:
 
     headers = ("HOST", "DEVICE", "NUMA", "PRODUCT", "STATE", "CLAIMS", "FREE/TOTAL")
     print_table(headers, map(row, devices), "No devices.")
-
-
-def ranges(numbers: Iterable[int]) -> str:
-    """Such as 0-3,8."""
-    runs = (
-        [n for _, n in run] for _, run in groupby(enumerate(sorted(numbers)), lambda pair: pair[1] - pair[0])
-    )
-    return ",".join(f"{run[0]}-{run[-1]}" if len(run) > 1 else str(run[0]) for run in runs)
 
 
 def _kind(own: Assignment | Count) -> str:

@@ -7,11 +7,12 @@ from rich.console import Console
 from rich.text import Text
 from rich.tree import Tree
 
-from slotwise.agent.mdev_offers import type_name
+from slotwise.agent.kinds.pci.kind import Finding
+from slotwise.agent.kinds.pci.mdevs import type_name
 from slotwise.agent.starter import is_notable
-from slotwise.agent.survey import Finding, Survey
+from slotwise.agent.survey import Survey
 from slotwise.cli.output import plain, say
-from slotwise.model.hosts import Offer
+from slotwise.model.hosts import Device, Offer
 
 _CHIPSET_SHOWN = 12  # so few do not hide the rest
 
@@ -34,13 +35,19 @@ def print_survey(survey: Survey, *, everything: bool) -> None:
                 card = parent.add(_text(_title(finding), "green" if finding.device else ""))
                 for line in _details(finding):
                     card.add(_text(line, "" if finding.device else "dim"))
+    for device in (device for device in host.devices if survey.owners[device.id] != "pci"):
+        branch = tree if device.numa is None else branches[device.numa]
+        card = branch.add(_text(f"{device.id}  {device.attributes.get('product', '')}".strip(), "green"))
+        for line in _offers(device):
+            card.add(_text(line))
     console = Console(highlight=False)
     console.width = console.width if console.is_terminal else 10_000
     console.print(tree)
     say()
     hidden = len(survey.findings) - len(shown)
+    others = sum(kind != "pci" for kind in survey.owners.values())
     say(
-        f"Offered: {len(host.devices)} of {len(survey.findings)} devices."
+        f"Offered: {len(host.devices)} of {len(survey.findings) + others} devices."
         + (f" --all lists the {hidden} chipset functions too." if hidden else "")
         + ("" if host.devices else " A config selects them: `slotwise init` writes one.")
     )
@@ -70,7 +77,7 @@ def _details(finding: Finding) -> Iterator[str]:
     card = finding.card
     if finding.device:
         yield f"selected by {', '.join(finding.rules)}"
-        yield from map(_offer, finding.device.offers)
+        yield from _offers(finding.device)
     else:
         if card.function and card.function.total_vfs:
             yield f"{len(card.vfs)} of {card.function.total_vfs} VFs enabled"
@@ -83,12 +90,20 @@ def _details(finding: Finding) -> Iterator[str]:
     yield from (f"in use: {use}" for use in finding.uses)
 
 
+def _offers(device: Device) -> Iterator[str]:
+    if device.fault:
+        yield f"unhealthy: {device.fault}"
+    for offer in device.offers:
+        limit = f"; to nobody now: {offer.barred}" if offer.barred else ""
+        yield _offer(offer) + (limit or (f"; not to a VM: {offer.not_for_vm}" if offer.not_for_vm else ""))
+
+
 def _offer(offer: Offer) -> str:
     kind = f"{offer.resource_class}:{offer.type}" if offer.type else offer.resource_class
     if offer.whole:
         return f"offers {kind}, whole" + (", occupied" if offer.occupied else "")
     occupied = f", {len(offer.occupied)} occupied" if offer.occupied else ""
-    return f"offers {kind}, {len(offer.slots)} {'mdevs' if offer.mdev_type else 'VFs'}{occupied}"
+    return f"offers {kind}, {len(offer.slots)} {'VFs' if offer.mode == 'vfs' else 'units'}{occupied}"
 
 
 def _amounts(resources: dict[str, int]) -> str:

@@ -57,7 +57,7 @@ def _terms(provider: Provider) -> Iterator[Term]:
 
 
 def _seen_to_change(old: HostState, new: HostState) -> Iterator[str]:
-    if old.providers is not new.providers or _has_moved_pools(old) or _has_moved_pools(new):
+    if old.providers is not new.providers or _claims_change_pools(old) or _claims_change_pools(new):
         before, after = _views(old), _views(new)
         yield from (uuid for uuid in before.keys() & after.keys() if before[uuid] != after[uuid])
         return
@@ -70,8 +70,10 @@ def _seen_to_change(old: HostState, new: HostState) -> Iterator[str]:
                 yield now.provider.uuid
 
 
-def _has_moved_pools(host: HostState) -> bool:
-    """Whether something is held on a pool that is no longer reported. Claims then change inventories."""
+def _claims_change_pools(host: HostState) -> bool:
+    """They do where a pool is withheld, or something is held on one that is no longer reported."""
+    if any(pool.withheld for pool in host.pools):
+        return True
     pools = {(pool.provider, pool.resource_class) for pool in host.pools}
     return any(key not in pools and host.providers[key[0]].kind in ("host", "numa") for key in host.usage)
 

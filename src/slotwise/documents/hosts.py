@@ -1,10 +1,9 @@
 """Reading hosts, fleets and label changes."""
 
-import re
 from collections.abc import Hashable
-from uuid import UUID
 
 from slotwise.documents.fields import Field, quoted
+from slotwise.documents.handles import read_handle, read_uuid
 from slotwise.documents.names import (
     read_attribute,
     read_attributes,
@@ -17,8 +16,6 @@ from slotwise.model import limits
 from slotwise.model.handles import Handle, pci_address
 from slotwise.model.hosts import ROOTS, Device, Host, LabelChange, NumaNode, Offer
 from slotwise.model.records import mode_of
-
-_DEVICE_NODE = re.compile(r"/dev(/[\w:+-][\w.:+-]*)+", re.ASCII)
 
 
 def read_fleet(field: Field) -> list[Host]:
@@ -35,7 +32,7 @@ def read_fleet(field: Field) -> list[Host]:
 
 
 def read_host(field: Field) -> Host:
-    field.only("name", "traits", "attributes", "resources", "numa", "devices", "root", "machine")
+    field.only("name", "traits", "attributes", "resources", "numa", "devices", "root", "machine", "managed")
     name = read_name(field["name"])
     node_items, device_items = field["numa"].items(limits.NUMA_NODES), field["devices"].items(limits.DEVICES)
     nodes = [_node(item) for item in node_items]
@@ -51,6 +48,7 @@ def read_host(field: Field) -> Host:
         devices=tuple(devices),
         root=field["root"].choice(ROOTS),
         machine=field["machine"].optional_text(),
+        managed=field["managed"].boolean(),
     )
     if host.root == "nova" and (host.traits or host.resources or any(node.resources for node in nodes)):
         raise field["root"].error("with nova, the host's traits and resources are Nova's. Leave them out.")
@@ -83,7 +81,7 @@ def _node(field: Field) -> NumaNode:
 
 
 def _device(field: Field, nodes: list[int]) -> Device:
-    field.only("id", "numa", "traits", "attributes", "offers")
+    field.only("id", "numa", "traits", "attributes", "offers", "fault")
     numa = field["numa"].integer(-1, limits.AMOUNT, default=-1)  # -1 is how sysfs spells unknown
     if numa != -1 and numa not in nodes:
         raise field["numa"].error(f"the host has no node {numa}. List it under `numa`, or leave this out.")
@@ -98,11 +96,12 @@ def _device(field: Field, nodes: list[int]) -> Device:
         traits=read_traits(field["traits"]),
         attributes=read_attributes(field["attributes"]),
         offers=tuple(offers),
+        fault=field["fault"].optional_text(),
     )
 
 
 def _offer(field: Field) -> Offer:
-    field.only("class", "type", "count", "size", "starts", "mode", "occupied", "mdev_type", "handles")
+    field.only(*Offer.__struct_encode_fields__)
     if field["count"] and field["starts"]:
         raise field.error("has both `count` and `starts`. An offer is counted or placed: keep one.")
     size = field["size"].integer(1, limits.CELLS, default=1)
@@ -118,9 +117,15 @@ def _offer(field: Field) -> Offer:
         occupied=_slots(field["occupied"], limits.CELLS - size),
         mdev_type=field["mdev_type"].optional_text(),
         handles={
-            key.integer(0, limits.CELLS - 1): _handle(value)
+            key.integer(0, limits.CELLS - 1): read_handle(value)
             for key, value in field["handles"].entries(limits.CELLS)
         },
+        occupants={
+            key.integer(0, limits.CELLS - 1): read_uuid(value)
+            for key, value in field["occupants"].entries(limits.CELLS)
+        },
+        barred=field["barred"].optional_text(),
+        not_for_vm=field["not_for_vm"].optional_text(),
     )
     if offer.occupied and (strays := set(offer.occupied) - set(offer.slots)):
         raise field["occupied"].error(f"{min(strays)} is not a slot of this offer. Slots count from 0.")
@@ -129,42 +134,6 @@ def _offer(field: Field) -> Offer:
 
 def _slots(field: Field, highest: int) -> tuple[int, ...]:
     return tuple(sorted({item.integer(0, highest) for item in field.items(limits.CELLS)}))
-
-
-def _handle(field: Field) -> Handle:
-    field.only(*Handle.__struct_fields__)
-    kind = field["kind"].choice(("pci", "mdev"))
-    return Handle(
-        kind=kind,
-        prepared=field["prepared"].boolean(),
-        address=_address(field["address"]) if kind == "pci" else None,
-        companions=tuple(_address(item) for item in field["companions"].items()),
-        uuid=_uuid(field["uuid"]) if kind == "mdev" else None,
-        mdev_type=field["mdev_type"].optional_text(),
-        parent=field["parent"].optional_text(),
-        iommu_group=field["iommu_group"].integer(0, limits.AMOUNT) if field["iommu_group"] else None,
-        keep_driver=field["keep_driver"].boolean(),
-        device_nodes=tuple(_device_node(item) for item in field["device_nodes"].items()),
-    )
-
-
-def _address(field: Field) -> str:
-    if not (address := pci_address(field.text())):
-        raise field.error(f"{quoted(field.value)} is not a PCI address. Write it like 0000:3b:00.0.")
-    return address
-
-
-def _uuid(field: Field) -> str:
-    try:
-        return str(UUID(field.text()))
-    except ValueError:
-        raise field.error(f"{quoted(field.value)} is not a UUID. Use 32 hex digits.") from None
-
-
-def _device_node(field: Field) -> str:
-    if not _DEVICE_NODE.fullmatch(path := field.text()):
-        raise field.error(f"{quoted(path)} is not a device node. Give a plain path under /dev.")
-    return path
 
 
 def _refuse_repeats(items: list[Field], keys: list[Hashable], what: str) -> None:
@@ -196,7 +165,7 @@ def _refuse_shared_handles(items: list[Field], devices: list[Device]) -> None:
         for offer in device.offers:
             implied = {0: Handle("pci", address=pci_address(device.id))} if offer.whole else {}
             for slot, handle in (implied | offer.handles).items():
-                for name in filter(None, (handle.address, handle.uuid, *handle.companions)):
+                for name in filter(None, (handle.address, handle.uuid, handle.location, *handle.companions)):
                     if (
                         owners.setdefault(name, device.id) != device.id
                         or slots.setdefault((name, mode_of(offer)), slot) != slot

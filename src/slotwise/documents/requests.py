@@ -12,7 +12,7 @@ _STRENGTHS: tuple[Strength, ...] = ("required", "if_known", "preferred")
 
 
 def read_request(field: Field) -> Request:
-    field.only("replicas", "attach", "needs", "rules", "hosts", "replace")
+    field.only("replicas", "attach", "needs", "rules", "hosts", "replace", "ready_within")
     needs = {read_name(key): _need(value) for key, value in field["needs"].entries(limits.NEEDS)}
     if not needs:
         raise field["needs"].error("is missing or empty. Name at least one, such as gpu: {class: PGPU}.")
@@ -28,6 +28,7 @@ def read_request(field: Field) -> Request:
             rules=tuple(_host_rule(item) for item in hosts["rules"].items(limits.RULES)),
         ),
         replace=field["replace"].boolean(),
+        ready_within=field["ready_within"].integer(1, 86400, default=Request({}).ready_within),
     )
 
 

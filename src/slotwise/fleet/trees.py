@@ -58,7 +58,7 @@ def device_stock(host: HostState, device: DeviceState) -> dict[str | None, Stock
         blocked = host.blocks(device, offer, for_vm=True)
         kinds.setdefault((offer.type, offer.resource_class), []).append((offer, 0 if blocked else starts))
     held = dict.fromkeys(kinds, 0)
-    for own in (holding.allocation for holding in device.holdings):
+    for own in (holding.allocation for holding in device.holdings if not holding.given_up):
         held[own.type, own.resource_class] = held.get((own.type, own.resource_class), 0) + own.amount
     found: dict[str | None, Stocked] = {None: {}}
     for (of_type, resource_class), used in held.items():
@@ -76,7 +76,13 @@ def _nodes(host: HostState) -> Iterator[Node]:
     used: dict[str, dict[str, int]] = {}
     for (provider, resource_class), amount in host.usage.items():
         used.setdefault(provider, {})[resource_class] = amount
-    taken = {(pool.provider, pool.resource_class): pool.used for pool in host.pools}
+    # Nova sets its own inventories, and would only set them back.
+    taken = {
+        (pool.provider, pool.resource_class): pool.total
+        if pool.withheld and host.providers[pool.provider].reported
+        else pool.used
+        for pool in host.pools
+    }
     for uuid, record in host.providers.items():
         traits = traits_of(record)
         if (device := devices.get(uuid)) is None:
@@ -93,7 +99,7 @@ def _nodes(host: HostState) -> Iterator[Node]:
 
 
 def _stock(record: Provider, used: dict[str, int], taken: dict[tuple[str, str], int]) -> Stocked:
-    """A pool has more `taken` than `used` where it stands in for one that a report has moved."""
+    """A pool has more `taken` than `used` if it is withheld, or stands in for one that a report has moved."""
     stock = {
         name: (Inventory(amount, amount), amount) for name, amount in used.items()
     }  # if no longer reported

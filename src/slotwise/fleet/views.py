@@ -119,7 +119,7 @@ def _pool_count(pool: Pool) -> Count:
 
 def _offer_counts(host: HostState, device: DeviceState) -> Iterator[Count]:
     for index, offer in enumerate(device.offers):
-        free = 0 if host.blocks(device, offer, for_vm=True) else device.free[index]
+        free = 0 if host.group_blocks(device, offer, for_vm=True) else device.free[index]
         held = sum(own.allocation.amount for own in device.holdings if came_from(own.allocation, offer))
         yield Count(
             offer.resource_class, offer.type, device.totals[index], free, held, device.occupied[index]
@@ -136,7 +136,9 @@ def _class_counts(host: HostState, device: DeviceState) -> Iterator[Count]:
             name,
             None,
             total=most_of((offer, None) for offer, _, _ in own),
-            free=most_of((o, starts) for o, starts, _ in own if not host.blocks(device, o, for_vm=True)),
+            free=most_of(
+                (o, starts) for o, starts, _ in own if not host.group_blocks(device, o, for_vm=True)
+            ),
             held=sum(allocation.amount for allocation in held if allocation.resource_class == name),
             occupied=sum(occupied for _, _, occupied in own),
         )

@@ -1,1 +1,1 @@
-"""Reading a machine from sysfs and procfs, under any root. Nothing here writes."""
+"""A machine's devices in sysfs and procfs, under any root. Every write goes through `Hands`."""

@@ -8,6 +8,7 @@ from slotwise.hardware import sysfs
 from slotwise.hardware.mdev import Parent, read_parents
 from slotwise.hardware.numa import Node, read_nodes
 from slotwise.hardware.pci import Function, read_functions
+from slotwise.hardware.usb import UsbDevice, read_usb
 from slotwise.model.base import Value
 from slotwise.model.errors import BadInput
 
@@ -18,6 +19,12 @@ class Machine(Value, frozen=True):
     numa: tuple[Node, ...]
     pci: tuple[Function, ...]
     mdev: tuple[Parent, ...]
+    usb: tuple[UsbDevice, ...]
+
+    def node_of(self, reported: int | None) -> int | None:
+        """On a host with one NUMA node, every device is on it."""
+        nodes = [node.id for node in self.numa]
+        return nodes[0] if len(nodes) == 1 else reported if reported in nodes else None
 
 
 def read_machine(root: Path) -> Machine:
@@ -27,14 +34,21 @@ def read_machine(root: Path) -> Machine:
         )
     functions = tuple(read_functions(root))
     return Machine(
-        _name(root), _identity(root, functions), tuple(read_nodes(root)), functions, tuple(read_parents(root))
+        name=_name(root),
+        identity=_identity(root, functions),
+        numa=tuple(read_nodes(root)),
+        pci=functions,
+        mdev=tuple(read_parents(root)),
+        usb=tuple(read_usb(root)),
     )
 
 
 def _identity(root: Path, functions: tuple[Function, ...]) -> str | None:
     """Clones of one image share a machine id, so a NIC's address goes in too. Hashed, as systemd asks."""
     machine_id = sysfs.text(root / "etc/machine-id")
-    interface = next((name for function in functions for name in function.interfaces), None)
+    interface = next(
+        (name for function in functions if not function.pf for name in function.interfaces), None
+    )
     address = interface and sysfs.text(root / "sys/class/net" / interface / "address")
     return (
         hashlib.sha256(f"slotwise {machine_id} {address}".encode()).hexdigest()[:32]

@@ -4,7 +4,11 @@ import re
 from pathlib import Path
 
 from slotwise.hardware import sysfs
+from slotwise.hardware.hands import Hands
 from slotwise.model.base import Value
+from slotwise.model.errors import NotYet
+
+_APPEAR_SECONDS = 5
 
 
 class MdevType(Value, frozen=True, omit_defaults=False):
@@ -62,3 +66,18 @@ def _types(folder: Path) -> tuple[MdevType, ...]:
 def _described(folder: Path, pattern: str) -> int | None:
     found = re.search(pattern, sysfs.text(folder / "description") or "")
     return int(found[1]) if found else None
+
+
+def folder_of(root: Path, uuid: str) -> Path:
+    return root / "sys/bus/mdev/devices" / uuid
+
+
+def create(hands: Hands, parent: str, mdev_type: str, uuid: str) -> None:
+    hands.write(
+        hands.root / "sys/class/mdev_bus" / parent / "mdev_supported_types" / mdev_type / "create", uuid
+    )
+    hands.expect(folder_of(hands.root, uuid).exists, NotYet(f"mdev {uuid} has not appeared"), _APPEAR_SECONDS)
+
+
+def remove(hands: Hands, uuid: str) -> None:
+    hands.write(folder_of(hands.root, uuid) / "remove", "1")

@@ -5,7 +5,7 @@ from functools import lru_cache
 from pathlib import Path
 from typing import Literal
 
-from slotwise.hardware import sysfs
+from slotwise.hardware import nvme, sysfs
 from slotwise.hardware.pci_ids import product_names
 from slotwise.model.base import Value
 from slotwise.model.handles import PCI_ADDRESS, vfio_nodes
@@ -21,7 +21,6 @@ _NODE_FOLDERS = {
     "infiniband_verbs": "/dev/infiniband",
 }
 _SERIAL_NUMBER_CAPABILITY = 3
-_INTERFACE_UP = 1
 
 
 class Function(Value, frozen=True, omit_defaults=False, rename={"pci_class": "class"}):
@@ -40,23 +39,37 @@ class Function(Value, frozen=True, omit_defaults=False, rename={"pci_class": "cl
     iommu_group: int | None
     pcie_root: str | None
     pcie_switch: str | None
+    pcie_path: str | None
     pf: str | None
     vfs: dict[int, str]
     total_vfs: int | None
     interfaces: tuple[str, ...]
-    interfaces_up: tuple[str, ...]
     device_nodes: tuple[str, ...]
     on_vfio: bool
     in_use: str | None
+    fault: str | None
 
 
 def read_functions(root: Path) -> list[Function]:
     folder = root / "sys/bus/pci/devices"
     addresses = sorted(filter(PCI_ADDRESS.fullmatch, sysfs.names(folder)), key=lambda name: (len(name), name))
-    return [_function(root, folder / address) for address in addresses]
+    return [read_function(root, address) for address in addresses]
 
 
-def _function(root: Path, folder: Path) -> Function:
+def folder_of(root: Path, address: str) -> Path:
+    return root / "sys/bus/pci/devices" / address
+
+
+def vfs_of(folder: Path) -> dict[int, str]:
+    return {index: sysfs.link_name(link) or "" for index, link in sysfs.numbered(folder, "virtfn").items()}
+
+
+def is_on_vfio(folder: Path) -> bool:
+    return "vfio" in (sysfs.link_name(folder / "driver") or "") or (folder / "vfio-dev").is_dir()
+
+
+def read_function(root: Path, address: str) -> Function:
+    folder = folder_of(root, address)
     entries = set(sysfs.names(folder))
     vendor_id, product_id, pci_class = (
         _hex(folder / "vendor"),
@@ -66,11 +79,10 @@ def _function(root: Path, folder: Path) -> Function:
     numa, driver = sysfs.number(folder / "numa_node"), sysfs.link_name(folder / "driver")
     group, pf = sysfs.integer(sysfs.link_name(folder / "iommu_group")), sysfs.link_name(folder / "physfn")
     kind = _kind(vendor_id, product_id, pci_class or "", entries)
-    on_vfio = "vfio-dev" in entries or "vfio" in (driver or "")
+    on_vfio = is_on_vfio(folder)
     interfaces = _interfaces(folder, entries)
     vendor, product = product_names(root, vendor_id, product_id)
     pcie_root, pcie_switch = _position(folder)
-    vfs = {index: sysfs.link_name(link) or "" for index, link in sysfs.numbered(folder, "virtfn").items()}
     return Function(
         address=folder.name,
         vendor_id=vendor_id,
@@ -85,16 +97,15 @@ def _function(root: Path, folder: Path) -> Function:
         iommu_group=group,
         pcie_root=pcie_root,
         pcie_switch=pcie_switch,
+        pcie_path=pcie_root and _path(folder, pcie_root),
         pf=pf,
-        vfs=vfs,
+        vfs=vfs_of(folder),
         total_vfs=sysfs.number(folder / "sriov_totalvfs"),
         interfaces=tuple(path.name for path in interfaces),
-        interfaces_up=tuple(
-            p.name for p in interfaces if (sysfs.number(p / "flags", 16) or 0) & _INTERFACE_UP
-        ),
         device_nodes=vfio_nodes(group) if on_vfio else _host_nodes(root, folder, entries, driver),
         on_vfio=on_vfio,
-        in_use=_in_use(folder, on_vfio),
+        in_use=_in_use(root, folder, on_vfio),
+        fault=_fault(folder),
     )
 
 
@@ -130,6 +141,12 @@ def _position(folder: Path) -> tuple[str | None, str | None]:
     return parts[roots[0]], bridges[1] if len(bridges) >= 3 else None
 
 
+def _path(folder: Path, pcie_root: str) -> str:
+    """The slot, spelt without the bus numbers that move when a card is added elsewhere."""
+    parts = sysfs.link_parts(folder)
+    return "/".join((pcie_root, *(part.rpartition(":")[2] for part in parts[parts.index(pcie_root) + 1 :])))
+
+
 def _interfaces(folder: Path, entries: set[str]) -> list[Path]:
     nets = [folder / "net", *(folder / name / "net" for name in sorted(entries) if name.startswith("virtio"))]
     return [net / name for net in nets for name in sysfs.names(net)]
@@ -143,6 +160,7 @@ def _host_nodes(root: Path, folder: Path, entries: set[str], driver: str | None)
         for name in sysfs.names(folder / entry)
         if re.fullmatch(r"(?!control)[a-zA-Z]+\d+", name)
     ]
+    nodes += nvme.namespaces(folder) if "nvme" in entries else ()
     if driver == "amdgpu":
         nodes.append("/dev/kfd")
     if driver == "nvidia":
@@ -152,11 +170,22 @@ def _host_nodes(root: Path, folder: Path, entries: set[str], driver: str | None)
     return tuple(nodes)
 
 
-def _in_use(folder: Path, on_vfio: bool) -> str | None:
+def _in_use(root: Path, folder: Path, on_vfio: bool) -> str | None:
     """Being bound to VFIO is not use: the device is enabled only while a process has it open."""
     if on_vfio and sysfs.number(folder / "enable"):
         return "is open through VFIO"
+    if root == Path("/") and (folder / "net").is_dir() and not sysfs.names(folder / "net"):
+        return "has its interface in another network namespace"
     return "carries a vGPU" if sysfs.number(folder / "nvidia/current_vgpu_type") else None
+
+
+def _fault(folder: Path) -> str | None:
+    if sysfs.text(folder / "power_state") == "error":
+        return "has fallen off the bus"
+    if re.search(r"TOTAL_ERR_FATAL [1-9]", sysfs.text(folder / "aer_dev_fatal") or ""):
+        return "has had a fatal PCIe error since the last boot"
+    states = (sysfs.text(folder / "nvme" / name / "state") for name in sysfs.names(folder / "nvme"))
+    return "has a dead controller" if "dead" in states else None
 
 
 def _serial(folder: Path) -> str | None:

@@ -1,5 +1,7 @@
 """Reading sysfs, where any file may be missing, unreadable or gone a moment later."""
 
+import os
+import re
 from pathlib import Path, PurePosixPath
 
 _LONGEST = 65536
@@ -64,3 +66,11 @@ def id_list(ranges: str | None) -> list[int]:
             return []
         ids += range(low, high + 1)
     return ids
+
+
+def device_nodes(folder: Path) -> list[str]:
+    """Of all that is below a device, such as a USB stick's partitions."""
+    described = (text(Path(own, "uevent")) or "" for own, _, files in os.walk(folder) if "dev" in files)
+    return sorted(
+        f"/dev/{name}" for own in described for name in re.findall(r"^DEVNAME=([\w/-]+)$", own, re.M)
+    )

@@ -81,7 +81,7 @@ class Holder(Value, frozen=True):
 
 
 class DeviceStatus(Value, frozen=True):
-    """A device now. `state` is `free`, `partial`, `held`, `occupied`, `blocked` or `missing`."""
+    """A device now. `reasons` say what keeps units from new claims, other than its `holders`."""
 
     host: str
     id: str
@@ -91,6 +91,7 @@ class DeviceStatus(Value, frozen=True):
     attributes: dict[str, str]
     offers: tuple[Count, ...]
     holders: tuple[Holder, ...]
+    reasons: tuple[str, ...] = ()
 
 
 class NumaStatus(Value, frozen=True):
@@ -112,3 +113,6 @@ class HostStatus(Value, frozen=True):
     numa: tuple[NumaStatus, ...]
     foreign_providers: int = 0  # made through Placement, and lost if the host is removed
     waiting: bool = False  # for Nova to make its root provider
+    managed: bool = False
+    agent: str | None = None  # `alive` or `silent`, once one has been heard
+    cordon: str | None = None  # the reason

@@ -38,6 +38,8 @@ class Claim(Value, frozen=True):
     """A granted request. `relaxed` lists the preferred rules that could not be kept.
 
     An allocation made through Placement is a claim too, named by its uuid, and without a `request`.
+    `state` is `granted`, `ready`, `blocked` or `failed`. `pending` has the hosts whose agents are not done,
+    and what each waits for. `reason` says why it failed, or was placed again.
     """
 
     name: str
@@ -48,12 +50,15 @@ class Claim(Value, frozen=True):
     request: Request | None
     relaxed: tuple[Rule, ...]
     replicas: tuple[Replica, ...]
+    pending: dict[str, str] = {}
+    reason: str | None = None
 
 
 class Attachment(Value, frozen=True):
     """The text that attaches one replica's devices. Unless `complete`, some have no handle.
 
-    `notes` say which are left out, missing or not prepared.
+    `notes` say which are left out, missing or not prepared. `libvirt` goes inside a domain's `<devices>`,
+    and `libvirt_numa` beside it. `cdi_device` is the name under which a managed host has the CDI spec.
     """
 
     host: str
@@ -63,3 +68,6 @@ class Attachment(Value, frozen=True):
     qemu: tuple[str, ...]
     cdi: dict[str, Any] | None
     notes: tuple[str, ...]
+    libvirt_numa: str = ""
+    cdi_device: str | None = None
+    variables: dict[str, str] = {}

@@ -42,6 +42,12 @@ class Unauthorized(SlotwiseError):
     code, status = "unauthorized", 401
 
 
+class Forbidden(SlotwiseError):
+    """The token is good, but its role, project or host does not allow this."""
+
+    code, status = "forbidden", 403
+
+
 class NotFound(SlotwiseError):
     """There is no such host, claim or route."""
 
@@ -73,7 +79,7 @@ class NameTaken(Refused):
 
 
 class InUse(Refused):
-    """The host still has claims."""
+    """The host still has claims, or something else is using the device."""
 
     code = "in_use"
 
@@ -82,6 +88,30 @@ class WrongUuid(Refused):
     """The name now belongs to another claim than the one that the caller meant."""
 
     code, status = "wrong_uuid", 412
+
+
+class NotReady(Refused):
+    """The claim that was waited for has failed, or its devices are still not prepared."""
+
+    code = "not_ready"
+
+
+class HistoryGone(SlotwiseError):
+    """The events that were asked for are past their retention, or belong to a ledger before a restore."""
+
+    code, status = "history_gone", 410
+
+
+class NotYet(SlotwiseError):
+    """From a kind of device: the step cannot be finished now. The agent tries again."""
+
+    code = "not_yet"
+
+
+class DeviceFault(SlotwiseError):
+    """From a kind of device: the step went wrong. The device is quarantined."""
+
+    code = "device_fault"
 
 
 class Unavailable(SlotwiseError):
@@ -94,6 +124,8 @@ _KINDS = (
     BadInput,
     TooLarge,
     Unauthorized,
+    Forbidden,
+    HistoryGone,
     NotFound,
     Refused,
     NoFit,

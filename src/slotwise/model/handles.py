@@ -10,7 +10,11 @@ _MDEV_NAMESPACE = uuid.UUID("0c0f6d5e-5f1b-4b57-9d0e-7b1f3a6c2e41")
 
 
 class Handle(Value, frozen=True, omit_defaults=False):
-    """A PCI function (`kind` is `pci`, with `address`) or a mediated device (`mdev`, with `uuid`)."""
+    """A PCI function (`kind` is `pci`, with `address`) or a mediated device (`mdev`, with `uuid`).
+
+    Any other kind, such as `usb` or `mig`, has a `location` or `device_nodes`. `variables` are for the
+    workload's environment, where the values of several units are joined by commas.
+    """
 
     kind: str
     prepared: bool = False
@@ -22,6 +26,9 @@ class Handle(Value, frozen=True, omit_defaults=False):
     iommu_group: int | None = None
     keep_driver: bool = False
     device_nodes: tuple[str, ...] = ()
+    interfaces: tuple[str, ...] = ()
+    location: str | None = None
+    variables: dict[str, str] = {}
 
 
 def pci_address(text: str) -> str | None:

@@ -6,13 +6,18 @@ from msgspec import field
 
 from slotwise.model.base import Value
 from slotwise.model.handles import Handle
+from slotwise.model.requests import Attach
 
 Root = Literal["slotwise", "nova"]
 ROOTS: tuple[Root, ...] = ("slotwise", "nova")
 
 
 class Offer(Value, frozen=True):
-    """One way to hand out a device: whole, counted (`count`) or placed (`size` and `starts`)."""
+    """One way to hand out a device: whole, counted (`count`) or placed (`size` and `starts`).
+
+    `barred` says why nobody may have it now, and `not_for_vm` why only a container may.
+    `occupants` are the UUIDs of the mdevs that others made, by slot.
+    """
 
     resource_class: str = field(name="class")
     type: str | None = None
@@ -23,6 +28,9 @@ class Offer(Value, frozen=True):
     occupied: tuple[int, ...] = ()
     mdev_type: str | None = None
     handles: dict[int, Handle] = {}
+    occupants: dict[int, str] = {}
+    barred: str | None = None
+    not_for_vm: str | None = None
 
     @property
     def whole(self) -> bool:
@@ -36,13 +44,14 @@ class Offer(Value, frozen=True):
 
 
 class Device(Value, frozen=True):
-    """A card, or one physical function of it."""
+    """A card, or one physical function of it. One with a `fault` is unhealthy, and takes no new claim."""
 
     id: str
     offers: tuple[Offer, ...]
     numa: int | None = None
     traits: tuple[str, ...] = ()
     attributes: dict[str, str] = {}
+    fault: str | None = None
 
 
 class NumaNode(Value, frozen=True):
@@ -58,6 +67,7 @@ class Host(Value, frozen=True):
 
     With `root="nova"`, its devices go under the provider of this name that Nova makes, once that exists.
     `machine` tells the hardware apart from its name, so that it is not counted twice under two.
+    On a `managed` host an agent prepares each claim's devices, and cleans them afterwards.
     """
 
     name: str
@@ -68,6 +78,7 @@ class Host(Value, frozen=True):
     devices: tuple[Device, ...] = ()
     root: Root = "slotwise"
     machine: str | None = None
+    managed: bool = False
 
 
 class Labels(Value, frozen=True):
@@ -83,3 +94,26 @@ class LabelChange(Value, frozen=True):
     attributes: dict[str, str | None] = {}
     add_traits: tuple[str, ...] = ()
     remove_traits: tuple[str, ...] = ()
+
+
+class Cordon(Value, frozen=True):
+    """Keeps new claims off a host, or off one `device` of it."""
+
+    device: str | None = None
+    reason: str | None = None
+
+
+class Restoration(Value, frozen=True):
+    """Ends a device's quarantine, by cleaning it again or on the operator's word."""
+
+    device: str
+    skip_cleaning: bool = False
+
+
+class Adoption(Value, frozen=True):
+    """Which occupied units become claims: one claim for each, or one for all if that has a `name`."""
+
+    name: str | None = None
+    devices: tuple[str, ...] = ()
+    slots: tuple[int, ...] = ()
+    attach: Attach = "vm"

@@ -6,12 +6,14 @@ These are stored as JSON. A new field needs a default; any other change needs a 
 from datetime import datetime
 from typing import Literal
 
-from msgspec.structs import astuple
+from msgspec.structs import astuple, replace
 
 from slotwise.model import limits
+from slotwise.model.access import Credential
 from slotwise.model.base import Value
 from slotwise.model.hosts import Host, Labels, Offer
-from slotwise.model.requests import Request, Rule
+from slotwise.model.life import ClaimState, CleanupState
+from slotwise.model.requests import Attach, Request, Rule
 
 
 class Inventory(Value, frozen=True):
@@ -35,7 +37,8 @@ class Inventory(Value, frozen=True):
 class Provider(Value, frozen=True):
     """A reported host, NUMA node or device; or, of kind `placement`, one made through that API.
 
-    A reported one that is held, but no longer in its host's report, is `missing`.
+    A reported one that is held, but no longer in its host's report, is `missing`. `cordon` and `fault`
+    are reasons to take no new claim. `machine`, `managed` and `agent` are a root's.
     """
 
     uuid: str
@@ -53,6 +56,10 @@ class Provider(Value, frozen=True):
     offers: tuple[Offer, ...] = ()
     missing: bool = False
     machine: str | None = None
+    managed: bool = False
+    agent: Literal["alive", "silent"] | None = None
+    cordon: str | None = None
+    fault: str | None = None
 
     @property
     def reported(self) -> bool:
@@ -63,6 +70,7 @@ class Footprint(Value, frozen=True):
     """What an allocation covers on a device. Fixed at the grant, so that no report can change it.
 
     On a provider made through Placement, slots are `nominal`: they only number an amount.
+    `grant`, `adopted` and `uuids` (by slot) are for the agent: see `Unit`.
     """
 
     mode: str
@@ -71,6 +79,9 @@ class Footprint(Value, frozen=True):
     iommu_group: str | None = None
     takes_group: bool = False
     nominal: bool = False
+    grant: str = ""
+    adopted: bool = False
+    uuids: tuple[tuple[int, str], ...] = ()
 
     @property
     def cells(self) -> list[int]:
@@ -88,6 +99,14 @@ class Allocation(Value, frozen=True):
     type: str | None = None
     footprint: Footprint | None = None
 
+    @property
+    def slots(self) -> tuple[int, ...]:
+        return self.footprint.slots if self.footprint else ()
+
+    def with_slots(self, slots: tuple[int, ...]) -> "Allocation":
+        footprint = self.footprint and replace(self.footprint, slots=slots)
+        return replace(self, amount=len(slots), footprint=footprint)
+
 
 Share = tuple[Allocation, ...]  # what one replica holds
 
@@ -98,7 +117,7 @@ class Consumer(Value, frozen=True):
     uuid: str
     project: str
     name: str
-    state: Literal["granted"]
+    state: ClaimState
     created_at: datetime
     request: Request | None
     relaxed: tuple[Rule, ...]
@@ -106,10 +125,33 @@ class Consumer(Value, frozen=True):
     user: str = "slotwise"
     type: str | None = "SLOTWISE_CLAIM"
     generation: int = 1
+    pending: dict[str, str] = {}
+    reason: str | None = None
+    deadline: datetime | None = None
+    placements: int = 1
 
     @property
     def allocations(self) -> list[Allocation]:
         return [allocation for share in self.shares for allocation in share]
+
+    @property
+    def attach(self) -> Attach:
+        return self.request.attach if self.request else "vm"
+
+
+class Cleanup(Value, frozen=True):
+    """Slots that a claim has given up on a managed host. Nobody gets them until the agent is done with them.
+
+    They were `used` if they were ever prepared. `skip` is an operator's word that they need no cleaning.
+    """
+
+    uuid: str
+    state: CleanupState
+    allocation: Allocation
+    attach: Attach
+    used: bool
+    reason: str | None = None
+    skip: bool = False
 
 
 Term = tuple[Literal["class", "trait"], str]  # a custom name that exists
@@ -131,6 +173,10 @@ class Change(Value, frozen=True):
     dropped_consumers: tuple[str, ...] = ()
     dropped_terms: tuple[Term, ...] = ()
     dropped_reports: tuple[str, ...] = ()
+    cleanups: tuple[Cleanup, ...] = ()
+    dropped_cleanups: tuple[str, ...] = ()
+    credentials: tuple[Credential, ...] = ()
+    dropped_credentials: tuple[str, ...] = ()
 
     def __bool__(self) -> bool:
         return any(astuple(self))

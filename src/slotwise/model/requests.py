@@ -52,7 +52,10 @@ class HostSelector(Value, frozen=True):
 
 
 class Request(Value, frozen=True):
-    """`replicas` copies of `needs`, each on one host. All are placed, or none."""
+    """`replicas` copies of `needs`, each on one host. All are placed, or none.
+
+    Agents have `ready_within` seconds to prepare them. If they cannot, `replace` allows another placement.
+    """
 
     needs: dict[str, Need]
     rules: tuple[Rule, ...] = ()
@@ -60,6 +63,7 @@ class Request(Value, frozen=True):
     attach: Attach = "vm"
     hosts: HostSelector = HostSelector()
     replace: bool = False
+    ready_within: int = 300
 
 
 class Plan(Value, frozen=True):

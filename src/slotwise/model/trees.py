@@ -62,6 +62,7 @@ def tree_of(host: Host, root: str) -> list[Provider]:
             traits=device.traits,
             attributes=device.attributes,
             offers=device.offers,
+            fault=device.fault,
         )
         for device in host.devices
     ]
@@ -72,5 +73,6 @@ def tree_of(host: Host, root: str) -> list[Provider]:
         traits=host.traits,
         attributes=host.attributes,
         machine=host.machine,
+        managed=host.managed,
     )
     return [itself, *nodes.values(), *devices]

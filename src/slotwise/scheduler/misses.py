@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from difflib import get_close_matches
+from itertools import islice
 
 from msgspec.structs import replace
 
@@ -13,13 +14,14 @@ from slotwise.solver.problem import Problem
 from slotwise.solver.sources import attribute_at, is_free, origins
 from slotwise.solver.state import HostState
 
+_REASONS = 4
 _OFTEN_UNKNOWN = ("numa", "socket", "pcie_switch", "pcie_root")
 
 
 def miss(host: HostState, request: Request, budget: Budget) -> str | None:
     def free_units(need: Need) -> int:
         alone = replace(request, needs={"it": replace(need, count=1)}, rules=(), attach="container")
-        if request.attach == "container" or not host.busy_groups:
+        if request.attach == "container":
             return Problem(host, [alone], {}, budget).most(2**62).replicas
         open_to_vm = tuple(
             d for d in host.devices if not all(host.blocks(d, o, for_vm=True) for o in d.offers)
@@ -33,7 +35,10 @@ def miss(host: HostState, request: Request, budget: Budget) -> str | None:
         for name, need in request.needs.items():
             if not fits({name: need}, ()):
                 has = f"{min(free_units(need), need.count - 1)} free {_described(need)}"
-                why = "".join(f"; {reason}" for reason in dict.fromkeys(_withheld(host, request, need)))
+                why = "".join(
+                    f"; {reason}"
+                    for reason in islice(dict.fromkeys(_withheld(host, request, need)), _REASONS)
+                )
                 why += "".join(_advice(host, key, "hosts.where (--host-where)") for key in need.where)
                 return f"{host.name} has {has}, and the request is for {need.count}{why}"
         return f"{host.name} could serve each need alone, but they compete for the same units"
@@ -71,11 +76,18 @@ def _withheld(host: HostState, request: Request, need: Need) -> Iterator[str]:
     """Reasons that a count of claims would not show."""
     for index, number in origins(host, need):
         if number is None:
+            yield from filter(None, [host.pools[index].withheld])
             continue
         device = host.devices[index]
         offer = device.offers[number]
         footprints = [own.allocation.footprint for own in device.holdings if own.allocation.footprint]
-        if any(device.occupied):
+        if reason := device.withheld or offer.barred:
+            yield reason
+        elif offer.not_for_vm and request.attach == "vm":
+            yield f"only a container can have {device.provider.device}, because {offer.not_for_vm}"
+        elif any(own.given_up for own in device.holdings):
+            yield "some are being cleaned, or are in quarantine"
+        elif any(device.occupied):
             yield "some are in use outside the ledger"
         elif device.free[number] and host.blocks(device, offer, for_vm=request.attach == "vm"):
             yield "some share an IOMMU group with a device that is in use"

@@ -74,7 +74,7 @@ class Trials:
                         p.resource_class,
                         p.numa,
                         p.total,
-                        p.used,
+                        p.free,
                         p.strict,
                         p.traits,
                         *map(p.attributes.get, names),

@@ -15,14 +15,18 @@ from slotwise.solver.bits import mask_of, members
 
 
 class Holding(Value, frozen=True):
+    """If it is `given_up`, `consumer` is the uuid of its cleanup."""
+
     consumer: str
     allocation: Allocation
+    given_up: bool = False
 
 
 class DeviceState(Value, frozen=True):
     """The tuples of numbers have one entry for each offer. IOMMU groups are the host's to apply.
 
     The offers of a device made through Placement are `independent`: no mode excludes another.
+    `withheld` says why it takes no new claim.
     """
 
     provider: Provider
@@ -30,6 +34,7 @@ class DeviceState(Value, frozen=True):
     model: str  # equal for devices of one make, with the same offers and traits
     totals: tuple[int, ...]
     independent: bool
+    withheld: str | None
     holdings: tuple[Holding, ...] = ()
     open_starts: tuple[int, ...] = ()
     free: tuple[int, ...] = ()
@@ -62,12 +67,14 @@ class DeviceState(Value, frozen=True):
         return sum(shares) / len(self.offers)
 
 
-def idle_device(provider: Provider, attributes: dict[str, str], *, independent: bool) -> DeviceState:
+def idle_device(
+    provider: Provider, attributes: dict[str, str], withheld: str | None, *, independent: bool
+) -> DeviceState:
     offers = () if provider.missing else provider.offers
     totals = tuple(cells.most_units(cells.starts_of(offer), offer.size) for offer in offers)
-    ways = [(o.resource_class, o.type, o.mode, o.count, o.size, o.starts) for o in offers]
+    ways = [(o.resource_class, o.type, o.mode, o.count, o.size, o.starts, not o.not_for_vm) for o in offers]
     model = repr((ways, independent, provider.traits, attributes.get("product_id"), attributes.get("model")))
-    return with_holdings(DeviceState(provider, attributes, model, totals, independent), ())
+    return with_holdings(DeviceState(provider, attributes, model, totals, independent, withheld), ())
 
 
 def with_holdings(device: DeviceState, holdings: tuple[Holding, ...]) -> DeviceState:
@@ -121,6 +128,8 @@ def _occupied(device: DeviceState, offer: Offer, held: int) -> int:
 
 def _open_starts(device: DeviceState, offer: Offer, taken: dict[str, int], held: Sequence[Holding]) -> int:
     mode = mode_of(offer)
+    if device.withheld or offer.barred:
+        return 0
     if device.independent:  # an allocation made through Placement has an amount here, but no slots
         used = sum(own.allocation.amount for own in held if came_from(own.allocation, offer))
         return cells.first(cells.starts_of(offer) & ~taken.get(mode, 0), len(offer.slots) - used)

@@ -23,11 +23,12 @@ class Pool(Value, frozen=True):
     attributes: dict[str, str]
     total: int
     strict: Inventory | None
+    withheld: str | None
     used: int = 0
 
     @property
     def free(self) -> int:
-        return max(self.total - self.used, 0)
+        return 0 if self.withheld else max(self.total - self.used, 0)
 
 
 class HostState(Value, frozen=True):
@@ -50,8 +51,15 @@ class HostState(Value, frozen=True):
     taken_groups: frozenset[str] = frozenset()
     views: dict[str, Any] = {}
 
+    @property
+    def record(self) -> Provider:
+        return self.providers[self.root]
+
     def blocks(self, device: DeviceState, offer: Offer, *, for_vm: bool) -> bool:
-        """Whether the device's IOMMU group keeps this offer from a new replica."""
+        """Whether a new replica cannot have this offer, although it has free units."""
+        return bool(for_vm and offer.not_for_vm) or self.group_blocks(device, offer, for_vm=for_vm)
+
+    def group_blocks(self, device: DeviceState, offer: Offer, *, for_vm: bool) -> bool:
         return device.group in (self.busy_groups if for_vm and offer.whole else self.taken_groups)
 
     def plus(self, holdings: Sequence[Holding]) -> "HostState":
@@ -84,6 +92,7 @@ def host_state(providers: Iterable[Provider], holdings: Sequence[Holding] = ()) 
     nodes = {p.numa: _attributes(p, {}) for p in tree if p.kind == "numa" and not p.missing}
     # A host's own attributes select hosts: its units do not inherit them.
     seen = {p.uuid: {} if p is root else _attributes(p, nodes.get(p.numa, {})) for p in tree}
+    withheld = {uuid: _withheld(records[root.uuid], record) for uuid, record in records.items()}
     empty = HostState(
         name=root.name,
         root=root.uuid,
@@ -93,18 +102,34 @@ def host_state(providers: Iterable[Provider], holdings: Sequence[Holding] = ()) 
         attributes={**root.attributes, **root.labels.attributes, "host": root.name},
         nodes=tuple(numa for numa in nodes if numa is not None),
         pools=tuple(
-            _pool(provider, resource_class, seen[provider.uuid])
+            _pool(provider, resource_class, seen[provider.uuid], withheld[provider.uuid])
             for provider in tree
             if not provider.missing
             for resource_class in sorted(provider.inventories)
         ),
         devices=tuple(
-            _device(provider, seen[provider.uuid], independent=not records[provider.uuid].reported)
+            _device(
+                provider,
+                seen[provider.uuid],
+                withheld[provider.uuid],
+                independent=not records[provider.uuid].reported,
+            )
             for provider in tree
             if provider.offers or records[provider.uuid].kind == "device"
         ),
     )
     return _changed(empty, holdings, 1)
+
+
+def _withheld(root: Provider, provider: Provider) -> str | None:
+    """An agent's silence says nothing about what Nova counts."""
+    if root.cordon:
+        return f"the host is cordoned: {root.cordon}"
+    if provider.reported and root.agent == "silent":
+        return "the host's agent is silent"
+    if provider.cordon:
+        return f"{provider.device} is cordoned: {provider.cordon}"
+    return provider.fault and f"{provider.device} is unhealthy: {provider.fault}"
 
 
 def _attributes(provider: Provider, inherited: dict[str, str]) -> dict[str, str]:
@@ -114,18 +139,22 @@ def _attributes(provider: Provider, inherited: dict[str, str]) -> dict[str, str]
     return {**inherited, **own, "device": provider.device or ""}
 
 
-def _device(provider: Provider, attributes: dict[str, str], *, independent: bool) -> DeviceState:
+def _device(
+    provider: Provider, attributes: dict[str, str], withheld: str | None, *, independent: bool
+) -> DeviceState:
     """A root or node stands in as a device where it has units of a class that reported devices offer."""
     name = provider.device or provider.name
-    return idle_device(replace(provider, device=name), attributes | {"device": name}, independent=independent)
+    return idle_device(
+        replace(provider, device=name), attributes | {"device": name}, withheld, independent=independent
+    )
 
 
-def _pool(provider: Provider, resource_class: str, attributes: dict[str, str]) -> Pool:
+def _pool(provider: Provider, resource_class: str, attributes: dict[str, str], withheld: str | None) -> Pool:
     inventory = provider.inventories[resource_class]
     total = max(inventory.capacity, 0)
     strict = inventory if inventory.max_unit < total or not inventory.allows(1) else None
     traits = provider.traits if provider.kind == "device" else ()
-    return Pool(provider.uuid, resource_class, provider.numa, traits, attributes, total, strict)
+    return Pool(provider.uuid, resource_class, provider.numa, traits, attributes, total, strict, withheld)
 
 
 def _changed(host: HostState, holdings: Sequence[Holding], sign: int) -> HostState:

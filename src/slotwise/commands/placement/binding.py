@@ -63,15 +63,10 @@ def _deal(
             for taker in short.keys() & {giver} if to_itself else short:
                 if own.footprint and (count := min(own.amount, short[taker][kind])):
                     slots = own.footprint.slots
-                    shares[taker].append(_with_slots(own, slots[:count]))
+                    shares[taker].append(own.with_slots(slots[:count]))
                     short[taker][kind] -= count
-                    own = _with_slots(own, slots[count:])
+                    own = own.with_slots(slots[count:])
             spare[position] = giver, own
-
-
-def _with_slots(allocation: Allocation, slots: tuple[int, ...]) -> Allocation:
-    footprint = allocation.footprint and replace(allocation.footprint, slots=slots)
-    return replace(allocation, amount=len(slots), footprint=footprint)
 
 
 def _solve(

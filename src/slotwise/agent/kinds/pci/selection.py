@@ -2,8 +2,8 @@
 
 from fnmatch import fnmatchcase
 
-from slotwise.agent.cards import Card
 from slotwise.agent.config import Config, DeviceRule, Match, Way
+from slotwise.agent.kinds.pci.cards import Card
 from slotwise.hardware.mdev import MdevType, Parent
 from slotwise.hardware.pci import Function
 
@@ -25,6 +25,9 @@ class Selection:
         for parent in card.parents:
             if parent.name not in barred:
                 self._select_types(parent)
+        if config.manage and card.function and not card.vfs and (rule := self._rule("vfs", None)):
+            total = card.function.total_vfs or 0
+            self.vfs = dict.fromkeys(range(min(rule.vfs or total, total)), rule)  # made when one is claimed
         for index, vf in card.vfs.items():
             carries_mdevs = self.types and any(parent.name == vf.address for parent in card.parents)
             if vf.address not in barred and not carries_mdevs and (rule := self._rule("vfs", vf)):
@@ -46,7 +49,11 @@ class Selection:
 
     def _rule(self, way: Way, vf: Function | None, mdev_type: MdevType | None = None) -> DeviceRule | None:
         """A rule that matches a physical function also matches its VFs."""
-        facts = [self._card.facts(self._card.function), *([self._card.facts(vf)] if vf else [])]
+        facts = [self._card.facts(self._card.function)]
+        if vf:  # preparing a VF changes these, which must not unselect it
+            facts.append(
+                self._card.facts(vf) | ({"driver": [], "interface": []} if self._config.manage else {})
+            )
         names = [mdev_type.id, mdev_type.name or ""] if mdev_type else []
         for rule in self._config.devices:
             wanted = not (mdev_type and rule.types) or any(

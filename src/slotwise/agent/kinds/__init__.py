@@ -1,0 +1,1 @@
+"""The kinds of device. Each finds its own, prepares their units, and cleans them."""

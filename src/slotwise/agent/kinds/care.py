@@ -1,0 +1,68 @@
+"""What an operator adds to preparing and cleaning, in any rule of the config."""
+
+import shlex
+
+from slotwise.documents.fields import Field
+from slotwise.hardware.hands import Hands
+from slotwise.model.base import Value
+from slotwise.model.orders import Unit
+
+CARE_KEYS = ("prepare", "clean", "reset", "timeout")
+
+
+class Care(Value, frozen=True):
+    """`prepare` and `clean` are commands. `timeout` bounds each, and an erase, in seconds."""
+
+    prepare: tuple[str, ...] = ()
+    clean: tuple[str, ...] = ()
+    reset: bool = True
+    timeout: int = 600
+
+    def run_prepare(self, unit: Unit, hands: Hands, location: str) -> None:
+        """Once for a tenant and a boot. An adopted unit was prepared by whoever had it first."""
+        if self.prepare and _key(unit) not in hands.notes and not unit.adopted:
+            hands.run(self.prepare, _variables(unit, location), self.timeout)
+            hands.notes[_key(unit)] = "done"
+
+    def run_clean(self, unit: Unit, hands: Hands, location: str) -> None:
+        if self.clean:
+            hands.run(self.clean, _variables(unit, location), self.timeout)
+        hands.notes.pop(_key(unit), None)
+
+
+def read_care(field: Field) -> Care:
+    return Care(
+        prepare=_command(field["prepare"]),
+        clean=_command(field["clean"]),
+        reset=field["reset"].boolean() or not field["reset"],
+        timeout=field["timeout"].integer(1, 86400, default=Care().timeout),
+    )
+
+
+def _command(field: Field) -> tuple[str, ...]:
+    if isinstance(field.value, list) or not field:
+        return tuple(item.text(may_be_empty=True) for item in field.items())
+    try:
+        words = tuple(shlex.split(field.text()))
+    except ValueError:
+        raise field.error("has an unclosed quote. Close it, or give the words as a list.") from None
+    if words[:1] in (("erase",), ("reset",)):
+        raise field.error(f"is a command to run. For the built-in step, write `{words[0]}: true`.")
+    if {"|", "&&", "||", ">", ">>", "<", ";"} & set(words) or any(word[:1] == "$" for word in words):
+        raise field.error("is run with no shell. For pipes or variables, write [sh, -c, 'COMMAND'].")
+    return words
+
+
+def _key(unit: Unit) -> str:
+    return f"prepare command of {unit.grant} {unit.device} {unit.slot}"
+
+
+def _variables(unit: Unit, location: str) -> dict[str, str]:
+    return {
+        "SLOTWISE_DEVICE": unit.device,
+        "SLOTWISE_LOCATION": location,
+        "SLOTWISE_CLASS": unit.resource_class,
+        "SLOTWISE_TYPE": unit.type or "",
+        "SLOTWISE_SLOT": str(unit.slot),
+        "SLOTWISE_ATTACH": unit.attach,
+    }

@@ -1,0 +1,128 @@
+"""The kind that has every PCI card and mdev parent."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from slotwise.agent.config import Config, DeviceRule
+from slotwise.agent.kinds.interface import Kind
+from slotwise.agent.kinds.pci import mdevs, vfs, whole
+from slotwise.agent.kinds.pci.cards import Card, cards_of
+from slotwise.agent.kinds.pci.identity import identified
+from slotwise.agent.kinds.pci.selection import Selection
+from slotwise.agent.kinds.pci.way import Site, Way
+from slotwise.hardware.hands import Hands
+from slotwise.hardware.lifelines import Lifelines
+from slotwise.hardware.machine import Machine
+from slotwise.hardware.pci import Function
+from slotwise.model.errors import BadInput, NotYet
+from slotwise.model.hosts import Device
+from slotwise.model.orders import Known, Unit
+
+_WAYS: tuple[Way, ...] = (whole, vfs, mdevs)
+
+
+class Finding(NamedTuple):
+    """How a card fared."""
+
+    card: Card
+    device: Device | None
+    rules: list[str]
+    exclusions: list[str]
+    uses: list[str]
+
+
+class Pci(Kind):
+    def __init__(
+        self,
+        root: Path,
+        machine: Machine,
+        config: Config,
+        lifelines: Lifelines,
+        known: Mapping[str, Known],
+        units: Sequence[Unit],
+    ) -> None:
+        super().__init__({}, root)
+        self._config = config
+        cards, self.doubts = identified(cards_of(machine), known)
+        selections = [Selection(card, config) for card in cards]
+        groups: dict[int, list[Function]] = {}
+        for function in machine.pci:
+            if function.iommu_group is not None and function.kind != "bridge":
+                groups.setdefault(function.iommu_group, []).append(function)
+        offered = {
+            function.address: card.id
+            for card, selection in zip(cards, selections, strict=True)
+            for function in card.functions
+            if selection.whole and card.name not in self.doubts
+        }
+        host = config.name or machine.name
+        self._sites = {
+            card.id: Site(
+                root,
+                host,
+                card,
+                selection,
+                [u for u in units if u.device == card.id],
+                lifelines,
+                groups,
+                offered,
+            )
+            for card, selection in zip(cards, selections, strict=True)
+        }
+        self.findings = [self._finding(site) for site in self._sites.values()]
+
+    def discover(self) -> Iterator[Device]:
+        return (finding.device for finding in self.findings if finding.device)
+
+    def health(self, device: Device) -> str | None:
+        functions = self._sites[device.id].card.functions
+        return next(
+            (f"{function.address} {function.fault}" for function in functions if function.fault), None
+        )
+
+    def prepare(self, unit: Unit, hands: Hands) -> None:
+        _way_of(unit).prepare(self._site(unit), unit, hands)
+
+    def clean(self, unit: Unit, hands: Hands) -> None:
+        _way_of(unit).clean(self._site(unit), unit, hands)
+
+    def release(self, unit: Unit, hands: Hands) -> None:
+        if unit.device in self._sites:
+            _way_of(unit).release(self._site(unit), unit, hands)
+
+    def _site(self, unit: Unit) -> Site:
+        if unit.device not in self._sites:
+            raise NotYet("it is missing")
+        return self._sites[unit.device]
+
+    def _finding(self, site: Site) -> Finding:
+        card, selection, device = site.card, site.selection, None
+        if card.name not in self.doubts and (offers := [own for way in _WAYS for own in way.offers(site)]):
+            device = Device(
+                id=card.id,
+                offers=tuple(offers),
+                numa=card.numa,
+                traits=tuple(sorted({trait for rule in selection.rules for trait in rule.traits})),
+                attributes=card.attributes | self._given_attributes(card, selection.rules),
+            )
+        labels = [rule.match.label for rule in selection.rules]
+        return Finding(
+            card, device, labels, [own.label for own in selection.exclusions], list(whole.uses(site))
+        )
+
+    def _given_attributes(self, card: Card, rules: Sequence[DeviceRule]) -> dict[str, str]:
+        setters: dict[str, DeviceRule] = {}
+        for rule in rules:
+            for name, value in rule.attributes.items():
+                if (first := setters.setdefault(name, rule)).attributes[name] != value:
+                    raise BadInput(
+                        f"{self._config.source}: {first.match.label} and {rule.match.label} give {card.id} "
+                        f"different values of {name}. A device has one set of attributes: tell its parts "
+                        "apart by `class`."
+                    )
+        return {name: rule.attributes[name] for name, rule in setters.items()}
+
+
+def _way_of(unit: Unit) -> Way:
+    return whole if unit.whole else vfs if unit.type is None else mdevs

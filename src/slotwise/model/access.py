@@ -1,0 +1,52 @@
+"""Who may call: tokens and their roles."""
+
+import hashlib
+from datetime import datetime
+from typing import Literal, get_args
+
+from slotwise.model.base import Value
+
+Role = Literal["admin", "member", "reader", "agent", "join"]
+ROLES: tuple[Role, ...] = get_args(Role)
+
+
+class Token(Value, frozen=True):
+    """A named token, without its secret. A `member` has a `project`; `agent` and `join` have a `host`."""
+
+    name: str
+    role: str
+    project: str | None = None
+    host: str | None = None
+    created_at: datetime | None = None
+    expires_at: datetime | None = None
+
+
+class NewToken(Value, frozen=True):
+    """The caller makes the secret and sends only its SHA-256, so it never travels, and a retry is safe."""
+
+    role: Role
+    digest: str
+    project: str | None = None
+    host: str | None = None
+    expires_in: int | None = None  # seconds
+
+
+class Enrolment(Value, frozen=True):
+    """The SHA-256 of the secret that an agent will use from now on."""
+
+    digest: str
+
+
+class Credential(Value, frozen=True):
+    """What the ledger keeps of a token."""
+
+    token: Token
+    digest: str
+
+
+ADMIN = Token("admin", "admin")  # the one that servers are started with
+
+
+def digest_of(secret: str) -> str:
+    """Secrets are 256 random bits, so a slow hash would add nothing."""
+    return hashlib.sha256(secret.encode()).hexdigest()

@@ -1,0 +1,81 @@
+"""What a server and an agent tell each other, beside the host's report."""
+
+from typing import Literal
+
+from msgspec import field
+
+from slotwise.model.base import Value
+from slotwise.model.requests import Attach
+
+Goal = Literal["prepare", "clean", "release", "leave"]
+Result = Literal["done", "waiting", "refused", "failed"]
+UnitKey = tuple[str, str, int]
+
+
+class Unit(Value, frozen=True):
+    """One slot of a device, for one tenant.
+
+    `grant` is new each time that a slot is handed out, so an order about one tenant never touches
+    another's. An `adopted` unit was in use before the ledger knew it, perhaps as the mdev `uuid`.
+    """
+
+    grant: str
+    device: str
+    slot: int
+    resource_class: str = field(name="class")
+    type: str | None = None
+    mode: str | None = None
+    whole: bool = False
+    attach: Attach = "vm"
+    adopted: bool = False
+    uuid: str | None = None
+
+    @property
+    def key(self) -> UnitKey:
+        return self.grant, self.device, self.slot
+
+
+class Order(Value, frozen=True):
+    """`clean` includes `release`. A `used` unit is cleaned even if the agent has no memory of it."""
+
+    goal: Goal
+    unit: Unit
+    cdi_name: str | None = None
+    used: bool = False
+
+
+class Known(Value, frozen=True):
+    """A device as it was last reported. One that is `pinned` must keep its id, wherever it has moved."""
+
+    attributes: dict[str, str]
+    pinned: bool = False
+
+
+class Orders(Value, frozen=True):
+    """All that the ledger wants of one host. `version` changes whenever any of it does."""
+
+    version: str = ""
+    orders: tuple[Order, ...] = ()
+    devices: dict[str, Known] = {}
+    heartbeat_seconds: float = 15
+
+
+class Outcome(Value, frozen=True):
+    """How an order stands. A device that `refused` is sound and untouched; one that `failed` is not."""
+
+    grant: str
+    device: str
+    slot: int
+    goal: Goal
+    result: Result
+    reason: str | None = None
+
+    @property
+    def key(self) -> UnitKey:
+        return self.grant, self.device, self.slot
+
+
+class Progress(Value, frozen=True):
+    """An agent's heartbeat."""
+
+    outcomes: tuple[Outcome, ...] = ()
