@@ -43,9 +43,12 @@ def add_trait(store, name):
 
 
 def contents(store):
-    return {
-        name: set(rows(store, f"SELECT * FROM {name}")) for name in schema.metadata.tables.keys() - {"log"}
+    found = {
+        name: set(rows(store, f"SELECT * FROM {name}"))
+        for name in schema.metadata.tables.keys() - {"log", "head"}
     }
+    found["events"] = {row for row in found["events"] if "ledger.restored" not in row[-1]}
+    return found
 
 
 def test_a_restore_has_every_row_of_one_moment(used, location, file, new_database, monkeypatch):

@@ -11,10 +11,11 @@ import pytest
 
 from slotwise import Refused
 from slotwise.api.placement.app import Placement
-from slotwise.api.placement.gates import AdminToken
+from slotwise.api.placement.gates import OwnTokens
 from slotwise.api.placement.settings import Settings
 from slotwise.commands.placement import allocations
 from slotwise.control import operations
+from slotwise.control.callers import Callers
 from slotwise.control.ledger import Ledger
 from slotwise.fleet.lookups import amounts_of, every_node, generation_of
 from slotwise.fleet.views import claim_view
@@ -158,7 +159,7 @@ def test_both_apis_keep_one_truth(seed, store):
     async def history():
         rng = random.Random(seed)
         async with running(store, random_host(rng, "own")) as ledger:
-            transport = httpx.ASGITransport(Placement(ledger, Settings(AdminToken("t")), ""))
+            transport = httpx.ASGITransport(Placement(ledger, Settings(OwnTokens(Callers(ledger, "t"))), ""))
             headers = {"X-Auth-Token": "t", "OpenStack-API-Version": "placement latest"}
             async with httpx.AsyncClient(
                 transport=transport, base_url="http://test", headers=headers

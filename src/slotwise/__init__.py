@@ -3,8 +3,10 @@
 The names here are the whole public Python API. Every module below is private, and may change.
 """
 
+from importlib import import_module
 from typing import TYPE_CHECKING
 
+from slotwise.model.access import Token
 from slotwise.model.answers import (
     Capacity,
     Condition,
@@ -15,14 +17,21 @@ from slotwise.model.answers import (
     HostStatus,
     NumaStatus,
     PlanAnswer,
+    Tenancy,
+    Verdict,
 )
 from slotwise.model.claims import Assignment, Attachment, Claim, Replica
 from slotwise.model.errors import (
     BadInput,
+    DeviceFault,
+    Forbidden,
+    HistoryGone,
     InUse,
     NameTaken,
     NoFit,
     NotFound,
+    NotReady,
+    NotYet,
     Refused,
     SlotwiseError,
     TooLarge,
@@ -31,20 +40,24 @@ from slotwise.model.errors import (
     Undecided,
     WrongUuid,
 )
+from slotwise.model.events import Event, Units
 from slotwise.model.handles import Handle
 from slotwise.model.hosts import Device, Host, Labels, NumaNode, Offer
+from slotwise.model.orders import Unit
 from slotwise.model.requests import HostSelector, Need, Request, Rule
 
 if TYPE_CHECKING:
+    from slotwise.agent.kinds.interface import Kind
     from slotwise.client.client import Client
+    from slotwise.hardware.hands import Hands
 else:
+    # httpx is slow to load, and `--help` has no use for it.
+    _LAZY = {"Client": "client.client", "Hands": "hardware.hands", "Kind": "agent.kinds.interface"}
 
     def __getattr__(name):
-        if name != "Client":
+        if name not in _LAZY:
             raise AttributeError(f"module 'slotwise' has no attribute {name!r}")
-        from slotwise.client.client import Client  # httpx is slow to load, and `--help` has no use for it
-
-        return Client
+        return getattr(import_module(f"slotwise.{_LAZY[name]}"), name)
 
 
 __all__ = [
@@ -57,19 +70,27 @@ __all__ = [
     "Condition",
     "Count",
     "Device",
+    "DeviceFault",
     "DeviceStatus",
+    "Event",
     "Explanation",
+    "Forbidden",
     "Handle",
+    "Hands",
+    "HistoryGone",
     "Holder",
     "Host",
     "HostSelector",
     "HostStatus",
     "InUse",
+    "Kind",
     "Labels",
     "NameTaken",
     "Need",
     "NoFit",
     "NotFound",
+    "NotReady",
+    "NotYet",
     "NumaNode",
     "NumaStatus",
     "Offer",
@@ -79,9 +100,14 @@ __all__ = [
     "Request",
     "Rule",
     "SlotwiseError",
+    "Tenancy",
+    "Token",
     "TooLarge",
     "Unauthorized",
     "Unavailable",
     "Undecided",
+    "Unit",
+    "Units",
+    "Verdict",
     "WrongUuid",
 ]

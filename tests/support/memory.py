@@ -12,6 +12,7 @@ from slotwise.documents.hosts import read_host
 from slotwise.documents.requests import read_request
 from slotwise.fleet.fleet import Fleet
 from slotwise.fleet.views import claim_view
+from slotwise.model.events import Stamp
 from slotwise.scheduler import decisions
 
 NOW = datetime(2030, 1, 1, tzinfo=UTC)
@@ -71,18 +72,21 @@ def picked(claim):
 class Memory:
     def __init__(self, *documents):
         self.fleet = Fleet()
-        self._numbers = itertools.count()
+        self._numbers, self._grants, self.events = itertools.count(), itertools.count(), []
         for document in documents:
             self.report(document)
 
+    def enact(self, change):
+        self.events += enact(self.fleet, change, Stamp(NOW, "tester", f"grant-{next(self._grants)}"))[1]
+
     def report(self, document):
-        enact(self.fleet, hosts.report(self.fleet, as_host(document)))
+        self.enact(hosts.report(self.fleet, as_host(document)))
 
     def claim(self, request, name=None):
         number = next(self._numbers)
         name = name or f"claim-{number}"
         new = claims.NewClaim("default", name, as_request(request), f"uuid-{number}", NOW)
-        enact(self.fleet, claims.grant(self.fleet, new, decisions.THOROUGH))
+        self.enact(claims.grant(self.fleet, new, decisions.THOROUGH))
         return self.show(name)
 
     def show(self, name):
@@ -90,7 +94,7 @@ class Memory:
         return msgspec.json.decode(msgspec.json.encode(view))
 
     def release(self, name):
-        enact(self.fleet, claims.release(self.fleet, "default", name))
+        self.enact(claims.release(self.fleet, "default", name))
 
     def capacity(self, request):
         answer = decisions.capacity(self.fleet.hosts, as_request(request))

@@ -11,11 +11,11 @@ from pathlib import Path
 INSTALLED = [sys.executable, "-m", "slotwise"]
 
 
-def eventually(probe, seconds=30):
+def eventually(probe, seconds=30, pause=0.05):
     deadline = time.monotonic() + seconds
     while not (found := probe()):
         assert time.monotonic() < deadline, "it never happened"
-        time.sleep(0.05)
+        time.sleep(pause)
     return found
 
 
@@ -26,6 +26,7 @@ class User:
         self.home, self.command = home, command
         self.environment = {k: v for k, v in os.environ.items() if not k.startswith(("SLOTWISE_", "XDG_"))}
         self.environment["HOME"] = str(home)
+        self.environment["XDG_STATE_HOME"] = str(home / ".local/state")  # or root's agent would use /var/lib
         self.state = home / ".local/state/slotwise"
 
     def run(self, *words, expect=0):
@@ -40,7 +41,7 @@ class User:
         return done.stdout
 
     @contextmanager
-    def running(self, *words, until):
+    def running(self, *words, until, seconds=30):
         """Yields the process once its output, kept in `log`, matches `until`."""
         log = self.home / f"{words[0]}.log"
         with log.open("w") as output:
@@ -52,7 +53,7 @@ class User:
                 stderr=output,
             )
         try:
-            eventually(lambda: re.search(until, log.read_text()) or process.poll() is not None)
+            eventually(lambda: re.search(until, log.read_text()) or process.poll() is not None, seconds)
             assert process.poll() is None, log.read_text()
             process.log = log
             yield process

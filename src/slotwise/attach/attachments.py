@@ -1,25 +1,38 @@
 """All that is needed to attach one replica, and what stands in the way."""
 
-from slotwise.attach.formats import cdi_spec, libvirt_xml, qemu_arguments
-from slotwise.model.claims import Assignment, Attachment, Claim
+from collections.abc import Callable
+
+from slotwise.attach.formats import CDI_KIND, cdi_spec, libvirt_xml, qemu_arguments, variables
+from slotwise.attach.numa import libvirt_numa
+from slotwise.model.answers import HostStatus
+from slotwise.model.claims import Assignment, Attachment, Claim, cdi_name
 from slotwise.model.errors import NotFound
 
 
-def attachment(claim: Claim, replica: int) -> Attachment:
+def attachment(claim: Claim, replica: int, status_of: Callable[[str], HostStatus]) -> Attachment:
+    if not claim.replicas:
+        raise NotFound(f"Claim {claim.name!r} has failed, and holds nothing: {claim.reason}")
     if not 0 <= replica < len(claim.replicas):
         raise NotFound(f"Claim {claim.name!r} has no replica {replica}. Use 0 to {len(claim.replicas) - 1}.")
     units = [own for own in claim.replicas[replica].assignments if own.device is not None]
     for_vm = claim.request is None or claim.request.attach == "vm"
     handles = [unit.handle for unit in units if unit.handle]
     notes = dict.fromkeys(note for unit in units if (note := _obstacle(unit, for_vm)))
+    host, name = status_of(claim.replicas[replica].host), cdi_name(claim.name, claim.uuid, replica)
+    if host.name in claim.pending:  # a handle may look prepared before the operator's command has run
+        notes = {f"the claim is {claim.state}: {claim.pending[host.name]}.": None}
+    cpusets = {node.id: node.attributes.get("cpuset", "") for node in host.numa}
     return Attachment(
-        host=claim.replicas[replica].host,
+        host=host.name,
         complete=len(handles) == len(units),
         prepared=not notes,
         libvirt=libvirt_xml(handles),
-        qemu=qemu_arguments(handles),
-        cdi=cdi_spec(f"{claim.name}-{claim.uuid[:8]}-{replica}", handles) if handles else None,
+        qemu=qemu_arguments(handles, claim.uuid),
+        cdi=cdi_spec(name, handles) if handles else None,
         notes=tuple(notes),
+        libvirt_numa=libvirt_numa(claim.replicas[replica].assignments, cpusets),
+        cdi_device=f"{CDI_KIND}={name}" if host.managed and handles and not for_vm else None,
+        variables=variables(handles),
     )
 
 
@@ -31,6 +44,8 @@ def _obstacle(unit: Assignment, for_vm: bool) -> str | None:
         return f"{unit.device} is left out: its host reports no handle for this {unit.resource_class}."
     if handle.prepared:
         return None
+    if not (handle.uuid or handle.address):
+        return f"{unit.device} is not prepared: its {handle.kind} unit does not exist yet."
     if handle.uuid:
         return (
             f"mdev {handle.uuid} is not prepared: create it on {handle.parent}, of type {handle.mdev_type}."

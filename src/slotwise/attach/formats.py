@@ -3,12 +3,14 @@
 Only addresses, UUIDs, device nodes and names go into these, all checked when they were read.
 """
 
+import re
 from collections.abc import Sequence
 from xml.etree import ElementTree
 
 from slotwise.model.handles import PCI_ADDRESS, Handle, vfio_nodes
 
 CDI_KIND = "slotwise.local/claim"
+_USB_NODE = re.compile(r"/dev/bus/usb/0*(\d+)/0*(\d+)")
 
 
 def libvirt_xml(handles: Sequence[Handle]) -> str:
@@ -18,6 +20,8 @@ def libvirt_xml(handles: Sequence[Handle]) -> str:
         if handle.uuid:
             mdev = {"type": "mdev", "managed": "no", "model": "vfio-pci"}
             hostdevs.append(_hostdev(mdev, {"uuid": handle.uuid}))
+        if usb := _usb_address(handle):
+            hostdevs.append(_hostdev({"type": "usb", "managed": "no"}, {"bus": usb[0], "device": usb[1]}))
         # Managed, libvirt binds the function to vfio-pci itself, and restores it afterwards.
         pci = {"type": "pci", "managed": "no" if handle.prepared or handle.keep_driver else "yes"}
         for address in filter(None, map(PCI_ADDRESS.fullmatch, _addresses(handle))):
@@ -26,27 +30,52 @@ def libvirt_xml(handles: Sequence[Handle]) -> str:
     return "".join(hostdevs)
 
 
-def qemu_arguments(handles: Sequence[Handle]) -> tuple[str, ...]:
+def qemu_arguments(handles: Sequence[Handle], uuid: str) -> tuple[str, ...]:
     """By sysfs path, because QEMU's `host=` takes no PCI domain above ffff."""
-    paths = []
+    devices = []
     for handle in handles:
-        paths += [f"/sys/bus/mdev/devices/{handle.uuid}"] if handle.uuid else []
-        paths += (f"/sys/bus/pci/devices/{address}" for address in _addresses(handle))
-    return tuple(word for path in paths for word in ("-device", f"vfio-pci,sysfsdev={path}"))
+        devices += [f"vfio-pci,sysfsdev=/sys/bus/mdev/devices/{handle.uuid}"] if handle.uuid else []
+        devices += (f"vfio-pci,sysfsdev=/sys/bus/pci/devices/{address}" for address in _addresses(handle))
+        devices += [f"usb-host,hostbus={usb[0]},hostaddr={usb[1]}"] if (usb := _usb_address(handle)) else []
+    # NVIDIA's vGPU manager refuses a VM that has no UUID.
+    is_vgpu = any(own.keep_driver or (own.mdev_type or "").startswith("nvidia-") for own in handles)
+    return (*(word for device in devices for word in ("-device", device)), *("-uuid", uuid) * is_vgpu)
 
 
 def cdi_spec(name: str, handles: Sequence[Handle]) -> dict[str, object]:
     """One CDI device that brings all of a replica's units."""
-    nodes = dict.fromkeys(node for own in handles for node in own.device_nodes or vfio_nodes(own.iommu_group))
-    variables = {
-        "SLOTWISE_PCI_ADDRESSES": [address for handle in handles for address in _addresses(handle)],
-        "SLOTWISE_MDEV_UUIDS": [handle.uuid for handle in handles if handle.uuid],
-    }
     edits = {
-        "env": [f"{variable}={','.join(values)}" for variable, values in variables.items() if values],
-        "deviceNodes": [{"path": node} for node in nodes],
+        "env": [f"{variable}={value}" for variable, value in variables(handles).items()],
+        "deviceNodes": [{"path": node} for node in _nodes(handles)],
     }
     return {"cdiVersion": "0.5.0", "kind": CDI_KIND, "devices": [{"name": name, "containerEdits": edits}]}
+
+
+def variables(handles: Sequence[Handle]) -> dict[str, str]:
+    """What tells a workload which devices are its own."""
+    found = {
+        "SLOTWISE_PCI_ADDRESSES": [address for handle in handles for address in _addresses(handle)],
+        "SLOTWISE_MDEV_UUIDS": [handle.uuid for handle in handles if handle.uuid],
+        "SLOTWISE_INTERFACES": [name for handle in handles for name in handle.interfaces],
+        "SLOTWISE_LOCATIONS": [handle.location for handle in handles if handle.location],
+        "SLOTWISE_DEVICE_NODES": _nodes(handles),
+    }
+    for name, value in (item for handle in handles for item in handle.variables.items()):
+        found.setdefault(name, []).append(value)
+    return {name: ",".join(dict.fromkeys(values)) for name, values in found.items() if values}
+
+
+def _nodes(handles: Sequence[Handle]) -> list[str]:
+    """A function on its host driver has a group too, but no node for it."""
+    each = (own.device_nodes or vfio_nodes(None if own.interfaces else own.iommu_group) for own in handles)
+    return list(dict.fromkeys(node for nodes in each for node in nodes))
+
+
+def _usb_address(handle: Handle) -> tuple[str, ...] | None:
+    found = (
+        _USB_NODE.fullmatch(handle.device_nodes[0]) if handle.kind == "usb" and handle.device_nodes else None
+    )
+    return found.groups() if found else None
 
 
 def _addresses(handle: Handle) -> tuple[str, ...]:

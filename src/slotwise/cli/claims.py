@@ -16,9 +16,11 @@ from slotwise.cli.output import print_json, say, warn
 from slotwise.cli.tables import print_claim, print_claims
 from slotwise.model.claims import DEFAULT_PROJECT, Claim
 from slotwise.model.errors import BadInput
+from slotwise.model.events import Stamp
 from slotwise.model.requests import Request
 
 Name = Annotated[str, Parameter(help="The claim's name.")]
+Wait = Annotated[bool, Parameter(help="Return only once its devices are prepared.")]
 Need = Annotated[
     str,
     Parameter(help="What one replica gets, each as CLASS[:TYPE][=COUNT][,TRAIT][,ATTRIBUTE=VALUE]."),
@@ -30,9 +32,10 @@ def claim(
     /,
     *needs: Need,
     options: RequestOptions = RequestOptions(),
+    wait: Wait = False,
     as_json: Json = False,
     server: Server = Server(),
-    project: Project = DEFAULT_PROJECT,
+    project: Project = None,
 ) -> None:
     """Claim devices, as in: slotwise claim train-42 PGPU=2 SRIOV_NET_VF=1 --same numa"""
     if "=" in name:
@@ -40,6 +43,8 @@ def claim(
     request = options.request(needs)
     with server.connect(project) as client:
         granted = client.claim(name, request)
+        if wait or granted.state == "failed":
+            granted = client.wait(name)
     print_json(granted) if as_json else print_claim(granted)
 
 
@@ -50,7 +55,7 @@ def claims(
     all_projects: Annotated[bool, Parameter(alias="-A", help="Of every project.")] = False,
     as_json: Json = False,
     server: Server = Server(),
-    project: Project = DEFAULT_PROJECT,
+    project: Project = None,
 ) -> None:
     """List claims."""
     with server.connect(project) as client:
@@ -59,11 +64,17 @@ def claims(
 
 
 def show(
-    name: Name, /, *, as_json: Json = False, server: Server = Server(), project: Project = DEFAULT_PROJECT
+    name: Name,
+    /,
+    *,
+    wait: Wait = False,
+    as_json: Json = False,
+    server: Server = Server(),
+    project: Project = None,
 ) -> None:
     """Show a claim's devices and handles."""
     with server.connect(project) as client:
-        found = client.get_claim(name)
+        found = client.wait(name) if wait else client.get_claim(name)
     print_json(found) if as_json else print_claim(found)
 
 
@@ -71,26 +82,33 @@ def attach(
     name: Name,
     /,
     *,
-    format: Literal["libvirt", "qemu", "cdi"] | None = None,
+    format: Literal["libvirt", "libvirt-numa", "qemu", "cdi", "cdi-device"] | None = None,
     replica: int | None = None,
     as_json: Json = False,
     server: Server = Server(),
-    project: Project = DEFAULT_PROJECT,
+    project: Project = None,
 ) -> int:
     """Print the libvirt XML, QEMU arguments or CDI spec that attaches a claim.
 
     Args:
-        format: Default: libvirt for a VM's claim, cdi for a container's.
+        format: Default: libvirt for a VM's claim, cdi for a container's. libvirt-numa goes beside
+            the domain's devices, and cdi-device is what podman's --device takes.
         replica: Which replica, from 0. Needed if there are several.
     """
     with server.connect(project) as client:
         found = client.get_claim(name)
-        if replica is None and (last := len(found.replicas) - 1):
+        if replica is None and (last := len(found.replicas) - 1) > 0:
             raise BadInput(f"Claim {name} has several replicas. Pick one: --replica 0 to {last}.")
         attachment = client.attachment(name, replica=replica or 0)
     format = format or ("cdi" if found.request and found.request.attach == "container" else "libvirt")
     if as_json:
         print_json(attachment)
+    elif format == "libvirt-numa":
+        print(attachment.libvirt_numa, end="")
+    elif format == "cdi-device":
+        if attachment.cdi_device is None:
+            raise BadInput("Only a container's claim on a managed host has a CDI device. Use --format cdi.")
+        print(attachment.cdi_device)
     elif attachment.cdi is None:
         warn(f"Claim {name} has no device with a handle, so there is nothing to attach.")
     elif format == "cdi":
@@ -109,7 +127,7 @@ def release(
     uuid: Annotated[str | None, Parameter(help="Only if the claim still has this uuid.")] = None,
     as_json: Json = False,
     server: Server = Server(),
-    project: Project = DEFAULT_PROJECT,
+    project: Project = None,
 ) -> None:
     """Release a claim's devices."""
     with server.connect(project) as client:
@@ -122,10 +140,10 @@ def capacity(
     options: RequestOptions = RequestOptions(),
     as_json: Json = False,
     server: Server = Server(),
-    project: Project = DEFAULT_PROJECT,
+    project: Project = None,
 ) -> None:
     """Count how many replicas of a request fit now."""
-    request = _request(options, needs)
+    request = request_from(options, needs)
     with server.connect(project) as client:
         answer = client.capacity(request)
     fit = "1 replica fits" if answer.fits == 1 else f"{answer.fits} replicas fit"
@@ -141,7 +159,7 @@ def plan(
     options: RequestOptions = RequestOptions(),
     as_json: Json = False,
     server: Server = Server(),
-    project: Project = DEFAULT_PROJECT,
+    project: Project = None,
 ) -> int:
     """Ask whether requests would fit, without holding anything.
 
@@ -151,13 +169,13 @@ def plan(
         without: Count this claim's devices as free. May repeat.
     """
     if len(request) > 1 and all(map(_is_file, request)):
-        requests = [_request(options, (path,)) for path in request]
+        requests = [request_from(options, (path,)) for path in request]
     else:
-        requests = [_request(options, request)]
+        requests = [request_from(options, request)]
     if fleet:
         if len(requests) > 1 or without:
             raise BadInput("With --fleet, give one request and no --without.")
-        granted = _grant_offline(fleet, project, requests[0])
+        granted = _grant_offline(fleet, project or DEFAULT_PROJECT, requests[0])
         print_json(granted) if as_json else print_claim(granted, state="would be granted")
         return 0
     with server.connect(project) as client:
@@ -167,7 +185,7 @@ def plan(
     return 0 if answer.fits else 1
 
 
-def _request(options: RequestOptions, words: tuple[str, ...]) -> Request:
+def request_from(options: RequestOptions, words: tuple[str, ...]) -> Request:
     """A lone word may be a request file."""
     if len(words) == 1 and _is_file(words[0]) and not options.file:
         return dataclasses.replace(options, file=Path(words[0])).request(())
@@ -189,8 +207,8 @@ def _grant_offline(path: Path, project: str, request: Request) -> Claim:
     from slotwise.fleet.views import claim_view
     from slotwise.scheduler.decisions import THOROUGH
 
-    fleet = Fleet()
+    fleet, stamp = Fleet(), Stamp(datetime.now(UTC).replace(microsecond=0), "", "")
     for host in read_fleet(read_file(path)):
-        enact(fleet, report(fleet, host))
-    new = NewClaim(project, "plan", request, str(uuid4()), datetime.now(UTC).replace(microsecond=0))
+        enact(fleet, report(fleet, host), stamp)
+    new = NewClaim(project, "plan", request, str(uuid4()), stamp.at)
     return claim_view(fleet, grant(fleet, new, THOROUGH).consumers[0])

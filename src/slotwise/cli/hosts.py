@@ -12,7 +12,7 @@ from slotwise.model.errors import BadInput, Refused, SlotwiseError
 
 Name = Annotated[str, Parameter(help="The host's name.")]
 
-app = App(name="hosts", help="List, show, label and remove hosts.")
+app = App(name="hosts", help="List, show, label, cordon and remove hosts.")
 
 
 @app.default
@@ -70,6 +70,22 @@ def label(name: Name, /, *labels: str, as_json: Json = False, server: Server = S
 
 
 @app.command
+def cordon(name: Name, /, *, reason: str | None = None, server: Server = Server()) -> None:
+    """Keep new claims off a host. Those that it has stay."""
+    with server.connect() as client:
+        client.cordon(name, reason=reason)
+    say(f"Cordoned {name}.")
+
+
+@app.command
+def uncordon(name: Name, /, *, server: Server = Server()) -> None:
+    """Let a host take claims again."""
+    with server.connect() as client:
+        client.uncordon(name)
+    say(f"Uncordoned {name}.")
+
+
+@app.command
 def remove(name: Name, /, *, force: bool = False, as_json: Json = False, server: Server = Server()) -> None:
     """Remove a host on which nothing is held. Stop its agent first, or it will come back.
 
@@ -88,7 +104,10 @@ def remove(name: Name, /, *, force: bool = False, as_json: Json = False, server:
 def devices(
     *,
     host: OnHost = None,
-    state: Annotated[str | None, Parameter(help="free, partial, held, occupied, blocked or missing.")] = None,
+    state: Annotated[
+        str | None,
+        Parameter(help="Such as free, held, occupied, cleaning, quarantined or missing."),
+    ] = None,
     resource_class: Class = None,
     trait: Traits = (),
     where: Where = (),

@@ -13,28 +13,44 @@ from slotwise.cli.output import print_json, say, warn
 from slotwise.model.errors import BadInput
 
 if TYPE_CHECKING:
-    from slotwise.agent.config import Config
+    from slotwise.agent.config import Config as AgentConfig
     from slotwise.agent.survey import Survey
 
 _SYSTEM_CONFIG = Path("/etc/slotwise/agent.yaml")
 
 Root = Annotated[Path, Parameter(help="The folder that holds sys/ and proc/. Default: /")]
+Config = Annotated[
+    Path | None,
+    Parameter(
+        alias="-c",
+        env_var="SLOTWISE_CONFIG",
+        help="The agent's config. Default, without --root: the file that `slotwise init` writes.",
+    ),
+]
 
 
 @Parameter(name="*", group="Machine")
 @dataclass(frozen=True, kw_only=True)
 class MachineOptions:
     root: Root = Path("/")
-    config: Annotated[Path | None, Parameter(alias="-c", env_var="SLOTWISE_CONFIG")] = None
-    """What to offer. Default, without --root: the file that `slotwise init` writes."""
+    config: Config = None
 
-    def read_config(self) -> "Config":
-        from slotwise.agent.config import Config, read_config
+    def read_config(self) -> "AgentConfig":
+        """A tree under --root is never managed."""
+        from msgspec.structs import replace
+
+        from slotwise.agent import config as configs
 
         # This machine's config must not name or select another machine's tree.
         defaults = (_own_config(), _SYSTEM_CONFIG) if self.root == Path("/") else ()
         path = self.config or next(filter(os.path.exists, defaults), None)
-        return read_config(read_file(path)) if path else Config()
+        config = configs.read_config(read_file(path)) if path else configs.Config()
+        return config if self.root == Path("/") else replace(config, manage=False)
+
+    def host_name(self) -> str:
+        from slotwise.hardware.machine import read_machine
+
+        return self.read_config().name or read_machine(self.root).name
 
     def observe(self) -> "Survey":
         from slotwise.agent.survey import survey
@@ -60,6 +76,20 @@ def discover(
     print_json(survey.host) if as_json else print_survey(survey, everything=everything)
     for warning in survey.warnings:
         warn(f"warning: {warning}")
+
+
+def doctor(*, machine: MachineOptions = MachineOptions(), as_json: Json = False) -> int:
+    """Check that this machine can hand out what its config offers, and say how to mend what it cannot."""
+    from slotwise.agent.doctor import examine
+
+    checks = list(examine(machine.root, machine.read_config))
+    if as_json:
+        print_json(checks)
+    for check in () if as_json else checks:
+        say(f"{check.verdict:8} {check.subject}: {check.finding}")
+        if check.remedy:
+            say(f"{'':8} {check.remedy}")
+    return int(any(check.verdict == "fault" for check in checks))
 
 
 def init(file: File | None = None, /, *, root: Root = Path("/"), force: bool = False) -> None:

@@ -7,11 +7,38 @@ from typing import Any, Literal
 
 from cyclopts import App, CycloptsError, Group, Parameter
 
-from slotwise.cli import claims, hosts, machine, migration, processes, upkeep
+from slotwise.cli import (
+    claims,
+    device,
+    history,
+    hosts,
+    machine,
+    migration,
+    processes,
+    running,
+    tokens,
+    upkeep,
+)
 from slotwise.cli.output import print_error
-from slotwise.model.errors import BadInput, NotFound, Refused, SlotwiseError, Unauthorized
+from slotwise.model.errors import (
+    BadInput,
+    Forbidden,
+    HistoryGone,
+    NotFound,
+    Refused,
+    SlotwiseError,
+    Unauthorized,
+)
 
-_EXIT_CODES = {Refused: 1, BadInput: 2, NotFound: 3, Unauthorized: 4, SlotwiseError: 5}
+_EXIT_CODES = {
+    Refused: 1,
+    BadInput: 2,
+    NotFound: 3,
+    Unauthorized: 4,
+    Forbidden: 4,
+    HistoryGone: 3,
+    SlotwiseError: 5,
+}
 
 app = App(
     name="slotwise",
@@ -35,13 +62,24 @@ def _register(title: str, *commands: Callable[..., Any] | App) -> None:
             command.group, command.sort_key = (group,), position
             app.command(command)
         else:
-            app.command(command, group=group, sort_key=position)
+            app.command(
+                command, name="exec" if command is running.execute else None, group=group, sort_key=position
+            )
 
 
 app["--help"].group = app["--version"].group = (Group("Options"),)
 _register("Run", processes.up, processes.serve, processes.agent)
-_register("This machine", machine.discover, machine.init, completion)
-_register("The fleet", hosts.app, hosts.devices, hosts.load, migration.import_app, migration.export_app)
+_register("This machine", machine.discover, machine.init, machine.doctor, completion)
+_register(
+    "The fleet",
+    hosts.app,
+    hosts.devices,
+    device.app,
+    history.events,
+    hosts.load,
+    migration.import_app,
+    migration.export_app,
+)
 _register(
     "Claims",
     claims.claim,
@@ -49,21 +87,29 @@ _register(
     claims.show,
     claims.attach,
     claims.release,
+    running.execute,
+    device.adopt,
     claims.capacity,
     claims.plan,
 )
-_register("The database", upkeep.backup, upkeep.restore)
+_register("Upkeep", tokens.app, upkeep.backup, upkeep.restore, upkeep.verify)
 
 
 def run(arguments: Sequence[str]) -> int:
+    words, tail = list(arguments), {}
+    if words[:1] == ["exec"] and "--" in words:  # none of the command's own flags is ours
+        words, tail = words[: words.index("--")], {"command": tuple(words[words.index("--") + 1 :])}
     try:
         try:
-            return int(app(list(arguments), print_error=False, exit_on_error=False) or 0)
+            command, bound, _ = app.parse_args(words, print_error=False, exit_on_error=False)
+            return int(
+                command(*bound.args, **bound.kwargs, **(tail if command is running.execute else {})) or 0
+            )
         except CycloptsError as error:
             error.verbose = False
             raise BadInput(f"{error} See --help.") from None
     except SlotwiseError as error:
-        print_error(error, as_json="--json" in arguments)
+        print_error(error, as_json="--json" in words)
         return next(code for kind, code in _EXIT_CODES.items() if isinstance(error, kind))
 
 
@@ -74,4 +120,6 @@ def main() -> None:
     except BrokenPipeError:  # as when piped into `head`
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         code = 141
+    except KeyboardInterrupt:
+        code = 130
     sys.exit(code)

@@ -10,7 +10,6 @@ from typing import TYPE_CHECKING, Annotated
 from cyclopts import Parameter
 
 from slotwise.model import limits
-from slotwise.model.claims import DEFAULT_PROJECT
 from slotwise.model.errors import BadInput, TooLarge
 from slotwise.model.requests import Request
 
@@ -36,7 +35,7 @@ class Server:
     url: str | None = None
     """The server. Default: $SLOTWISE_URL, or the one on this machine. The token is $SLOTWISE_TOKEN."""
 
-    def connect(self, project: str = DEFAULT_PROJECT) -> "Client":
+    def connect(self, project: str | None = None) -> "Client":
         from slotwise.client.client import Client
 
         return Client(self.url, project=project)
@@ -57,10 +56,21 @@ class ServeOptions:
     placement_listen: str | None = None
     """HOST:PORT. Serve the Placement API there too, and not only under /placement."""
     placement_config: Path | None = None
-    """A placement.conf. Without it, X-Auth-Token carries the admin token."""
+    """A placement.conf. Without it, X-Auth-Token carries a token of Slotwise's."""
+    silent_after: str = "60s"
+    """A host takes no new claims once its agent has not been heard for so long. Default: 60s"""
+    keep_events: str = "90d"
+    """How long history is kept. Default: 90d"""
 
 
-Project = Annotated[str, Parameter(env_var="SLOTWISE_PROJECT", group="Server", help="The claims' project.")]
+Project = Annotated[
+    str | None,
+    Parameter(
+        env_var="SLOTWISE_PROJECT",
+        group="Server",
+        help="The claims' project. Default: the token's, or default",
+    ),
+]
 
 
 @Parameter(name="*", group="Request")
@@ -72,6 +82,10 @@ class RequestOptions:
     """How many copies: all are placed, or none."""
     attach: str | None = None
     """vm (the default), or container, which IOMMU groups do not bind."""
+    ready_within: str | None = None
+    """How long agents have to prepare it, before it fails. Default: 5m"""
+    replace: bool = False
+    """If it cannot be prepared, place it elsewhere."""
     same: tuple[str, ...] = ()
     """Units share one value: ATTRIBUTE[:NEED,...][@preferred|@if_known]"""
     distinct: tuple[str, ...] = ()
@@ -113,6 +127,8 @@ class RequestOptions:
             "needs": needs_document(needs),
             "replicas": self.replicas,
             "attach": self.attach,
+            "ready_within": self.ready_within,
+            "replace": self.replace,
             "rules": rules(same=self.same, distinct=self.distinct, paired=self.paired),
             "hosts": {
                 "traits": list(self.host_trait),

@@ -3,96 +3,136 @@
 import signal
 import sys
 import threading
-from contextlib import suppress
+from contextlib import closing, suppress
 from functools import partial
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated, Literal
 
 from cyclopts import Parameter, validators
 
 from slotwise.cli.machine import MachineOptions
 from slotwise.cli.options import ServeOptions, Server
-from slotwise.cli.output import warn
+from slotwise.cli.output import say, warn
+
+if TYPE_CHECKING:
+    from slotwise.client.link import Link
 
 Interval = Annotated[
     float,
     Parameter(
-        help="Seconds between looks at the machine. Default: 5", validator=validators.Number(gt=0, lte=86400)
+        help="Seconds between looks at the machine, when no event prompts one. Default: 15",
+        validator=validators.Number(gt=0, lte=86400),
     ),
 ]
+LogFormat = Annotated[Literal["text", "json"], Parameter(help="Default: text")]
 
 
-def serve(*, options: ServeOptions = ServeOptions()) -> None:
+def serve(*, options: ServeOptions = ServeOptions(), log_format: LogFormat = "text") -> None:
     """Run the server. $SLOTWISE_TOKEN is the admin token; without it, the first start writes one."""
     from slotwise.cli.server import run_server
 
-    _log_to_stderr()
+    _log_to_stderr(log_format)
     run_server(options)
 
 
 def agent(
     *,
     machine: MachineOptions = MachineOptions(),
-    once: Annotated[bool, Parameter(help="Report once, and exit.")] = False,
-    interval: Interval = 5,
+    once: Annotated[bool, Parameter(help="Report once, and exit. This changes no device.")] = False,
+    dry_run: Annotated[
+        bool, Parameter(help="Print what it would write for today's claims, and exit.")
+    ] = False,
+    interval: Interval = 15,
     server: Server = Server(),
+    log_format: LogFormat = "text",
 ) -> None:
-    """Report this machine to a server, and again when it changes. It never writes to the machine."""
-    from slotwise.agent.reporter import Reporter
+    """Report this machine to a server. With `manage: true` in the config, also prepare and clean its devices.
 
-    _log_to_stderr()
-    with server.connect() as client:
-        reporter = Reporter(machine.observe, client)
-        if once:
-            reporter.report()
-            for warning in reporter.warnings:
-                warn(f"warning: {warning}")
+    With $SLOTWISE_JOIN_TOKEN instead of $SLOTWISE_TOKEN, it gets a token of its own and keeps that.
+    """
+    from slotwise.agent.loop import Agent
+    from slotwise.client.link import Link
+
+    _log_to_stderr(log_format)
+    with closing(Link(server.url)) as link:
+        if once or dry_run:
+            (_rehearse if dry_run else _report_once)(machine, link)
             return
-        stop = threading.Event()
         signal.signal(signal.SIGTERM, signal.default_int_handler)
         with suppress(KeyboardInterrupt):
-            reporter.run(interval, stop)
+            Agent(machine.root, machine.read_config, link).run(interval, threading.Event())
 
 
 def up(
     *,
     options: ServeOptions = ServeOptions(),
     machine: MachineOptions = MachineOptions(),
-    interval: Interval = 5,
+    interval: Interval = 15,
     example: Annotated[bool, Parameter(help="Also load a made-up fleet, and place a claim on it.")] = False,
+    log_format: LogFormat = "text",
 ) -> None:
     """Run a server and this machine's agent in one process."""
     from slotwise.cli.server import run_server
 
-    _log_to_stderr()
+    _log_to_stderr(log_format)
     machine.observe()  # a bad config stops it before the ledger is touched
     run_server(options, partial(_beside_the_server, machine, interval, example))
+
+
+def _report_once(machine: MachineOptions, link: "Link") -> None:
+    from slotwise.agent.looks import look, open_journal
+
+    config, orders = machine.read_config(), link.orders(machine.host_name())
+    seen = look(
+        machine.root,
+        config,
+        orders,
+        open_journal(machine.root, read_only=True).entries if config.manage else {},
+    )
+    link.report(seen.host)
+    say(f"Reported {seen.host.name}.")
+    for warning in seen.warnings:
+        warn(f"warning: {warning}")
+
+
+def _rehearse(machine: MachineOptions, link: "Link") -> None:
+    from slotwise.agent.looks import rehearse
+
+    lines: list[str] = []
+    rehearse(machine.root, machine.read_config(), link.orders(machine.host_name()), lines.append)
+    for line in lines or ["# There is nothing to write."]:
+        say(line)
 
 
 def _beside_the_server(
     machine: MachineOptions, interval: float, example: bool, url: str, token: str, stop: threading.Event
 ) -> None:
-    from slotwise.agent.reporter import Reporter
+    from slotwise.agent.loop import Agent
     from slotwise.cli.example import demonstrate
     from slotwise.client.client import Client
+    from slotwise.client.link import Link
 
-    with Client(url, token=token) as client:
-        reporter = Reporter(machine.observe, client)
-        reporter.report()
+    with closing(Link(url, token)) as link:
+        own = Agent(machine.root, machine.read_config, link)
+        own.round()
         if example:
-            demonstrate(client)
-        reporter.run(interval, stop)
+            with Client(url, token=token) as client:
+                demonstrate(client)
+        own.run(interval, stop)
 
 
-def _log_to_stderr() -> None:
+def _log_to_stderr(log_format: str) -> None:
     import structlog
+    from structlog import dev, processors
 
+    ending: list[structlog.typing.Processor] = [
+        processors.TimeStamper(fmt="%Y-%m-%d %H:%M:%S"),
+        dev.ConsoleRenderer(
+            colors=sys.stderr.isatty(), pad_event_to=0, exception_formatter=dev.plain_traceback
+        ),
+    ]
+    if log_format == "json":
+        ending = [processors.TimeStamper(fmt="iso"), processors.format_exc_info, processors.JSONRenderer()]
     structlog.configure(
-        processors=[
-            structlog.processors.add_log_level,
-            structlog.processors.TimeStamper(fmt="%Y-%m-%d %H:%M:%S"),
-            structlog.dev.ConsoleRenderer(
-                colors=sys.stderr.isatty(), pad_event_to=0, exception_formatter=structlog.dev.plain_traceback
-            ),
-        ],
-        logger_factory=structlog.PrintLoggerFactory(sys.stderr),
+        processors=[structlog.contextvars.merge_contextvars, processors.add_log_level, *ending],
+        logger_factory=structlog.WriteLoggerFactory(sys.stderr),
     )

@@ -6,7 +6,8 @@ import signal
 import socket
 import threading
 from collections.abc import Callable
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack, closing, suppress
+from datetime import timedelta
 from functools import partial
 from pathlib import Path
 
@@ -15,17 +16,26 @@ import uvicorn
 import uvloop
 from starlette.types import ASGIApp, Receive, Scope, Send
 
+from slotwise.api.metrics import Metrics
 from slotwise.api.native.app import application
+from slotwise.api.native.calls import Services
 from slotwise.api.placement.app import Placement
-from slotwise.api.placement.gates import AdminToken
+from slotwise.api.placement.gates import OwnTokens
 from slotwise.api.placement.settings import Settings
+from slotwise.api.tracing import traced
 from slotwise.cli.listeners import Tls, addresses, bind, read_tls, url_of
 from slotwise.cli.options import ServeOptions, database, read_bytes
 from slotwise.client import local
+from slotwise.control.archive import Archive
+from slotwise.control.callers import Callers
 from slotwise.control.ledger import Ledger
+from slotwise.control.watchdog import Watchdog
+from slotwise.control.watchers import Watchers
+from slotwise.documents.fields import Field
 from slotwise.documents.syntax import decode
+from slotwise.documents.times import read_duration
 from slotwise.model.errors import extra
-from slotwise.store.opening import open_store, without_secrets
+from slotwise.store.opening import open_reader, open_store, without_secrets
 
 Companion = Callable[[str, str, threading.Event], None]
 """Runs in a thread beside the server, given its URL, its token and the signal to stop."""
@@ -39,12 +49,18 @@ _log = structlog.get_logger()
 
 def run_server(options: ServeOptions, companion: Companion | None = None) -> None:
     db, wanted, tls = database(options.db), addresses(options), read_tls(options)
+    silent_after = read_duration(Field(options.silent_after, "--silent-after"))
+    keep_events = timedelta(seconds=read_duration(Field(options.keep_events, "--keep-events")))
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     with ExitStack() as stack:
         listeners = [stack.enter_context(bind(address)) for address in wanted]
         urls, token = [url_of(listener, tls) for listener in listeners], local.admin_token()
-        settings = _placement_settings(options.placement_config, token, all(a.on_loopback for a in wanted))
+        configured = _placement_settings(options.placement_config, all(a.on_loopback for a in wanted))
         ledger = Ledger(stack.enter_context(open_store(db)))
+        archive = stack.enter_context(closing(Archive(ledger, stack.enter_context(open_reader(db)))))
+        watchdog = Watchdog(ledger, silent_after, keep_events)
+        services = Services(ledger, Callers(ledger, token), watchdog, archive, Metrics(ledger))
+        settings = configured or Settings(OwnTokens(services.callers))
         gc.freeze()  # what is loaded by now lives on, and need never be scanned again
         gc.set_threshold(_YOUNG_OBJECTS)
         stack.enter_context(local.announced(urls[0], tls.certificate if tls else None))
@@ -55,28 +71,28 @@ def run_server(options: ServeOptions, companion: Companion | None = None) -> Non
         _log.info(
             "serving", url=urls[0], placement=placement, db=without_secrets(db), token_from=token_source
         )
-        config = _config(_doors(ledger, token, settings, listeners[0].getsockname()[1]), tls)
+        config = _config(_doors(services, settings, listeners[0].getsockname()[1]), tls)
         with suppress(KeyboardInterrupt):
-            uvloop.run(_serve(ledger, config, listeners, partial(companion or _idle, urls[0], token)))
+            uvloop.run(_serve(services, config, listeners, partial(companion or _idle, urls[0], token)))
 
 
-def _placement_settings(path: Path | None, token: str, on_loopback: bool) -> Settings:
+def _placement_settings(path: Path | None, on_loopback: bool) -> Settings | None:
     if path is None:
-        return Settings(AdminToken(token))
+        return None
     with extra("openstack", "--placement-config"):
         from slotwise.api.placement.config import read_settings
     return read_settings(path, decode(read_bytes(path), str(path)), on_loopback=on_loopback)
 
 
-def _doors(ledger: Ledger, token: str, settings: Settings, main_port: int) -> ASGIApp:
-    native = application(ledger, token)
+def _doors(services: Services, settings: Settings, main_port: int) -> ASGIApp:
+    native, ledger = application(services), services.ledger
     below, apart = Placement(ledger, settings, _PLACEMENT), Placement(ledger, settings, "")
 
     async def doors(scope: Scope, receive: Receive, send: Send) -> None:
         door = below if f"{scope['path']}/".startswith(f"{_PLACEMENT}/") else native
         await (door if scope["server"][1] == main_port else apart)(scope, receive, send)
 
-    return doors
+    return traced(doors, services.metrics)
 
 
 def _config(doors: ASGIApp, tls: Tls | None) -> uvicorn.Config:
@@ -96,20 +112,33 @@ def _config(doors: ASGIApp, tls: Tls | None) -> uvicorn.Config:
     return config
 
 
+class _Server(uvicorn.Server):
+    def __init__(self, config: uvicorn.Config, watchers: Watchers, stop: threading.Event) -> None:
+        super().__init__(config)
+        self._watchers, self._stop = watchers, stop
+
+    async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
+        self._stop.set()
+        self._watchers.close()
+        await super().shutdown(sockets)
+
+
 async def _serve(
-    ledger: Ledger,
+    services: Services,
     config: uvicorn.Config,
     listeners: list[socket.socket],
     companion: Callable[[threading.Event], None],
 ) -> None:
-    server, stop = uvicorn.Server(config), threading.Event()
-    async with ledger.running():
+    server = _Server(config, services.ledger.watchers, stop := threading.Event())
+    async with services.ledger.running():
+        watching = asyncio.create_task(services.watchdog.run())
         beside = asyncio.create_task(asyncio.to_thread(companion, stop))
         beside.add_done_callback(lambda _: setattr(server, "should_exit", True))
         try:
             await server.serve(listeners)
         finally:
             stop.set()
+            watching.cancel()
         await beside  # raises what ended it
 
 

@@ -14,6 +14,10 @@ _NAMES_SHOWN = 3
 
 def print_claim(claim: Claim, *, state: str | None = None) -> None:
     say(f"Claim {claim.name}: {state}" if state else f"Claim {claim.name}: {claim.state} (uuid {claim.uuid})")
+    if claim.reason and claim.state != "blocked":
+        say(f"{'Placed again, because' if claim.state != 'failed' else 'Because'} {claim.reason}")
+    for host, why in claim.pending.items():
+        say(f"Waiting for {host}: {why}")
     for rule in claim.relaxed:
         say(f"Could not keep the preference: {rule}")
     say()
@@ -51,15 +55,14 @@ def print_claims(claims: Iterable[Claim]) -> None:
 
 
 def print_hosts(hosts: Iterable[HostStatus]) -> None:
-    rows = (
-        (host.name, "waiting for Nova" if host.waiting else _counts(host.classes), _labels(host))
-        for host in hosts
-    )
-    print_table(("NAME", "FREE/TOTAL", "ATTRIBUTES AND TRAITS"), rows, "No hosts.")
+    rows = ((host.name, _state(host), _counts(host.classes), _labels(host)) for host in hosts)
+    print_table(("NAME", "STATE", "FREE/TOTAL", "ATTRIBUTES AND TRAITS"), rows, "No hosts.")
 
 
 def print_host(host: HostStatus, devices: list[DeviceStatus]) -> None:
     say(f"Host {host.name}  {_labels(host)}".strip())
+    if state := _state(host):
+        say(f"It is {state}" + (f": {host.cordon}" if host.cordon else "."))
     say()
     counts = ((own.resource_class, own.total, own.free, own.held, own.occupied) for own in host.classes)
     print_table(("CLASS", "TOTAL", "FREE", "HELD", "OCCUPIED"), counts)
@@ -72,7 +75,7 @@ def print_host(host: HostStatus, devices: list[DeviceStatus]) -> None:
         print_devices(devices)
 
 
-def print_devices(devices: Iterable[DeviceStatus]) -> None:
+def print_devices(devices: list[DeviceStatus]) -> None:
     def row(device: DeviceStatus) -> tuple[object, ...]:
         product = device.attributes.get("product") or device.attributes.get("model")
         holders = _some(holder.claim for holder in device.holders)
@@ -80,6 +83,26 @@ def print_devices(devices: Iterable[DeviceStatus]) -> None:
 
     headers = ("HOST", "DEVICE", "NUMA", "PRODUCT", "STATE", "CLAIMS", "FREE/TOTAL")
     print_table(headers, map(row, devices), "No devices.")
+    if reasons := dict.fromkeys(
+        f"{own.host}: {reason}"
+        if reason.startswith(("the host", own.id))
+        else f"{own.host}: {own.id}: {reason}"
+        for own in devices
+        for reason in own.reasons
+    ):
+        say()
+    for reason in reasons:
+        say(reason)
+
+
+def _state(host: HostStatus) -> str:
+    states = {
+        "waiting for Nova": host.waiting,
+        "managed": host.managed,
+        "silent": host.agent == "silent",
+        "cordoned": host.cordon,
+    }
+    return ", ".join(state for state, holds in states.items() if holds)
 
 
 def _kind(own: Assignment | Count) -> str:
@@ -93,9 +116,10 @@ def _units(alike: list[Assignment]) -> tuple[object, str | None]:
         return units, "missing from its host"
     if handle is None:
         return units, None
+    place = handle.address or handle.uuid or handle.location or ",".join(handle.device_nodes)
     return (
         units,
-        f"{handle.kind} {handle.address or handle.uuid} ({'' if handle.prepared else 'not '}prepared)",
+        f"{handle.kind} {place} ({'' if handle.prepared else 'not '}prepared)",
     )
 
 

@@ -1,19 +1,26 @@
 """A typed client for the native API."""
 
+import math
+import time
 from collections.abc import Iterable, Iterator, Mapping
+from datetime import UTC, datetime
 from os import PathLike
 from typing import Any, Self, TypeVar
 from urllib.parse import quote
 from uuid import UUID
 
+from slotwise.client import local
 from slotwise.client.transport import Transport
 from slotwise.documents.fields import Field
 from slotwise.documents.names import read_name
 from slotwise.model import limits
-from slotwise.model.answers import Capacity, DeviceStatus, HostStatus, Page, PlanAnswer
-from slotwise.model.claims import DEFAULT_PROJECT, Attachment, Claim
-from slotwise.model.hosts import Host, LabelChange
-from slotwise.model.requests import Request, Where
+from slotwise.model.access import NewToken, Role, Token, digest_of
+from slotwise.model.answers import Capacity, DeviceStatus, HostStatus, Page, PlanAnswer, Tenancy, Verdict
+from slotwise.model.claims import Attachment, Claim
+from slotwise.model.errors import NotReady
+from slotwise.model.events import Event, EventPage
+from slotwise.model.hosts import Adoption, Cordon, Host, LabelChange, Restoration
+from slotwise.model.requests import Attach, Request, Where
 
 T = TypeVar("T")
 Document = Mapping[str, Any]
@@ -24,7 +31,7 @@ class Client:
 
     `url` and `token` default to SLOTWISE_URL and SLOTWISE_TOKEN, and then to the server that this user
     runs on this machine. `url` may list several servers, with commas. HTTPS trusts `ca_file`, or
-    SLOTWISE_CA_FILE, or else the system's authorities.
+    SLOTWISE_CA_FILE, or else the system's authorities. `project` defaults to the token's, or `default`.
     Wherever a `Request` or `Host` is taken, a mapping of the same shape will do.
     """
 
@@ -33,7 +40,7 @@ class Client:
         url: str | None = None,
         *,
         token: str | None = None,
-        project: str = DEFAULT_PROJECT,
+        project: str | None = None,
         timeout: float = 60,
         ca_file: str | PathLike[str] | None = None,
     ) -> None:
@@ -55,6 +62,24 @@ class Client:
 
     def get_claim(self, name: str) -> Claim:
         return self._transport.call(Claim, "GET", _path("claims", name), project=self.project)
+
+    def wait(self, name: str, *, timeout: float | None = None) -> Claim:
+        """Until its devices are prepared, or at once on unmanaged hosts. Raises `NotReady` if it fails."""
+        end = time.monotonic() + (math.inf if timeout is None else timeout)
+        while True:
+            seconds = self._transport.poll_seconds(end - time.monotonic())
+            claim = self._transport.call(
+                Claim, "GET", _path("claims", name), project=self.project, wait=seconds
+            )
+            if claim.state == "failed":
+                raise NotReady(
+                    f"Claim {name!r} has failed: {claim.reason}. Release it, to use its name again."
+                )
+            if not claim.pending:
+                return claim
+            if time.monotonic() >= end:
+                host, why = next(iter(claim.pending.items()))
+                raise NotReady(f"Claim {name!r} is still {claim.state}: on {host}, {why}.")
 
     def claims(
         self, *, host: str | None = None, resource_class: str | None = None, all_projects: bool = False
@@ -123,6 +148,102 @@ class Client:
         query = {"host": host, "state": state, **_selecting(resource_class, traits, where)}
         return self._pages(Page[DeviceStatus], "/v1/devices", query)
 
+    def cordon(self, host: str, *, device: str | None = None, reason: str | None = None) -> None:
+        """Keep new claims off a host, or one of its devices."""
+        self._transport.send("PUT", f"{_path('hosts', host)}/cordon", Cordon(device, reason), {}, {})
+
+    def uncordon(self, host: str, *, device: str | None = None) -> None:
+        self._transport.send("DELETE", f"{_path('hosts', host)}/cordon", None, {"device": device}, {})
+
+    def restore_device(self, host: str, device: str, *, skip_cleaning: bool = False) -> None:
+        """End its quarantine. It is free once it has been cleaned again, unless that is skipped."""
+        self._transport.send(
+            "POST", f"{_path('hosts', host)}/restoration", Restoration(device, skip_cleaning), {}, {}
+        )
+
+    def adopt(
+        self,
+        host: str,
+        *,
+        name: str | None = None,
+        devices: Iterable[str] = (),
+        slots: Iterable[int] = (),
+        attach: Attach = "vm",
+    ) -> list[Claim]:
+        """Turn occupied units into claims: one for each, or one for all if that has a `name`."""
+        wish = Adoption(name, tuple(_listed(devices)), tuple(_listed(slots)), attach)
+        return self._transport.call(
+            list[Claim], "POST", f"{_path('hosts', host)}/adoption", wish, project=self.project
+        )
+
+    def events(
+        self,
+        *,
+        after: int | None = None,
+        since: datetime | None = None,
+        until: datetime | None = None,
+        host: str | None = None,
+        device: str | None = None,
+        claim: str | None = None,
+        follow: bool = False,
+    ) -> Iterator[Event]:
+        """Oldest first; only of the `project`, if the client names one. Resume `after` the last id."""
+        query = {
+            "since": _moment(since),
+            "until": _moment(until),
+            "host": host,
+            "device": device,
+            "claim": claim,
+        }
+        wait = self._transport.poll_seconds(math.inf) if follow and not until else None
+        while True:
+            page = self._transport.call(
+                EventPage,
+                "GET",
+                "/v1/events",
+                after=after,
+                wait=wait,
+                limit=limits.PAGE,
+                project=self.project,
+                **query,
+            )
+            yield from page.items
+            if not (page.more or wait):
+                return
+            after = page.next
+
+    def holders(self, host: str, *, at: datetime, device: str | None = None) -> list[Tenancy]:
+        """Who held its devices then. Raises `HistoryGone` if that is too long ago."""
+        return self._transport.call(
+            list[Tenancy], "GET", f"{_path('hosts', host)}/holders", at=_moment(at), device=device
+        )
+
+    def create_token(
+        self,
+        name: str,
+        role: Role,
+        *,
+        project: str | None = None,
+        host: str | None = None,
+        expires_in: int | None = None,
+    ) -> str:
+        """The secret, which only this call ever has. `expires_in` is in seconds."""
+        secret = local.new_secret()
+        self._transport.call(
+            Token, "PUT", _path("tokens", name), NewToken(role, digest_of(secret), project, host, expires_in)
+        )
+        return secret
+
+    def tokens(self) -> Iterator[Token]:
+        return self._pages(Page[Token], "/v1/tokens", {})
+
+    def revoke_token(self, name: str) -> None:
+        self._transport.send("DELETE", _path("tokens", name), None, {}, {})
+
+    def verify(self) -> Verdict:
+        """Check the ledger's invariants, and one server's memory against the database."""
+        return self._transport.call(Verdict, "POST", "/v1/verification")
+
     def _pages(self, page_type: type[Page[T]], path: str, query: dict[str, Any]) -> Iterator[T]:
         after = None
         while True:
@@ -133,8 +254,12 @@ class Client:
 
 
 def _path(collection: str, name: object) -> str:
-    text = read_name(Field(name, "the name")) if collection == "claims" else Field(name, "the name").text()
+    text = read_name(Field(name, "the name")) if collection != "hosts" else Field(name, "the name").text()
     return f"/v1/{collection}/{quote(text, safe='').replace('.', '%2E')}"
+
+
+def _moment(moment: datetime | None) -> str | None:
+    return moment.astimezone(UTC).isoformat() if moment else None
 
 
 def _selecting(resource_class: str | None, traits: Iterable[str], where: Where | None) -> dict[str, Any]:

@@ -19,6 +19,12 @@ def state_folder() -> Path:
     return user_state_path("slotwise")
 
 
+def agent_folder() -> Path:
+    """Root has one, whether systemd or a shell starts the agent."""
+    is_system = os.geteuid() == 0 and not os.environ.get("XDG_STATE_HOME")
+    return (Path("/var/lib/slotwise") if is_system else state_folder()) / "agent"
+
+
 def local_url() -> str:
     """Of the server that this user last started here."""
     return _read("url") or f"http://{DEFAULT_LISTEN}"
@@ -33,12 +39,8 @@ def local_certificate() -> bytes | None:
     return bytes.fromhex(text) if (text := _read(_certificate_of(local_url()))) else None
 
 
-def environment_token() -> str | None:
-    return (
-        checked_token(token, "SLOTWISE_TOKEN")
-        if (token := os.environ.get("SLOTWISE_TOKEN", "").strip())
-        else None
-    )
+def environment_token(variable: str = "SLOTWISE_TOKEN") -> str | None:
+    return checked_token(token, variable) if (token := os.environ.get(variable, "").strip()) else None
 
 
 def checked_token(token: str, source: str) -> str:
@@ -47,11 +49,16 @@ def checked_token(token: str, source: str) -> str:
     return token
 
 
+def new_secret() -> str:
+    """The prefix lets scanners find one that has leaked, and keeps it from looking like a flag."""
+    return f"slotwise_{secrets.token_urlsafe(32)}"
+
+
 def admin_token() -> str:
     """From the environment, or else from the file, which the first start writes."""
     if token := environment_token() or local_token():
         return token
-    _write("token", secrets.token_urlsafe(32), replace=False)
+    _write("token", new_secret(), replace=False)
     return local_token() or ""
 
 
@@ -79,7 +86,10 @@ def _certificate_of(url: str) -> str:
 
 
 def _read(name: str) -> str | None:
-    path = state_folder() / name
+    return read_word(state_folder() / name)
+
+
+def read_word(path: Path) -> str | None:
     try:
         return checked_token(path.read_text("utf-8-sig", "replace").strip(), str(path))
     except OSError:
@@ -87,18 +97,28 @@ def _read(name: str) -> str | None:
 
 
 def _write(name: str, text: str, *, replace: bool) -> None:
+    write_whole(state_folder() / name, text, replace=replace)
+
+
+def write_whole(path: Path, text: str, *, replace: bool = True) -> None:
     """Whole or not at all, so that servers that start together agree on one token."""
-    folder = state_folder()
     try:
-        folder.mkdir(0o700, parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(dir=folder) as scratch:
-            draft = Path(scratch, name)
-            draft.touch(0o600)
-            with draft.open("w") as file:
-                print(text, file=file, flush=True)
-                os.fsync(file.fileno())
-            draft.replace(folder / name) if replace else os.link(draft, folder / name)
+        path.parent.mkdir(0o700, parents=True, exist_ok=True)
+        with tempfile.NamedTemporaryFile(
+            "w", encoding="utf-8", dir=path.parent, prefix=".", delete=False
+        ) as draft:
+            try:
+                print(text, file=draft, flush=True)
+                os.fsync(draft.fileno())
+                Path(draft.name).replace(path) if replace else os.link(draft.name, path)
+            finally:
+                Path(draft.name).unlink(missing_ok=True)
+        folder = os.open(path.parent, os.O_RDONLY)
+        try:
+            os.fsync(folder)
+        finally:
+            os.close(folder)
     except FileExistsError:
         pass
     except OSError as error:
-        raise BadInput(f"{folder}: cannot be written: {error.strerror}. Set XDG_STATE_HOME.") from None
+        raise BadInput(f"{path.parent}: cannot be written: {error.strerror}. Set XDG_STATE_HOME.") from None

@@ -1,5 +1,6 @@
 """HTTP to the servers of one ledger: finding them, the token, retries, and problems as exceptions."""
 
+import math
 import os
 import random
 import ssl
@@ -11,6 +12,7 @@ import httpx
 import msgspec
 
 from slotwise.client import local, trust
+from slotwise.model import limits
 from slotwise.model.answers import Problem
 from slotwise.model.errors import BadInput, Unavailable, error_from
 
@@ -31,11 +33,19 @@ class Transport:
         token = local.checked_token(token, "token") if token else local.environment_token()
         self.url = ",".join(str(address).rstrip("/") for address in addresses)
         self._servers = [_connect(address, token, timeout, ca_file) for address in addresses]
-        self._current = random.choice(self._servers)
+        self._current, self._timeout = random.choice(self._servers), timeout
 
     def close(self) -> None:
         for server in self._servers:
             server.close()
+
+    def use(self, token: str) -> None:
+        for server in self._servers:
+            server.headers["Authorization"] = f"Bearer {token}"
+
+    def poll_seconds(self, wanted: float) -> int:
+        """How long to ask a server to wait, so that it answers well within the timeout."""
+        return max(math.ceil(min(wanted, self._timeout / 2, limits.WAIT_SECONDS)), 0)
 
     def call(self, reply: type[T], method: str, path: str, body: object = None, **query: Any) -> T:
         response = self.send(method, path, body, query, {})

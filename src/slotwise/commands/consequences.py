@@ -4,20 +4,25 @@ from collections.abc import Iterable, Iterator
 
 from msgspec.structs import replace
 
+from slotwise.commands.handovers import with_handovers
+from slotwise.commands.history import events_of
 from slotwise.fleet.fleet import Fleet, Touched
 from slotwise.fleet.trees import device_stock, nodes_of
+from slotwise.model.events import Event, Stamp
 from slotwise.model.records import Change, Provider, Term
 from slotwise.model.trees import type_trait
 from slotwise.solver.state import HostState
 
 
-def enact(fleet: Fleet, change: Change) -> list[Change]:
-    """Apply a change and what follows from it. These are the changes to store."""
+def enact(fleet: Fleet, change: Change, stamp: Stamp) -> tuple[list[Change], list[Event]]:
+    """Apply a change and what follows from it. The result is all that must be stored."""
+    change = with_handovers(fleet, change, stamp)
+    events = list(events_of(fleet, change, stamp))
     follows = _following(fleet, change, fleet.apply(change))
     if not follows:
-        return [change]
+        return [change], events
     fleet.apply(follows)
-    return [change, follows]
+    return [change, follows], events
 
 
 def raised(fleet: Fleet, providers: Iterable[str]) -> dict[str, int]:
@@ -35,7 +40,7 @@ def _following(fleet: Fleet, change: Change, touched: Touched) -> Change:
     gone = {
         p.uuid
         for p in everyone
-        if p.missing and not (fleet.is_held(p.uuid) or p.labels.traits or p.aggregates)
+        if p.missing and not (fleet.is_held(p.uuid) or p.labels.traits or p.aggregates or p.cordon)
     }
     changed = {uuid for old, new in touched if old for uuid in _seen_to_change(old, new)}
     return Change(

@@ -13,6 +13,7 @@ from slotwise.model.handles import pci_address
 from slotwise.model.hosts import Host, LabelChange, Labels
 from slotwise.model.records import Change, Provider
 from slotwise.model.trees import provider_uuid, tree_of
+from slotwise.solver.state import HostState
 
 _CLAIMS_NAMED = 5
 
@@ -21,6 +22,21 @@ def known_host(fleet: Fleet, name: str) -> str:
     if name not in fleet.host_names:
         raise NotFound(f"There is no host {name!r}. `slotwise hosts` lists them.")
     return name
+
+
+def rooted_host(fleet: Fleet, name: str) -> HostState:
+    if (host := fleet.hosts.get(known_host(fleet, name))) is None:
+        raise NotFound(f"Host {name!r} waits for Nova to make its root provider. Try again after that.")
+    return host
+
+
+def find_device(host: HostState, device: str) -> Provider:
+    devices = {own.device: own for own in host.providers.values() if own.device}
+    if (found := devices.get(device) or devices.get(pci_address(device) or "")) is None:
+        raise NotFound(
+            f"{host.name} reports no device {device!r}. `slotwise devices --host {host.name}` lists them."
+        )
+    return found
 
 
 def report(fleet: Fleet, host: Host) -> Change:
@@ -50,7 +66,10 @@ def report(fleet: Fleet, host: Host) -> Change:
 
 def under_nova(host: Host, root: Provider) -> list[Provider]:
     """Nova's root, which takes the host's attributes, and the reported providers below it."""
-    return [replace(root, attributes=host.attributes, machine=host.machine), *tree_of(host, root.uuid)[1:]]
+    return [
+        replace(root, attributes=host.attributes, machine=host.machine, managed=host.managed),
+        *tree_of(host, root.uuid)[1:],
+    ]
 
 
 def refuse_taken_names(fleet: Fleet, providers: Iterable[Provider]) -> None:
@@ -80,9 +99,7 @@ def refuse_taken_names(fleet: Fleet, providers: Iterable[Provider]) -> None:
 
 
 def label(fleet: Fleet, name: str, edit: LabelChange) -> Change:
-    if (host := fleet.hosts.get(known_host(fleet, name))) is None:
-        raise NotFound(f"Host {name!r} waits for Nova to make its root provider. Label it after that.")
-    root = host.providers[host.root]
+    root = rooted_host(fleet, name).record
     merged = {**root.labels.attributes, **edit.attributes}
     labels = Labels(
         attributes={key: value for key, value in merged.items() if value is not None},
@@ -102,10 +119,22 @@ def remove(fleet: Fleet, name: str) -> Change:
         raise InUse(
             f"Host {name!r} still has claims. Release {', '.join(tenants[:_CLAIMS_NAMED])}{more} first."
         )
+    if cleanups := fleet.cleanups_on(going):
+        device = fleet.providers[cleanups[0].allocation.provider].device
+        raise InUse(
+            f"On host {name!r}, {device} is still {cleanups[0].state}. To give that up, run: "
+            f"slotwise device restore {name} {device} --skip-cleaning"
+        )
     staying = [provider for provider in tree.values() if provider.uuid not in going]
     return Change(
         providers=tuple(
-            replace(own, parent=own.root if own.parent in going else own.parent, machine=None)
+            replace(
+                own,
+                parent=own.root if own.parent in going else own.parent,
+                machine=None,
+                managed=False,
+                agent=None,
+            )
             for own in staying
         ),
         dropped_providers=tuple(sorted(going)),
@@ -118,7 +147,9 @@ def _merged(fleet: Fleet, reported: list[Provider], old: Mapping[str, Provider])
     now = {provider.uuid: provider for provider in reported}
     for uuid, was in old.items():
         if uuid in now:
-            now[uuid] = replace(now[uuid], labels=was.labels, aggregates=was.aggregates)
+            now[uuid] = replace(
+                now[uuid], labels=was.labels, aggregates=was.aggregates, cordon=was.cordon, agent=was.agent
+            )
         elif was.reported:
             now[uuid] = replace(was, missing=True)
     addresses = {pci_address(provider.device or ""): provider.device for provider in reported}

@@ -6,7 +6,7 @@ from datetime import UTC, datetime
 from functools import partial
 from uuid import uuid4
 
-from slotwise.commands import claims, hosts
+from slotwise.commands import adoption, claims, hosts
 from slotwise.commands.placement import snapshots
 from slotwise.control.ledger import Ledger
 from slotwise.fleet.fleet import Fleet
@@ -15,7 +15,7 @@ from slotwise.fleet.views import claim_view, status_of
 from slotwise.model.answers import Capacity, HostStatus, PlanAnswer
 from slotwise.model.claims import Claim
 from slotwise.model.errors import NoFit, Undecided
-from slotwise.model.hosts import Host, LabelChange
+from slotwise.model.hosts import Adoption, Host, LabelChange
 from slotwise.model.placement import Snapshot
 from slotwise.model.records import Change
 from slotwise.model.requests import Plan, Request
@@ -43,7 +43,7 @@ async def label_host(ledger: Ledger, name: str, edit: LabelChange) -> HostStatus
 
 
 async def remove_host(ledger: Ledger, name: str) -> None:
-    await ledger.write(lambda fleet: (hosts.remove(fleet, name), lambda: None))
+    await ledger.change(lambda fleet: hosts.remove(fleet, name))
 
 
 async def claim(ledger: Ledger, project: str, name: str, request: Request) -> tuple[Claim, bool]:
@@ -77,12 +77,34 @@ async def claim(ledger: Ledger, project: str, name: str, request: Request) -> tu
 
 
 async def release(ledger: Ledger, project: str, name: str, uuid: str | None) -> None:
-    await ledger.write(lambda fleet: (claims.release(fleet, project, name, uuid), lambda: None))
+    await ledger.change(lambda fleet: claims.release(fleet, project, name, uuid))
+
+
+async def settled(ledger: Ledger, project: str, name: str, seconds: float) -> Claim:
+    """The claim, once no agent is at work on it or it has failed, or else when the time is up."""
+    uuid = claims.find_claim(ledger.fleet, project, name).uuid
+
+    def is_settled() -> bool:
+        found = ledger.fleet.consumers.get(uuid)
+        return found is None or found.state == "failed" or not found.pending
+
+    await ledger.watchers.until(("claim", uuid), is_settled, seconds)
+    return claim_view(ledger.fleet, claims.find_claim(ledger.fleet, project, name))
+
+
+async def adopt(ledger: Ledger, host: str, project: str, wish: Adoption) -> list[Claim]:
+    seed, moment = uuid4(), now()
+
+    def command(fleet: Fleet) -> tuple[Change, Callable[[], list[Claim]]]:
+        change = adoption.adopt(fleet, host, project, wish, seed, moment)
+        return change, lambda: [claim_view(fleet, fleet.consumers[own.uuid]) for own in change.consumers]
+
+    return await ledger.write(command)
 
 
 async def restore(ledger: Ledger, copy: Snapshot) -> None:
     moment = now()
-    await ledger.write(lambda fleet: (snapshots.restore(fleet, copy, moment), lambda: None))
+    await ledger.change(lambda fleet: snapshots.restore(fleet, copy, moment))
 
 
 async def capacity(ledger: Ledger, request: Request) -> Capacity:

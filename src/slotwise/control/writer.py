@@ -1,20 +1,29 @@
 """One batch of commands, from the lock to the commit."""
 
+import secrets
 from collections.abc import Callable, Sequence
+from datetime import UTC, datetime
 from typing import NamedTuple
+
+import structlog
 
 from slotwise.commands.consequences import enact
 from slotwise.fleet.fleet import Fleet
+from slotwise.model.events import SERVER, Event, Stamp
 from slotwise.model.records import Change
+from slotwise.model.restores import distrusted
 from slotwise.store.store import Store, Version
 
 Command = Callable[[Fleet], tuple[Change, Callable[[], object]]]
 """Decides on a change. The second part makes the reply, from the fleet as the change leaves it."""
 
+_log = structlog.get_logger()
+
 
 class Committed(NamedTuple):
-    """What readers must do to catch up, and each command's reply or exception."""
+    """What readers must do to reach `version`, and each command's reply or exception."""
 
+    version: Version
     reloaded: Fleet | None
     changes: list[Change]
     outcomes: list[object]
@@ -26,28 +35,35 @@ class Writer:
     def __init__(self, store: Store) -> None:
         self._store = store
         self._draft = Fleet()
-        self._version: Version | None = None
+        self._drafted: Version | None = None  # None if the draft cannot be trusted
+        self._served: Version | None = None
 
-    def commit(self, commands: Sequence[Command]) -> Committed:
-        """Without commands, this only catches up, and takes the lock only if it must reload."""
-        if not commands and (known := self._version):
+    def commit(self, commands: Sequence[tuple[str, Command]]) -> Committed:
+        """Each comes with its actor. Without any, this only catches up, and locks only if it must reload."""
+        if not commands and (known := self._drafted):
             with self._store.unlocked() as version:
                 missed = self._store.between(known, version)
             if missed is not None:
-                self._version = None
+                self._drafted = None
                 self._follow(missed)
-                self._version = version
-                return Committed(None, missed, [])
+                self._drafted = self._served = version
+                return Committed(version, None, missed, [])
+        changes: list[Change] = []
+        events: list[Event] = []
         with self._store.locked() as version:
             # If anything from here on fails, even the commit itself, the next batch reloads.
-            known, self._version = self._version, None
+            known, self._drafted = self._drafted, None
             reloaded, missed = self._catch_up(known, version)
-            changes: list[Change] = []
-            outcomes = [self._decide(command, changes) for command in commands]
+            if reloaded and self._served and self._store.has_lost(self._served, version):
+                _log.warning(
+                    "the database has gone back in time", served=self._served.revision, found=version.revision
+                )
+                self._decide(SERVER, _distrust, changes, events)
+            outcomes = [self._decide(actor, command, changes, events) for actor, command in commands]
             if changes:
-                version = self._store.write(version, changes)
-        self._version = version
-        return Committed(reloaded, missed + changes, outcomes)
+                version = self._store.write(version, changes, events)
+        self._drafted = self._served = version
+        return Committed(version, reloaded, missed + changes, outcomes)
 
     def _catch_up(self, known: Version | None, version: Version) -> tuple[Fleet | None, list[Change]]:
         if (missed := known and self._store.between(known, version)) is None:
@@ -61,11 +77,17 @@ class Writer:
         for change in changes:
             self._draft.apply(change)
 
-    def _decide(self, command: Command, changes: list[Change]) -> object:
+    def _decide(self, actor: str, command: Command, changes: list[Change], events: list[Event]) -> object:
         try:
             change, reply = command(self._draft)
         except Exception as error:  # deciding changes nothing, so the rest of the batch is unharmed
             return error
         if change:
-            changes += enact(self._draft, change)
+            made, told = enact(self._draft, change, Stamp(datetime.now(UTC), actor, secrets.token_hex(8)))
+            changes += made
+            events += told
         return reply()
+
+
+def _distrust(fleet: Fleet) -> tuple[Change, Callable[[], None]]:
+    return distrusted(fleet.providers.values(), fleet.consumers.values()), lambda: None

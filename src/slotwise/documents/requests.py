@@ -4,6 +4,7 @@ from collections.abc import Collection
 
 from slotwise.documents.fields import Field, quoted, suggestion
 from slotwise.documents.names import read_attribute, read_class, read_name, read_traits
+from slotwise.documents.times import read_duration
 from slotwise.model import limits
 from slotwise.model.requests import Attach, HostSelector, Need, Plan, Request, Rule, Strength, Where
 
@@ -28,7 +29,9 @@ def read_request(field: Field) -> Request:
             rules=tuple(_host_rule(item) for item in hosts["rules"].items(limits.RULES)),
         ),
         replace=field["replace"].boolean(),
-        ready_within=field["ready_within"].integer(1, 86400, default=Request({}).ready_within),
+        ready_within=read_duration(field["ready_within"])
+        if field["ready_within"]
+        else Request({}).ready_within,
     )
 
 

@@ -1,13 +1,15 @@
 """The records, and the one function that changes them."""
 
 import copy
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from datetime import datetime
 
 from sortedcontainers import SortedDict, SortedSet
 
 from slotwise.fleet.index import HostIndex
+from slotwise.model.access import Credential, Token
 from slotwise.model.hosts import Host
-from slotwise.model.records import Change, Consumer, Provider, Term
+from slotwise.model.records import Change, Cleanup, Consumer, Provider, Term
 from slotwise.solver.devices import Holding
 from slotwise.solver.state import HostState, host_state
 
@@ -25,7 +27,11 @@ class Fleet:
         self.reports: dict[str, Host] = {}
         self.host_names: SortedSet[str] = SortedSet()  # with those that wait for Nova
         self.hosts = HostIndex()
-        self._holders: dict[str, dict[str, None]] = {}  # the consumers on each provider
+        self.cleanups: dict[str, Cleanup] = {}
+        self.deadlines: dict[str, datetime] = {}  # of the claims that have one
+        self.credentials: dict[str, Credential] = {}  # by name
+        self.tokens: dict[str, Token] = {}  # by digest
+        self._holders: dict[str, dict[str, None]] = {}  # the consumers and cleanups on each provider
 
     def copy(self) -> "Fleet":
         other = copy.copy(self)
@@ -37,8 +43,10 @@ class Fleet:
         return self.hosts[self._host_name(provider)]
 
     def holders(self, providers: Iterable[str]) -> list[Consumer]:
-        uuids = dict.fromkeys(uuid for provider in providers for uuid in self._holders.get(provider, ()))
-        return [self.consumers[uuid] for uuid in uuids]
+        return [self.consumers[uuid] for uuid in self._on(providers) if uuid in self.consumers]
+
+    def cleanups_on(self, providers: Iterable[str]) -> list[Cleanup]:
+        return [self.cleanups[uuid] for uuid in self._on(providers) if uuid in self.cleanups]
 
     def is_held(self, provider: str) -> bool:
         return provider in self._holders
@@ -46,19 +54,30 @@ class Fleet:
     def tenants(self, host: str) -> list[Consumer]:
         return self.holders(found.providers if (found := self.hosts.get(host)) else ())
 
-    def holdings(self, consumers: Iterable[Consumer]) -> dict[str, list[Holding]]:
+    def holdings(
+        self, consumers: Iterable[Consumer], cleanups: Iterable[Cleanup] = ()
+    ) -> dict[str, list[Holding]]:
         """By host."""
         found: dict[str, list[Holding]] = {}
-        for consumer in consumers:
-            for own in consumer.allocations:
-                found.setdefault(self._host_name(own.provider), []).append(Holding(consumer.uuid, own))
+        for own in _holdings(consumers, cleanups):
+            found.setdefault(self._host_name(own.allocation.provider), []).append(own)
         return found
 
     def apply(self, change: Change) -> Touched:
-        replaced = [new.uuid for new in change.consumers if new.uuid in self.consumers]
-        left = self.holdings(self._drop_consumers([*change.dropped_consumers, *replaced]))
+        consumers = (*change.dropped_consumers, *(new.uuid for new in change.consumers))
+        cleanups = (*change.dropped_cleanups, *(new.uuid for new in change.cleanups))
+        left = self.holdings(
+            [self._drop_consumer(uuid) for uuid in consumers if uuid in self.consumers],
+            [self.cleanups.pop(uuid) for uuid in cleanups if uuid in self.cleanups],
+        )
+        self._let_go(left)
         before, trees = self._change_providers(change)
-        joined = self.holdings(self._add_consumers(change.consumers))
+        for consumer in (*change.consumers, *change.progressed):
+            self._put_consumer(consumer)
+        self.cleanups.update((own.uuid, own) for own in change.cleanups)
+        joined = self.holdings(change.consumers, change.cleanups)
+        for own in (own for holdings in joined.values() for own in holdings):
+            self._holders.setdefault(own.allocation.provider, {})[own.consumer] = None
         self.generations.update(change.generations)
         self._change_the_rest(change)
 
@@ -80,22 +99,26 @@ class Fleet:
     def _host_name(self, provider: str) -> str:
         return self.providers[self.providers[provider].root].name
 
-    def _drop_consumers(self, uuids: Iterable[str]) -> list[Consumer]:
-        dropped = list(map(self.consumers.pop, uuids))
-        for consumer in dropped:
-            del self.claims[consumer.project, consumer.name]
-            for provider in {own.provider for own in consumer.allocations}:
-                del self._holders[provider][consumer.uuid]
-                if not self._holders[provider]:
-                    del self._holders[provider]
-        return dropped
+    def _on(self, providers: Iterable[str]) -> Iterable[str]:
+        return dict.fromkeys(uuid for provider in providers for uuid in self._holders.get(provider, ()))
 
-    def _add_consumers(self, consumers: tuple[Consumer, ...]) -> tuple[Consumer, ...]:
-        for consumer in consumers:
-            self.consumers[consumer.uuid] = self.claims[consumer.project, consumer.name] = consumer
-            for own in consumer.allocations:
-                self._holders.setdefault(own.provider, {})[consumer.uuid] = None
-        return consumers
+    def _drop_consumer(self, uuid: str) -> Consumer:
+        consumer = self.consumers.pop(uuid)
+        del self.claims[consumer.project, consumer.name]
+        self.deadlines.pop(uuid, None)
+        return consumer
+
+    def _put_consumer(self, consumer: Consumer) -> None:
+        self.consumers[consumer.uuid] = self.claims[consumer.project, consumer.name] = consumer
+        self.deadlines.pop(consumer.uuid, None)
+        if consumer.deadline:
+            self.deadlines[consumer.uuid] = consumer.deadline
+
+    def _let_go(self, left: dict[str, list[Holding]]) -> None:
+        for provider, uuid in {(h.allocation.provider, h.consumer) for own in left.values() for h in own}:
+            del self._holders[provider][uuid]
+            if not self._holders[provider]:
+                del self._holders[provider]
 
     def _change_providers(
         self, change: Change
@@ -123,13 +146,16 @@ class Fleet:
         for name in change.dropped_reports:
             del self.reports[name]
         self.reports.update((host.name, host) for host in change.reports)
+        for name in change.dropped_credentials:
+            del self.tokens[self.credentials.pop(name).digest]
+        for own in change.credentials:
+            self.credentials[own.token.name], self.tokens[own.digest] = own, own.token
 
     def _rebuilt(self, tree: dict[str, Provider]) -> HostState:
-        holders = self.holders(tree)
-        held = [
-            Holding(holder.uuid, own)
-            for holder in holders
-            for own in holder.allocations
-            if own.provider in tree
-        ]
-        return host_state(tree.values(), held)
+        held = _holdings(self.holders(tree), self.cleanups_on(tree))
+        return host_state(tree.values(), [own for own in held if own.allocation.provider in tree])
+
+
+def _holdings(consumers: Iterable[Consumer], cleanups: Iterable[Cleanup]) -> Iterator[Holding]:
+    yield from (Holding(consumer.uuid, own) for consumer in consumers for own in consumer.allocations)
+    yield from (Holding(cleanup.uuid, cleanup.allocation, given_up=True) for cleanup in cleanups)

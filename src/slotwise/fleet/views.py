@@ -9,15 +9,27 @@ from slotwise.model.answers import Count, DeviceStatus, Holder, HostStatus, Numa
 from slotwise.model.claims import Assignment, Claim, Replica
 from slotwise.model.handles import Handle, mdev_uuid, pci_address
 from slotwise.model.hosts import Labels, Offer
-from slotwise.model.records import Allocation, Consumer, Provider, Share, mode_name, mode_of
+from slotwise.model.ranges import ranges
+from slotwise.model.records import Allocation, Consumer, Provider, Share, is_whole, mode_name, mode_of
 from slotwise.solver.devices import DeviceState, came_from, most_of
 from slotwise.solver.state import HostState, Pool
 
-DEVICE_STATES = ("free", "partial", "held", "occupied", "blocked", "missing")
+DEVICE_STATES = (
+    "free",
+    "partial",
+    "held",
+    "occupied",
+    "blocked",
+    "cleaning",
+    "quarantined",
+    "cordoned",
+    "unhealthy",
+    "missing",
+)
 
 
 def claim_view(fleet: Fleet, consumer: Consumer) -> Claim:
-    for_vm = consumer.request is None or consumer.request.attach == "vm"
+    for_vm = consumer.attach == "vm"
 
     def replicas(share: Share) -> Iterator[Replica]:
         """One, unless Placement spread the share over several trees."""
@@ -38,6 +50,8 @@ def claim_view(fleet: Fleet, consumer: Consumer) -> Claim:
         request=consumer.request,
         relaxed=consumer.relaxed,
         replicas=tuple(replica for share in consumer.shares for replica in replicas(share)),
+        pending=consumer.pending,
+        reason=consumer.reason,
     )
 
 
@@ -56,7 +70,10 @@ def host_view(host: HostState) -> HostStatus:
         name=host.name,
         traits=tuple(sorted(host.traits)),
         attributes={name: value for name, value in host.attributes.items() if name != "host"},
-        labels=host.providers[host.root].labels,
+        labels=host.record.labels,
+        managed=host.record.managed,
+        agent=host.record.agent,
+        cordon=host.record.cordon,
         classes=tuple(sums.values()),
         numa=tuple(
             NumaStatus(
@@ -79,7 +96,7 @@ def status_of(fleet: Fleet, name: str) -> HostStatus:
 
 
 def device_view(fleet: Fleet, host: HostState, device: DeviceState) -> DeviceStatus:
-    offers = tuple(_offer_counts(host, device))
+    offers = tuple(offer_counts(host, device))
     holders = tuple(
         Holder(
             claim.name,
@@ -88,11 +105,13 @@ def device_view(fleet: Fleet, host: HostState, device: DeviceState) -> DeviceSta
             own.type,
             own.footprint.slots if own.footprint else (),
         )
-        for claim, own in ((fleet.consumers[held.consumer], held.allocation) for held in device.holdings)
+        for claim, own in (
+            (fleet.consumers[held.consumer], held.allocation) for held in device.holdings if not held.given_up
+        )
     )
     holders = tuple(sorted(holders, key=lambda own: (own.slots, own.project, own.claim)))
     provider = device.provider
-    state = device_state(host, device)
+    state = device_state(fleet, host, device)
     return DeviceStatus(
         host.name,
         provider.device or "",
@@ -102,25 +121,48 @@ def device_view(fleet: Fleet, host: HostState, device: DeviceState) -> DeviceSta
         provider.attributes,
         offers,
         holders,
+        tuple(dict.fromkeys(_reasons(fleet, device))),
     )
 
 
-def device_state(host: HostState, device: DeviceState) -> str:
-    if device.provider.missing:
-        return "missing"
-    if any(count.free for count in _offer_counts(host, device)):
+def device_state(fleet: Fleet, host: HostState, device: DeviceState) -> str:
+    """What most needs an operator's eye comes first."""
+    cleanups = {fleet.cleanups[own.consumer].state for own in device.holdings if own.given_up}
+    for state, holds in (
+        ("missing", device.provider.missing),
+        ("unhealthy", device.provider.fault),
+        ("quarantined", "quarantined" in cleanups),
+        ("cleaning", "cleaning" in cleanups),
+        ("cordoned", device.provider.cordon or host.record.cordon),
+    ):
+        if holds:
+            return state
+    if any(count.free for count in offer_counts(host, device)):
         return "free" if device.idle else "partial"
     return "held" if device.holdings else "blocked" if device.idle else "occupied"
+
+
+def _reasons(fleet: Fleet, device: DeviceState) -> Iterator[str]:
+    yield from filter(None, (device.withheld, *(offer.barred for offer in device.offers)))
+    yield from (f"not for a VM: {offer.not_for_vm}" for offer in device.offers if offer.not_for_vm)
+    for cleanup in (fleet.cleanups[own.consumer] for own in device.holdings if own.given_up):
+        whole = cleanup.allocation.footprint and is_whole(cleanup.allocation.footprint.mode)
+        what = cleanup.state if whole else f"slot {ranges(cleanup.allocation.slots)} is {cleanup.state}"
+        yield f"{what}: {cleanup.reason}" if cleanup.reason else what
+
+
+def _held(device: DeviceState) -> list[Allocation]:
+    return [holding.allocation for holding in device.holdings if not holding.given_up]
 
 
 def _pool_count(pool: Pool) -> Count:
     return Count(pool.resource_class, None, pool.total, pool.free, pool.used, 0)
 
 
-def _offer_counts(host: HostState, device: DeviceState) -> Iterator[Count]:
+def offer_counts(host: HostState, device: DeviceState) -> Iterator[Count]:
     for index, offer in enumerate(device.offers):
         free = 0 if host.group_blocks(device, offer, for_vm=True) else device.free[index]
-        held = sum(own.allocation.amount for own in device.holdings if came_from(own.allocation, offer))
+        held = sum(own.amount for own in _held(device) if came_from(own, offer))
         yield Count(
             offer.resource_class, offer.type, device.totals[index], free, held, device.occupied[index]
         )
@@ -129,7 +171,7 @@ def _offer_counts(host: HostState, device: DeviceState) -> Iterator[Count]:
 def _class_counts(host: HostState, device: DeviceState) -> Iterator[Count]:
     """Types compete for a device, so their counts cannot be added."""
     offers = list(zip(device.offers, device.open_starts, device.occupied, strict=True))
-    held = [holding.allocation for holding in device.holdings]
+    held = _held(device)
     for name in dict.fromkeys([o.resource_class for o in device.offers] + [a.resource_class for a in held]):
         own = [entry for entry in offers if entry[0].resource_class == name]
         yield Count(
@@ -165,7 +207,10 @@ def _assignments(host: str, provider: Provider, allocation: Allocation, for_vm: 
         missing = provider.missing or (offer is None and not footprint.nominal)
         if handle and (missing or not for_vm):
             # A container takes device nodes, and VFIO's are among them.
-            handle = replace(handle, prepared=not missing and bool(handle.device_nodes))
+            handle = replace(
+                handle,
+                prepared=not missing and bool(handle.device_nodes or handle.interfaces or handle.location),
+            )
         unit = replace(
             common, device=provider.device or provider.name, type=allocation.type, slot=slot, missing=missing
         )

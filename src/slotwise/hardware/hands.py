@@ -1,5 +1,6 @@
 """The only way in which a machine is changed."""
 
+import fcntl
 import os
 import shlex
 import signal
@@ -7,7 +8,8 @@ import subprocess
 import tempfile
 import threading
 import time
-from collections.abc import Callable, Mapping, MutableMapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, MutableMapping, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 
 from slotwise.model.errors import DeviceFault, InUse, NotYet, SlotwiseError
@@ -34,7 +36,7 @@ class Hands:
         _announce: Callable[[str], object] = lambda _: None,
     ) -> None:
         self.root, self.notes, self.others = root, notes, tuple(others)
-        self._locks, self._announce = _locks, _announce
+        self._locks, self._announce, self._has_left_a_child = _locks, _announce, False
 
     def write(self, path: Path, text: str) -> None:
         """One line to a sysfs file. Some writes block for as long as a VM runs, so a child makes it."""
@@ -102,6 +104,7 @@ class Hands:
             except subprocess.TimeoutExpired:
                 if line is None:  # a blocked write cannot be killed
                     os.killpg(child.pid, signal.SIGKILL)
+                self._has_left_a_child = True
                 threading.Thread(target=child.wait, daemon=True).start()
                 return None, ""
             output.seek(max(output.seek(0, os.SEEK_END) - _LAST_WORDS, 0))
@@ -122,3 +125,21 @@ class DryHands(Hands):
 
     def _call(self, change: Callable[[], object]) -> None:
         pass
+
+
+@contextmanager
+def exclusive_hands(
+    root: Path, notes: MutableMapping[str, str], lock: Path, announce: Callable[[str], object]
+) -> Iterator[Hands]:
+    """Raises `NotYet` while a child of earlier hands lives, be it of an agent that has died."""
+    descriptor = os.open(lock, os.O_RDWR | os.O_CREAT, 0o600)
+    try:
+        try:
+            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            raise NotYet("an earlier write or command for it has not ended") from None
+        yield (hands := Hands(root, notes, (), [descriptor], announce))
+        if not hands._has_left_a_child:  # a daemon that a command started must not keep the lock
+            fcntl.flock(descriptor, fcntl.LOCK_UN)
+    finally:
+        os.close(descriptor)

@@ -49,4 +49,4 @@ ADMIN = Token("admin", "admin")  # the one that servers are started with
 
 def digest_of(secret: str) -> str:
     """Secrets are 256 random bits, so a slow hash would add nothing."""
-    return hashlib.sha256(secret.encode()).hexdigest()
+    return hashlib.sha256(secret.encode(errors="replace")).hexdigest()

@@ -33,6 +33,15 @@ class PlanAnswer(Value, frozen=True):
         return bool(self.fits)
 
 
+class Verdict(Value, frozen=True):
+    """A ledger is sound if it has no `faults`."""
+
+    revision: int
+    hosts: int
+    claims: int
+    faults: tuple[str, ...]
+
+
 class Condition(Value, frozen=True):
     """One thing that a request asks of a host, and how many hosts it removed."""
 
@@ -75,6 +84,18 @@ class Holder(Value, frozen=True):
 
     claim: str
     project: str
+    resource_class: str = field(name="class")
+    type: str | None
+    slots: tuple[int, ...]
+
+
+class Tenancy(Value, frozen=True):
+    """A claim's slots on a device, at some moment."""
+
+    device: str
+    claim: str
+    project: str
+    uuid: str
     resource_class: str = field(name="class")
     type: str | None
     slots: tuple[int, ...]

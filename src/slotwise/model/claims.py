@@ -71,3 +71,7 @@ class Attachment(Value, frozen=True):
     libvirt_numa: str = ""
     cdi_device: str | None = None
     variables: dict[str, str] = {}
+
+
+def cdi_name(claim: str, uuid: str, replica: int) -> str:
+    return f"{claim}-{uuid[:8]}-{replica}"

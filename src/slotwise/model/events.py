@@ -7,6 +7,8 @@ from msgspec import field
 
 from slotwise.model.base import Value
 
+SERVER = "slotwise"  # the actor of what no caller asked for
+
 
 class Stamp(NamedTuple):
     """Who sent a command, and when. `nonce` is random."""
@@ -51,6 +53,8 @@ class EventPage(Value, frozen=True):
 
 
 class EventQuery(NamedTuple):
+    """If it must be `whole`, it is refused where events after `since` are no longer kept."""
+
     after: int | None = None
     since: datetime | None = None
     until: datetime | None = None
@@ -58,3 +62,4 @@ class EventQuery(NamedTuple):
     device: str | None = None
     project: str | None = None
     claim: str | None = None
+    whole: bool = False

@@ -1,11 +1,12 @@
 """The life of a claim, and of the units that it gives up. Only managed hosts move either along."""
 
-from typing import Literal
+from typing import Literal, TypeVar, cast
 
 ClaimState = Literal["granted", "ready", "blocked", "failed"]
-CleanupState = Literal["cleaning", "quarantined"]
-State = Literal[ClaimState, CleanupState, "free"]
-Happening = Literal["prepared", "delayed", "broke", "overdue", "cleaned", "restored"]
+CleanupState = Literal["cleaning", "quarantined", "free"]
+State = Literal[ClaimState, CleanupState]
+S = TypeVar("S", ClaimState, CleanupState)
+Happening = Literal["prepared", "delayed", "broke", "overdue", "grew", "cleaned", "restored"]
 
 _TRANSITIONS: dict[tuple[State, Happening], State] = {
     ("granted", "prepared"): "ready",
@@ -15,7 +16,8 @@ _TRANSITIONS: dict[tuple[State, Happening], State] = {
     ("ready", "delayed"): "blocked",
     ("ready", "broke"): "blocked",
     ("blocked", "prepared"): "ready",
-    # Only an allocation made through Placement keeps its devices when it fails.
+    ("ready", "grew"): "granted",
+    # One that was adopted, or made through Placement, keeps its devices when it fails.
     ("failed", "prepared"): "ready",
     ("cleaning", "cleaned"): "free",
     ("cleaning", "broke"): "quarantined",
@@ -23,5 +25,5 @@ _TRANSITIONS: dict[tuple[State, Happening], State] = {
 }
 
 
-def after(state: State, happening: Happening) -> State:
-    return _TRANSITIONS.get((state, happening), state)
+def after(state: S, happening: Happening) -> S:
+    return cast("S", _TRANSITIONS.get((state, happening), state))

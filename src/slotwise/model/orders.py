@@ -5,6 +5,7 @@ from typing import Literal
 from msgspec import field
 
 from slotwise.model.base import Value
+from slotwise.model.records import Footprint
 from slotwise.model.requests import Attach
 
 Goal = Literal["prepare", "clean", "release", "leave"]
@@ -36,12 +37,17 @@ class Unit(Value, frozen=True):
 
 
 class Order(Value, frozen=True):
-    """`clean` includes `release`. A `used` unit is cleaned even if the agent has no memory of it."""
+    """`clean` includes `release`. A `used` unit may have had its tenant, whatever the agent remembers.
+
+    `attempt` rises when a quarantine is lifted, so that the old failure is not taken for a new one.
+    """
 
     goal: Goal
     unit: Unit
+    footprint: Footprint
     cdi_name: str | None = None
     used: bool = False
+    attempt: int = 0
 
 
 class Known(Value, frozen=True):
@@ -52,9 +58,13 @@ class Known(Value, frozen=True):
 
 
 class Orders(Value, frozen=True):
-    """All that the ledger wants of one host. `version` changes whenever any of it does."""
+    """All that the ledger wants of one host. `version` changes whenever any of it does.
+
+    Unless `heard`, the ledger may not have the agent's last report.
+    """
 
     version: str = ""
+    heard: bool = False
     orders: tuple[Order, ...] = ()
     devices: dict[str, Known] = {}
     heartbeat_seconds: float = 15
@@ -69,6 +79,7 @@ class Outcome(Value, frozen=True):
     goal: Goal
     result: Result
     reason: str | None = None
+    attempt: int = 0
 
     @property
     def key(self) -> UnitKey:
@@ -76,6 +87,7 @@ class Outcome(Value, frozen=True):
 
 
 class Progress(Value, frozen=True):
-    """An agent's heartbeat."""
+    """An agent's heartbeat. `version` is that of the orders against which it made its last report."""
 
+    version: str = ""
     outcomes: tuple[Outcome, ...] = ()

@@ -3,8 +3,9 @@
 These are stored as JSON. A new field needs a default; any other change needs a migration.
 """
 
+from collections.abc import Iterable, Iterator
 from datetime import datetime
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from msgspec.structs import astuple, replace
 
@@ -65,6 +66,11 @@ class Provider(Value, frozen=True):
     def reported(self) -> bool:
         return self.kind != "placement"
 
+    @property
+    def tended(self) -> bool:
+        """Whether an agent is there to carry out orders."""
+        return self.managed and self.agent == "alive"
+
 
 class Footprint(Value, frozen=True):
     """What an allocation covers on a device. Fixed at the grant, so that no report can change it.
@@ -88,6 +94,10 @@ class Footprint(Value, frozen=True):
         """Those that the database must guard."""
         return [] if self.nominal else [cell for slot in self.slots for cell in range(slot, slot + self.size)]
 
+    def excludes(self, other: "Footprint") -> bool:
+        """Were both on one reported device."""
+        return self.mode != other.mode or not set(self.cells).isdisjoint(other.cells)
+
 
 class Allocation(Value, frozen=True):
     """An amount of one class from one provider."""
@@ -103,6 +113,16 @@ class Allocation(Value, frozen=True):
     def slots(self) -> tuple[int, ...]:
         return self.footprint.slots if self.footprint else ()
 
+    @property
+    def keys(self) -> list[tuple[str, str, int]]:
+        """One for each unit: its grant, its provider and its slot."""
+        return [(self.footprint.grant, self.provider, slot) for slot in self.slots] if self.footprint else []
+
+    def granted_as(self, grant: str, *, adopted: bool = False) -> "Allocation":
+        return replace(
+            self, footprint=self.footprint and replace(self.footprint, grant=grant, adopted=adopted)
+        )
+
     def with_slots(self, slots: tuple[int, ...]) -> "Allocation":
         footprint = self.footprint and replace(self.footprint, slots=slots)
         return replace(self, amount=len(slots), footprint=footprint)
@@ -112,7 +132,10 @@ Share = tuple[Allocation, ...]  # what one replica holds
 
 
 class Consumer(Value, frozen=True):
-    """The record behind a claim. One written through Placement has no `request`, and is named by its uuid."""
+    """The record behind a claim. One written through Placement has no `request`, and is named by its uuid.
+
+    Only one with a `deadline` is ever rolled back: any other may have a workload on its devices.
+    """
 
     uuid: str
     project: str
@@ -138,11 +161,14 @@ class Consumer(Value, frozen=True):
     def attach(self) -> Attach:
         return self.request.attach if self.request else "vm"
 
+    def may_be_used_on(self, host: str) -> bool:
+        return self.deadline is None or host not in self.pending
+
 
 class Cleanup(Value, frozen=True):
-    """Slots that a claim has given up on a managed host. Nobody gets them until the agent is done with them.
+    """A unit that a claim has given up on a managed host. Nobody gets it until the agent is done with it.
 
-    They were `used` if they were ever prepared. `skip` is an operator's word that they need no cleaning.
+    It was `used` if it may have had its tenant. `skip` is an operator's word that it needs no cleaning.
     """
 
     uuid: str
@@ -152,6 +178,23 @@ class Cleanup(Value, frozen=True):
     used: bool
     reason: str | None = None
     skip: bool = False
+    attempt: int = 0
+
+
+class Cell(NamedTuple):
+    device: str
+    cell: int
+    mode: str
+    consumer: str
+
+
+def cells_of(consumers: Iterable[Consumer]) -> Iterator[Cell]:
+    for consumer in consumers:
+        for own in consumer.allocations:
+            if footprint := own.footprint:
+                yield from (
+                    Cell(own.provider, cell, footprint.mode, consumer.uuid) for cell in footprint.cells
+                )
 
 
 Term = tuple[Literal["class", "trait"], str]  # a custom name that exists
@@ -162,6 +205,7 @@ class Change(Value, frozen=True):
 
     `generations` are providers', kept apart because every claim raises some. `reports` are those of
     hosts whose root is Nova's, kept so that their devices return whenever it does.
+    `progressed` are consumers whose shares are as they were, which spares a large gang much work.
     """
 
     providers: tuple[Provider, ...] = ()
@@ -173,6 +217,7 @@ class Change(Value, frozen=True):
     dropped_consumers: tuple[str, ...] = ()
     dropped_terms: tuple[Term, ...] = ()
     dropped_reports: tuple[str, ...] = ()
+    progressed: tuple[Consumer, ...] = ()
     cleanups: tuple[Cleanup, ...] = ()
     dropped_cleanups: tuple[str, ...] = ()
     credentials: tuple[Credential, ...] = ()
@@ -192,6 +237,10 @@ def mode_of(offer: Offer) -> str:
     if offer.starts is not None:
         return "placed"
     return f"{'whole' if offer.whole else 'counted'}:{offer.resource_class}:{offer.type or ''}"
+
+
+def is_whole(mode: str) -> bool:
+    return mode.startswith("whole:")
 
 
 def mode_name(mode: str) -> str | None:

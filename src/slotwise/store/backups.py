@@ -3,6 +3,7 @@
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
+from datetime import UTC, datetime
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import NamedTuple
@@ -11,12 +12,16 @@ import msgspec
 import sqlalchemy as sa
 
 from slotwise.model.errors import BadInput, Unavailable
+from slotwise.model.events import SERVER, Event
+from slotwise.model.records import Cell, Change
+from slotwise.model.restores import distrusted
 from slotwise.store import opening, schema, sqlite
 from slotwise.store.migrations import format_of
-from slotwise.store.store import Store, first_line
+from slotwise.store.store import Store, Version, first_line
 
 _ROWS_AT_A_TIME = 1000
-_RECORDS = [table for table in schema.metadata.sorted_tables if table not in (schema.head, schema.log)]
+_NOT_COPIED = ("head", "log", "heartbeats")
+_RECORDS = [table for table in schema.metadata.sorted_tables if table.name not in (*_NOT_COPIED, "events")]
 
 
 class Copied(NamedTuple):
@@ -36,22 +41,46 @@ def back_up(location: str, file: Path) -> Copied:
     return copied
 
 
-def restore(file: Path, location: str) -> Copied:
-    """Into a ledger that holds nothing, so that no claim is lost. `file` is only read."""
+def restore(file: Path, location: str, *, replace: bool = False) -> Copied:
+    """Unless `replace`, into a ledger that holds nothing, so that no claim is lost. `file` is only read."""
     if sqlite.is_served(file):
         raise BadInput(f"{file}: a server is using it, and its later claims would be lost. Stop that server.")
-    with _explained(file), TemporaryDirectory(prefix="slotwise-") as folder:
-        _copy_out(str(file), draft := Path(folder, "ledger.db"))
-        with (
-            sqlite.connect(str(draft)) as migrated,
-            opening.connect(location) as target,
-            Store(target).locked(),
-        ):
-            if any(_count(target, table) for table in _RECORDS):
-                raise BadInput("--db: holds hosts or claims, which a restore would lose. Give a new one.")
-            copied = _copy(migrated, target)
-            Store(target).everything()  # before the commit, since SQLite keeps no checksums
-            return copied
+    with (
+        _migrated(str(file)) as source,
+        opening.connect(location) as target,
+        (store := Store(target)).locked(),
+    ):
+        if not replace and any(_count(target, table) for table in _RECORDS):
+            raise BadInput(
+                "--db: holds hosts or claims, which a restore would lose. Give a new one, or --replace."
+            )
+        for table in (*reversed(_RECORDS), schema.events):
+            target.execute(sa.delete(table))
+        copied = _copy(source, target)
+        restored = store.everything()  # before the commit, since SQLite keeps no checksums
+        event = Event(
+            0, datetime.now(UTC), SERVER, "ledger.restored", detail=f"to revision {copied.revision}"
+        )
+        store.write(
+            Version(copied.revision, "restored"),
+            [distrusted(restored.providers, restored.consumers)],
+            [event],
+        )
+        return copied
+
+
+def contents(location: str) -> tuple[int, Change, set[Cell]]:
+    """The revision, records and held cells of one moment. Nothing there is changed, or held up."""
+    with _migrated(location) as connection, (store := Store(connection)).unlocked() as version:
+        return version.revision, store.everything(), store.held_cells()
+
+
+@contextmanager
+def _migrated(location: str) -> Iterator[sa.Connection]:
+    with _explained(opening.without_secrets(location)), TemporaryDirectory(prefix="slotwise-") as folder:
+        _copy_out(location, draft := Path(folder, "ledger.db"))
+        with sqlite.connect(str(draft)) as connection:
+            yield connection
 
 
 def _copy_out(location: str, file: Path) -> Copied:
@@ -77,7 +106,7 @@ def _copy(source: sa.Connection, target: sa.Connection) -> Copied:
     head = source.execute(sa.select(found.tables["head"])).one()
     target.execute(sa.update(found.tables["head"]), head._asdict())
     for table in found.sorted_tables:
-        if table.name not in ("head", "log"):
+        if table.name not in _NOT_COPIED:
             rows = source.execute(sa.select(table).execution_options(yield_per=_ROWS_AT_A_TIME))
             for part in rows.partitions():
                 target.execute(sa.insert(table), [row._asdict() for row in part])
@@ -97,7 +126,7 @@ def _sync(folder: Path) -> None:
 
 
 @contextmanager
-def _explained(file: Path) -> Iterator[None]:
+def _explained(file: Path | str) -> Iterator[None]:
     try:
         yield
     except OSError as error:

@@ -22,6 +22,14 @@ def open_store(location: str) -> Iterator[Store]:
         yield Store(connection)
 
 
+@contextmanager
+def open_reader(location: str) -> Iterator[Store]:
+    """Each of its transactions sees one moment, and holds up no writer."""
+    with snapshot(location) as connection:
+        connection.rollback()
+        yield Store(connection)
+
+
 def connect(location: str) -> AbstractContextManager[sa.Connection]:
     """For writing, in the current format."""
     return _database(location).connect(location)

@@ -5,12 +5,15 @@ from sqlalchemy import (
     Column,
     ForeignKey,
     ForeignKeyConstraint,
+    Index,
     Integer,
     MetaData,
     Table,
     Text,
     UniqueConstraint,
 )
+
+FORMAT = "2"
 
 metadata = MetaData()
 
@@ -79,4 +82,30 @@ cells = Table(
         "consumer", Text, ForeignKey("consumers.uuid", name="a_cell_has_a_holder"), nullable=False, index=True
     ),
     ForeignKeyConstraint(["device", "mode"], ["modes.device", "modes.mode"], name="one_mode_at_a_time"),
+)
+
+cleanups = Table(
+    "cleanups", metadata, Column("uuid", Text, primary_key=True), Column("body", Text, nullable=False)
+)
+
+credentials = Table(
+    "credentials", metadata, Column("name", Text, primary_key=True), Column("body", Text, nullable=False)
+)
+
+events = Table(
+    "events",
+    metadata,
+    Column("id", BigInteger, primary_key=True, autoincrement=False),
+    Column("at", BigInteger, nullable=False),  # in microseconds since 1970
+    Column("host", Text),
+    Column("project", Text),
+    Column("body", Text, nullable=False),
+    Index("events_by_time", "at"),
+    Index("events_by_host", "host", "id"),
+    Index("events_by_project", "project", "id"),
+)
+
+# Written outside the lock. Only a change of `beat` means anything, so no clocks are compared.
+heartbeats = Table(
+    "heartbeats", metadata, Column("host", Text, primary_key=True), Column("beat", Text, nullable=False)
 )

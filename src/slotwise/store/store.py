@@ -1,18 +1,35 @@
 """Reading and writing records, under the lock on the head row."""
 
 import secrets
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
+from datetime import datetime
 from typing import Any, NamedTuple, TypeVar
 
 import msgspec
 import sqlalchemy as sa
 from sqlalchemy.dialects import postgresql, sqlite
 
+from slotwise.model.access import Credential
 from slotwise.model.errors import Unavailable
+from slotwise.model.events import Event, EventPage, EventQuery
 from slotwise.model.hosts import Host
-from slotwise.model.records import Change, Consumer, Provider
-from slotwise.store.schema import cells, consumers, head, log, modes, providers, reports, terms
+from slotwise.model.records import Cell, Change, Cleanup, Consumer, Provider, cells_of
+from slotwise.store import history
+from slotwise.store.schema import (
+    FORMAT,
+    cells,
+    cleanups,
+    consumers,
+    credentials,
+    head,
+    heartbeats,
+    log,
+    modes,
+    providers,
+    reports,
+    terms,
+)
 
 T = TypeVar("T")
 
@@ -39,6 +56,8 @@ class _Puts(NamedTuple):
     report: sa.Insert
     term: sa.Insert
     mode: sa.Insert
+    cleanup: sa.Insert
+    heartbeat: sa.Insert
 
 
 def _puts(dialect: str) -> _Puts:
@@ -55,6 +74,8 @@ def _puts(dialect: str) -> _Puts:
         put(reports, "body"),
         put(terms),
         put(modes),
+        put(cleanups, "body"),
+        put(heartbeats, "beat"),
     )
 
 
@@ -68,6 +89,8 @@ _DROP_REPORT = sa.delete(reports).where(reports.c.name == sa.bindparam("key"))
 _DROP_TERM = sa.delete(terms).where(terms.c.kind == sa.bindparam("of"), terms.c.name == sa.bindparam("key"))
 _DROP_PROVIDER = sa.delete(providers).where(providers.c.uuid == sa.bindparam("key"))
 _DROP_CONSUMER = sa.delete(consumers).where(consumers.c.uuid == sa.bindparam("key"))
+_DROP_CLEANUP = sa.delete(cleanups).where(cleanups.c.uuid == sa.bindparam("key"))
+_DROP_CREDENTIAL = sa.delete(credentials).where(credentials.c.name == sa.bindparam("key"))
 _HOLD_CELL = sa.insert(cells)
 _FREE_CELLS = sa.delete(cells).where(cells.c.consumer == sa.bindparam("key")).returning(cells.c.device)
 _CLEAR_MODE = sa.delete(modes).where(
@@ -87,21 +110,25 @@ class Store:
         return self._transaction(_LOCK_HEAD)
 
     def unlocked(self) -> AbstractContextManager[Version]:
-        """One in which only the log may be read, since the rows can change meanwhile."""
+        """One in which only the log may be read, since rows can change meanwhile; unless this is a reader."""
         return self._transaction(_READ_HEAD)
 
     @contextmanager
     def _transaction(self, read_head: sa.Executable) -> Iterator[Version]:
         """A connection that was lost is made again by the next one."""
-        try:
-            with self._connection.begin():
-                yield Version(*self._connection.execute(read_head).one())
-        except (sa.exc.OperationalError, sa.exc.InterfaceError, sa.exc.InternalError) as error:
-            raise Unavailable(f"The database is unavailable: {first_line(error)}. Try again.") from error
+        with outages(), self._connection.begin():
+            yield Version(*self._connection.execute(read_head).one())
 
     def everything(self) -> Change:
+        if (found := self._connection.scalar(sa.text("SELECT version_num FROM alembic_version"))) != FORMAT:
+            raise Unavailable(
+                f"A newer Slotwise has moved the database to format {found}. Upgrade this server."
+            )
+
         def bodies(table: sa.Table, record: type[T]) -> tuple[T, ...]:
-            rows = self._connection.scalars(sa.select(table.c.body).order_by(table.c.name))
+            rows = self._connection.scalars(
+                sa.select(table.c.body).order_by(table.c.get("name", table.c.body))
+            )
             return tuple(map(msgspec.json.Decoder(record).decode, rows))
 
         generations = self._connection.execute(sa.select(providers.c.uuid, providers.c.generation))
@@ -111,7 +138,38 @@ class Store:
             consumers=bodies(consumers, Consumer),
             terms=tuple((row.kind, row.name) for row in self._connection.execute(sa.select(terms))),
             reports=bodies(reports, Host),
+            cleanups=bodies(cleanups, Cleanup),
+            credentials=bodies(credentials, Credential),
         )
+
+    def held_cells(self) -> set[Cell]:
+        rows = self._connection.execute(sa.select(*(cells.c[name] for name in Cell._fields)))
+        return {Cell(*row) for row in rows}
+
+    def events(self, query: EventQuery, limit: int) -> EventPage:
+        return history.page(self._connection, query, limit)
+
+    def has_lost(self, old: Version, new: Version) -> bool:
+        """Whether the database is known not to descend from `old`, as after a restore."""
+        if new.revision <= old.revision:
+            return new != old
+        following = self._connection.scalar(
+            sa.select(log.c.previous_token).where(log.c.revision == old.revision + 1)
+        )
+        return following not in (None, old.token)
+
+    def exchange_heartbeats(self, heard: Collection[str]) -> dict[str, str]:
+        """Tells other servers that these hosts were heard. A host's text changes whenever any hears it."""
+        if not self.shared:
+            return {}
+        beat = secrets.token_hex(8)
+        with self.unlocked():  # sorted, so that servers cannot deadlock
+            self._each(self._put.heartbeat, [{"host": host, "beat": beat} for host in sorted(heard)])
+            return {row.host: row.beat for row in self._connection.execute(sa.select(heartbeats))}
+
+    def trim_history(self, before: datetime) -> None:
+        with self.unlocked():
+            history.trim(self._connection, before)
 
     def between(self, old: Version, new: Version) -> list[Change] | None:
         """The changes from one to the other, or None if the log does not lead that way."""
@@ -123,10 +181,12 @@ class Store:
             return None
         return [change for row in rows for change in msgspec.json.decode(row.body, type=_Entry).changes]
 
-    def write(self, version: Version, changes: Sequence[Change]) -> Version:
-        """The rows, one log entry and the head."""
+    def write(self, version: Version, changes: Sequence[Change], events: Sequence[Event] = ()) -> Version:
+        """The rows, the events, one log entry and the head."""
         for change in changes:
             self._write_rows(change)
+        if events:
+            history.append(self._connection, events)
         new = Version(version.revision + 1, secrets.token_hex(8))
         entry = {"revision": new.revision, "previous_token": version.token, "body": _json(_Entry(changes))}
         self._connection.execute(_APPEND, entry)
@@ -147,7 +207,7 @@ class Store:
             self._put.consumer,
             [
                 {"uuid": c.uuid, "project": c.project, "name": c.name, "body": _json(c)}
-                for c in change.consumers
+                for c in (*change.consumers, *change.progressed)
             ],
         )
         self._each(
@@ -157,16 +217,16 @@ class Store:
         self._each(self._put.term, [{"kind": kind, "name": name} for kind, name in change.terms])
         self._each(_DROP_REPORT, [{"key": name} for name in change.dropped_reports])
         self._each(self._put.report, [{"name": host.name, "body": _json(host)} for host in change.reports])
+        self._each(_DROP_CLEANUP, [{"key": uuid} for uuid in change.dropped_cleanups])
+        self._each(self._put.cleanup, [{"uuid": own.uuid, "body": _json(own)} for own in change.cleanups])
+        self._each(_DROP_CREDENTIAL, [{"key": name} for name in change.dropped_credentials])
+        self._each(
+            sa.insert(credentials), [{"name": c.token.name, "body": _json(c)} for c in change.credentials]
+        )
         self._hold_cells(change)
 
     def _hold_cells(self, change: Change) -> None:
-        held = [
-            {"device": allocation.provider, "mode": footprint.mode, "cell": cell, "consumer": consumer.uuid}
-            for consumer in change.consumers
-            for allocation in consumer.allocations
-            if (footprint := allocation.footprint)
-            for cell in footprint.cells
-        ]
+        held = [cell._asdict() for cell in cells_of(change.consumers)]
         in_mode = {row["device"]: row["mode"] for row in held}
         self._each(self._put.mode, [{"device": device, "mode": mode} for device, mode in in_mode.items()])
         self._each(_HOLD_CELL, held)
@@ -174,6 +234,20 @@ class Store:
     def _each(self, statement: sa.Executable, rows: list[dict[str, Any]]) -> None:
         if rows:
             self._connection.execute(statement, rows)
+
+
+@contextmanager
+def outages() -> Iterator[None]:
+    """Tables are missing, too, while a restore is under way."""
+    try:
+        yield
+    except (
+        sa.exc.OperationalError,
+        sa.exc.InterfaceError,
+        sa.exc.InternalError,
+        sa.exc.ProgrammingError,
+    ) as error:
+        raise Unavailable(f"The database is unavailable: {first_line(error)}. Try again.") from error
 
 
 def _json(record: msgspec.Struct) -> str:

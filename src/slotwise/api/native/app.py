@@ -1,6 +1,6 @@
 """The ASGI application: routing, the token check, and errors as problem documents."""
 
-import hmac
+import asyncio
 from collections.abc import Awaitable, Callable, Mapping
 from functools import cache
 
@@ -11,31 +11,52 @@ from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.responses import Response
 
-from slotwise.api.native.calls import Call, Route
+from slotwise.api.native.access import admit
+from slotwise.api.native.calls import Call, Route, Services
 from slotwise.api.native.openapi import openapi
 from slotwise.api.native.routes import ROUTES
-from slotwise.control.ledger import Ledger
+from slotwise.api.tracing import act_as
 from slotwise.documents.fields import quoted
+from slotwise.model.access import ADMIN
 from slotwise.model.answers import Problem
 from slotwise.model.errors import SlotwiseError, Unauthorized, Unavailable
 
+_READY_SECONDS = 2
 _HEADERS: dict[type[SlotwiseError], dict[str, str]] = {
     Unauthorized: {"WWW-Authenticate": "Bearer"},
     Unavailable: {"Retry-After": "1"},
 }
 
 
-def application(ledger: Ledger, token: str) -> Starlette:
+def application(services: Services) -> Starlette:
+    ledger = services.ledger
+
     def endpoint(methods: dict[str, Route]) -> Callable[[Request], Awaitable[Response]]:
         async def serve(http: Request) -> Response:
-            _authenticate(http, token)
             route = methods["GET" if http.method == "HEAD" else http.method]
-            if route.method in ("GET", "POST"):  # the others only write, and the writer catches up itself
+            http.scope["route_name"] = route.path
+            caller = await admit(http, route, services.callers)
+            act_as(caller.name)
+            # The other methods only write, and the writer catches up itself. So has a named token's check.
+            if route.method in ("GET", "POST") and caller is ADMIN and not route.from_memory:
                 await ledger.catch_up()
-            reply = await route.handler(Call(http, ledger, route.query))
+            reply = await route.handler(Call(http, services, caller, route.query))
+            if "wait" in http.query_params:  # it may have been revoked meanwhile
+                await admit(http, route, services.callers)
+            if isinstance(reply.document, bytes):
+                return Response(reply.document, reply.status, media_type="text/plain; version=0.0.4")
             return _json(reply.status, reply.document, {"ETag": f'"{reply.etag}"'} if reply.etag else None)
 
         return serve
+
+    async def readyz(_: Request) -> Response:
+        try:
+            await asyncio.wait_for(ledger.probe(), _READY_SECONDS)
+        except (SlotwiseError, TimeoutError):  # the cause may name the database, and this route is public
+            raise Unavailable(
+                "This server cannot reach its database, or is overloaded. See its log."
+            ) from None
+        return _json(200, {"status": "ready"})
 
     paths: dict[str, dict[str, Route]] = {}
     # A host made through Placement may have a slash in its name, so the longer paths are tried first.
@@ -52,21 +73,13 @@ def application(ledger: Ledger, token: str) -> Starlette:
                 for path, methods in paths.items()
             ),
             routing.Route("/healthz", _healthz),
+            routing.Route("/readyz", readyz),
             routing.Route("/openapi.json", _openapi),
         ],
         exception_handlers=dict.fromkeys((SlotwiseError, HTTPException, Exception), _problem),
     )
     app.router.redirect_slashes = False
     return app
-
-
-def _authenticate(http: Request, token: str) -> None:
-    scheme, _, given = http.headers.get("authorization", "").partition(" ")
-    if scheme.lower() != "bearer" or not hmac.compare_digest(given.strip().encode(), token.encode()):
-        raise Unauthorized(
-            "The token is missing or wrong. Send `Authorization: Bearer TOKEN`; "
-            "commands and the Python client read it from SLOTWISE_TOKEN."
-        )
 
 
 async def _healthz(_: Request) -> Response:
@@ -91,6 +104,7 @@ async def _problem(http: Request, error: Exception) -> Response:
         if not isinstance(error, SlotwiseError):
             error = SlotwiseError("The server failed. Its log has the cause.")
         problem, headers = error.problem, _HEADERS.get(type(error))
+    http.scope["refusal"] = problem.code
     return Response(msgspec.json.encode(problem), problem.status, headers, "application/problem+json")
 
 

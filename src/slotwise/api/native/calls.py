@@ -7,11 +7,16 @@ from typing import NamedTuple, TypeVar
 from starlette.requests import Request
 
 from slotwise.api.bodies import read_body
+from slotwise.api.metrics import Metrics
+from slotwise.control.archive import Archive
+from slotwise.control.callers import Callers
 from slotwise.control.ledger import Ledger
+from slotwise.control.watchdog import Watchdog
 from slotwise.documents.fields import Field
 from slotwise.documents.names import read_name
 from slotwise.documents.syntax import parse_json
 from slotwise.model import limits
+from slotwise.model.access import Role, Token
 from slotwise.model.claims import DEFAULT_PROJECT
 
 T = TypeVar("T")
@@ -19,9 +24,25 @@ T = TypeVar("T")
 _READ_IN_A_THREAD_BYTES = 64 * 1024
 
 
+READERS: tuple[Role, ...] = ("admin", "reader")
+VIEWERS: tuple[Role, ...] = (*READERS, "member")
+CLAIMANTS: tuple[Role, ...] = ("admin", "member")
+AGENTS: tuple[Role, ...] = ("admin", "agent")
+PROJECT = {"project": "The project. If left out: the token's, or `default`."}
+WAIT = {"wait": f"Seconds, up to {limits.WAIT_SECONDS}."}
+
+
+class Services(NamedTuple):
+    ledger: Ledger
+    callers: Callers
+    watchdog: Watchdog
+    archive: Archive
+    metrics: Metrics
+
+
 class Call:
-    def __init__(self, http: Request, ledger: Ledger, known_query: dict[str, str]) -> None:
-        self.http, self.ledger = http, ledger
+    def __init__(self, http: Request, services: Services, caller: Token, known_query: dict[str, str]) -> None:
+        self.http, self.services, self.ledger, self.caller = http, services, services.ledger, caller
         given: dict[str, list[str]] = {}
         for key, value in http.query_params.multi_items():
             given.setdefault(key, []).append(value)
@@ -39,7 +60,18 @@ class Call:
 
     @property
     def project(self) -> str:
-        return read_name(self.query["project"]) if self.query["project"] else DEFAULT_PROJECT
+        return (
+            read_name(self.query["project"])
+            if self.query["project"]
+            else self.caller.project or DEFAULT_PROJECT
+        )
+
+    @property
+    def wait(self) -> int:
+        return self.query["wait"].integer(0, limits.WAIT_SECONDS, default=0)
+
+    def may_see(self, project: str) -> bool:
+        return self.caller.project in (None, project)
 
     async def body(self, read: Callable[[Field], T]) -> T:
         data = await read_body(self.http, limits.BODY_BYTES)
@@ -51,6 +83,8 @@ class Call:
 
 
 class Reply(NamedTuple):
+    """A `document` that is already bytes is plain text."""
+
     status: int
     document: object = None
     etag: str | None = None
@@ -67,3 +101,5 @@ class Route(NamedTuple):
     reply: object = None
     query: dict[str, str] = {}
     headers: dict[str, str] = {}
+    roles: tuple[Role, ...] = ("admin",)
+    from_memory: bool = False  # so it answers while the database is away

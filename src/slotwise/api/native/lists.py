@@ -5,6 +5,8 @@ from itertools import chain, islice, takewhile
 from typing import TypeVar
 from urllib.parse import quote, unquote
 
+from msgspec.structs import replace
+
 from slotwise.api.native.calls import Call, Reply
 from slotwise.commands.hosts import known_host
 from slotwise.documents.fields import Field
@@ -13,7 +15,7 @@ from slotwise.documents.requests import read_where
 from slotwise.documents.shorthand import where_document
 from slotwise.fleet.views import DEVICE_STATES, claim_view, device_state, device_view, status_of
 from slotwise.model import limits
-from slotwise.model.answers import Page
+from slotwise.model.answers import DeviceStatus, Page
 from slotwise.model.requests import has_attributes, has_traits
 from slotwise.solver.devices import DeviceState
 from slotwise.solver.state import HostState
@@ -21,15 +23,15 @@ from slotwise.solver.state import HostState
 T = TypeVar("T")
 
 _DEFAULT_PAGE = 100
-_PAGING = {"limit": f"Items a page, up to {limits.PAGE}.", "after": "The `next` of the page before."}
+PAGING = {"limit": f"Items a page, up to {limits.PAGE}.", "after": "The `next` of the page before."}
 _SELECTING = {
     "class": "Only those that have this class.",
     "trait": "A trait, or !TRAIT. May repeat.",
     "where": "ATTRIBUTE=VALUE. May repeat.",
 }
-HOST_QUERY = _PAGING | _SELECTING
+HOST_QUERY = PAGING | _SELECTING
 DEVICE_QUERY = HOST_QUERY | {"host": "Only on this host.", "state": f"One of {', '.join(DEVICE_STATES)}."}
-CLAIM_QUERY = _PAGING | {
+CLAIM_QUERY = PAGING | {
     "class": "Only those that hold this class.",
     "host": "Only those with a replica on this host.",
     "all_projects": "`true` lists every project.",
@@ -73,17 +75,26 @@ async def list_devices(call: Call) -> Reply:
                         device.provider.traits,
                         device.attributes,
                     )
-                    and state in (None, state and device_state(host, device))
+                    and state in (None, state and device_state(fleet, host, device))
                 ):
                     yield _key(name, device.attributes["device"]), (host, device)
 
-    return _page(call, found(), lambda pair: device_view(fleet, *pair))
+    def view(pair: tuple[HostState, DeviceState]) -> DeviceStatus:
+        status = device_view(fleet, *pair)
+        if call.caller.project is None:
+            return status
+        # A reason may quote what another project's workload was doing.
+        return replace(
+            status, holders=tuple(own for own in status.holders if call.may_see(own.project)), reasons=()
+        )
+
+    return _page(call, found(), view)
 
 
 async def list_claims(call: Call) -> Reply:
     """List claims, by project and name."""
     fleet, query, selects = call.ledger.fleet, call.query, _Selector(call.query)
-    project = None if query["all_projects"].boolean() else call.project
+    project = call.caller.project if query["all_projects"].boolean() else call.project
     start = max(_cursor(query["after"]), (project or "", ""))
     keys: Iterable[tuple[str, str]] = fleet.claims.irange(start, inclusive=(False, True))
     if query["host"]:
@@ -96,6 +107,17 @@ async def list_claims(call: Call) -> Reply:
         if selects((own.resource_class for own in consumer.allocations), (), {})
     )
     return _page(call, found, lambda consumer: claim_view(fleet, consumer))
+
+
+async def list_tokens(call: Call) -> Reply:
+    """List tokens, by name."""
+    credentials, after = call.ledger.fleet.credentials, call.query["after"].optional_text() or ""
+    names = sorted(name for name in credentials if name > after)
+    return _page(call, ((name, name) for name in names), lambda name: credentials[name].token)
+
+
+def page_size(call: Call) -> int:
+    return call.query["limit"].integer(1, limits.PAGE, default=_DEFAULT_PAGE)
 
 
 class _Selector:
@@ -127,7 +149,7 @@ def _by_id(device: str) -> tuple[int, str]:
 
 
 def _page(call: Call, found: Iterable[tuple[str, T]], view: Callable[[T], object]) -> Reply:
-    limit = call.query["limit"].integer(1, limits.PAGE, default=_DEFAULT_PAGE)
+    limit = page_size(call)
     taken = list(islice(found, limit + 1))
     more = taken[limit - 1][0] if len(taken) > limit else None
     return Reply(200, Page(tuple(view(item) for _, item in taken[:limit]), more))

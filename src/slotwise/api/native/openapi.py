@@ -9,7 +9,12 @@ import msgspec
 from slotwise.api.native.calls import Route
 from slotwise.model.answers import Problem
 
-_ALWAYS = {400: "Malformed input.", 401: "The token is missing or wrong.", 503: "Try again later."}
+_ALWAYS = {
+    400: "Malformed input.",
+    401: "The token is missing or wrong.",
+    403: "It may not do this.",
+    503: "Try again later.",
+}
 
 
 def openapi(routes: Sequence[Route]) -> dict[str, Any]:
@@ -42,6 +47,7 @@ def _operation(route: Route, schema_of: dict[object, dict[str, Any]]) -> dict[st
     operation = {
         "operationId": route.handler.__name__,
         "summary": route.handler.__doc__,
+        "description": f"Roles: {', '.join(route.roles)}.",
         "parameters": [
             {
                 "name": name,

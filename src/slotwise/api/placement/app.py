@@ -18,6 +18,7 @@ from slotwise.api.placement.calls import Call, Reply
 from slotwise.api.placement.routes import ROUTES, Route
 from slotwise.api.placement.settings import Credentials, Settings
 from slotwise.api.placement.versions import LATEST, OLDEST, Since, requested_version
+from slotwise.api.tracing import act_as
 from slotwise.control.ledger import Ledger
 from slotwise.model import limits
 from slotwise.model.errors import SlotwiseError
@@ -41,6 +42,8 @@ class Placement:
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         http, cors, request_id = Request(scope, receive), self._settings.cors, f"req-{uuid4()}"
+        if scope.get("request_id", "").startswith("req-"):  # so the log and the reply have one id
+            request_id = scope["request_id"]
         if cors and http.method == "OPTIONS":
             response = Response(headers=cors.preflight(http.headers))
         else:
@@ -66,7 +69,9 @@ class Placement:
             if data and not http.headers.get("content-type"):
                 raise PlacementError(400, "content-type header required with a body.")
             route, parts = _route(http, path, version, headers)
+            http.scope["route_name"] = f"/placement{route.path}"
             self._admit(http, route, caller)
+            act_as(str(caller.get("user_id") or "placement"))
             if route.action:
                 await self._ledger.catch_up()
             origin, prefix = self._address(http)
@@ -147,7 +152,7 @@ def _as_placement_error(error: Exception, request_id: str) -> PlacementError:
 def _failure(
     http: Request, error: PlacementError, version: int | None, request_id: str, headers: dict[str, str]
 ) -> Response:
-    title = HTTPStatus(error.status).phrase
+    title, http.scope["refusal"] = HTTPStatus(error.status).phrase, error.code
     if error.status == 503:
         headers["retry-after"] = "1"
     if (media_type := _acceptable(http, "text/html", _JSON)) != _JSON:

@@ -1,22 +1,24 @@
 """The ways to know a caller that need no Keystone."""
 
-import hmac
 from collections.abc import Mapping
 
 from slotwise.api.placement.settings import Credentials
+from slotwise.control.callers import Callers
 
 
-class AdminToken:
-    """`X-Auth-Token` carries Slotwise's own token, whose holder may do anything."""
+class OwnTokens:
+    """`X-Auth-Token` carries a token of Slotwise's. Only admins and readers have business here."""
 
-    def __init__(self, token: str) -> None:
-        self._token = token.encode()
+    def __init__(self, callers: Callers) -> None:
+        self._callers = callers
 
     async def identify(self, headers: Mapping[str, str]) -> Credentials | None:
-        return {} if hmac.compare_digest(headers.get("x-auth-token", "").encode(), self._token) else None
+        token = await self._callers.identify(headers.get("x-auth-token", ""))
+        return {"user_id": token.name, "role": token.role} if token else None
 
     def permits(self, caller: Credentials, rule: str, target: Credentials) -> bool:
-        return True
+        only_reads = rule.rpartition(":")[2] in ("list", "show", "usages")
+        return caller["role"] == "admin" or (caller["role"] == "reader" and only_reads)
 
 
 async def take_their_word(headers: Mapping[str, str]) -> Credentials | None:

@@ -2,10 +2,11 @@
 
 Slots stay where they are through a rewrite, a reshape, or a move to a migration's consumer: whatever the
 write gives up is offered first to its own consumer, then to the others, and only the rest is solved for.
+On a managed host, a slot passes to another project, or to the solver, only after it has been cleaned.
 """
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 from msgspec.structs import replace
 
@@ -40,8 +41,17 @@ def bind(
                 else:
                     shares[own.uuid].append(Allocation(name.lower(), node.uuid, name, amount))
     if any(short.values()):
-        _deal([(giver.uuid, own) for giver in given_up for own in giver.allocations], short, shares)
-        _solve(fleet, given_up, short, shares, nodes)
+        spare = [(giver.uuid, own) for giver in given_up for own in giver.allocations]
+        projects = {uuid: own.project for uuid, own in old.items()} | {
+            own.uuid: own.project for own in writes
+        }
+
+        def may_pass(giver: str, taker: str, own: Allocation) -> bool:
+            return giver == taker or old[giver].project == projects[taker] or not _needs_cleaning(fleet, own)
+
+        _deal(spare, short, shares, may_pass)
+        dirty = [Holding(giver, own) for giver, own in spare if own.amount and _needs_cleaning(fleet, own)]
+        _solve(fleet, given_up, dirty, short, shares, nodes)
     return {uuid: tuple(share) for uuid, share in shares.items()}
 
 
@@ -53,15 +63,26 @@ def exceeded(node: Node, resource_class: str) -> PlacementError:
     )
 
 
+def _needs_cleaning(fleet: Fleet, own: Allocation) -> bool:
+    return bool(own.footprint and own.footprint.grant) and fleet.host_of(own.provider).record.managed
+
+
 def _deal(
-    spare: list[tuple[str, Allocation]], short: dict[str, Counter[_Kind]], shares: dict[str, list[Allocation]]
+    spare: list[tuple[str, Allocation]],
+    short: dict[str, Counter[_Kind]],
+    shares: dict[str, list[Allocation]],
+    may_pass: Callable[[str, str, Allocation], bool] = lambda *_: True,
 ) -> None:
     """Hand slots to those who are short of their kind: first to the consumer that had them."""
     for to_itself in (True, False):
         for position, (giver, own) in enumerate(spare):
             kind = (own.provider, own.type, own.resource_class)
             for taker in short.keys() & {giver} if to_itself else short:
-                if own.footprint and (count := min(own.amount, short[taker][kind])):
+                if (
+                    own.footprint
+                    and (count := min(own.amount, short[taker][kind]))
+                    and may_pass(giver, taker, own)
+                ):
                     slots = own.footprint.slots
                     shares[taker].append(own.with_slots(slots[:count]))
                     short[taker][kind] -= count
@@ -72,6 +93,7 @@ def _deal(
 def _solve(
     fleet: Fleet,
     given_up: list[Consumer],
+    dirty: list[Holding],
     short: dict[str, Counter[_Kind]],
     shares: dict[str, list[Allocation]],
     nodes: Mapping[str, Node],
@@ -83,6 +105,7 @@ def _solve(
         here[kind] = here.get(kind, 0) + count
     for name, here in wanted.items():
         host = fleet.hosts[name].minus(leaving.get(name, ()))
+        host = host.plus([own for own in dirty if own.allocation.provider in host.providers])
         kept = _holdings(host, shares)
         # All consumers' units are solved for at once. Groups are checked afterwards, consumer by consumer.
         ungrouped = replace(host.plus(kept), busy_groups=frozenset(), taken_groups=frozenset())

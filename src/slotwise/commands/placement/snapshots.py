@@ -35,6 +35,7 @@ def snapshot(fleet: Fleet) -> Snapshot:
         consumers=tuple(
             ConsumerCopy(own.uuid, own.project, own.user, own.type, own.generation, amounts_of(own))
             for own in fleet.consumers.values()
+            if own.shares
         ),
     )
 

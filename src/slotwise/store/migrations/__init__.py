@@ -1,5 +1,7 @@
 """Alembic migrations, run when a store opens. A released one is never edited."""
 
+import secrets
+
 import sqlalchemy as sa
 from alembic import command
 from alembic.config import Config
@@ -7,12 +9,15 @@ from alembic.runtime.migration import MigrationContext
 from alembic.script import ScriptDirectory
 
 from slotwise.model.errors import BadInput
+from slotwise.store.schema import head
 
 
 def migrate(connection: sa.Connection, name: str, to: str = "head") -> None:
     """In the caller's transaction, which must keep other servers out."""
-    format_of(connection, name)
+    before = format_of(connection, name)
     command.upgrade(_config(connection), to)
+    if before not in (None, format_of(connection, name)):  # older servers reload, and find the new format
+        connection.execute(sa.update(head), {"token": secrets.token_hex(8)})
 
 
 def format_of(connection: sa.Connection, name: str) -> str | None:

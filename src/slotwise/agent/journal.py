@@ -1,0 +1,136 @@
+"""What the agent remembers across restarts: the units that it has touched, and how things were before."""
+
+import fcntl
+import os
+import threading
+from collections.abc import Iterator, MutableMapping
+from pathlib import Path
+from typing import TypeVar
+
+import msgspec
+
+from slotwise.client.local import write_whole
+from slotwise.model.base import Value
+from slotwise.model.errors import BadInput
+from slotwise.model.orders import Order, UnitKey
+
+K = TypeVar("K")
+V = TypeVar("V")
+
+_FORMAT = 1
+
+
+class Entry(Value, frozen=True):
+    """Written before a unit is first touched. `order` is the last that the ledger gave about it.
+
+    It was `delivered` if it was ever ready for its tenant, and `held_back` if a guard prevented that.
+    """
+
+    order: Order
+    kind: str
+    attributes: dict[str, str]
+    cdi_names: tuple[str, ...] = ()
+    delivered: bool = False
+    held_back: bool = False
+    finished: bool = False
+
+
+class _File(Value, frozen=True, omit_defaults=False):
+    format: int
+    boot: str = ""
+    entries: tuple[Entry, ...] = ()
+    notes: dict[str, str] = {}
+
+
+class Journal:
+    """Every change is on disk before it returns. One that is `read_only` changes only in memory."""
+
+    def __init__(self, folder: Path, boot: str, *, read_only: bool = False) -> None:
+        self.folder, self._path, self._boot = folder, folder / "journal.json", boot
+        self._lock, self._read_only = threading.RLock(), read_only
+        self._descriptor = None if read_only else _only_agent(folder)
+        try:
+            found = _read(self._path)
+        except BadInput:
+            self.close()
+            raise
+        self.entries: _Saved[UnitKey, Entry] = _Saved(
+            self, {own.order.unit.key: own for own in found.entries}
+        )
+        self.notes: _Saved[str, str] = _Saved(self, found.notes if found.boot == boot else {})
+
+    def close(self) -> None:
+        if self._descriptor is not None:
+            os.close(self._descriptor)
+
+    def _save(self) -> None:
+        if not self._read_only:
+            file = _File(_FORMAT, self._boot, tuple(self.entries.now.values()), self.notes.now)
+            write_whole(self._path, msgspec.json.encode(file).decode())
+
+
+class _Saved(MutableMapping[K, V]):
+    def __init__(self, journal: Journal, items: dict[K, V]) -> None:
+        self._journal, self._items = journal, items
+
+    @property
+    def now(self) -> dict[K, V]:
+        return self._items
+
+    def change(self, put: dict[K, V], dropped: frozenset[K] = frozenset()) -> None:
+        """The dict is replaced and never altered, so other threads may read the old one."""
+        with self._journal._lock:
+            old = self._items
+            self._items = {key: value for key, value in (old | put).items() if key not in dropped}
+            try:
+                if self._items != old:
+                    self._journal._save()
+            except BadInput:
+                self._items = old
+                raise
+
+    def __getitem__(self, key: K) -> V:
+        return self._items[key]
+
+    def __setitem__(self, key: K, value: V) -> None:
+        self.change({key: value})
+
+    def __delitem__(self, key: K) -> None:
+        if key not in self._items:
+            raise KeyError(key)
+        self.change({}, frozenset([key]))
+
+    def __iter__(self) -> Iterator[K]:
+        return iter(self._items)
+
+    def __len__(self) -> int:
+        return len(self._items)
+
+
+def _read(path: Path) -> _File:
+    try:
+        data = path.read_bytes()
+        if (found := msgspec.json.decode(data, type=dict).get("format")) != _FORMAT:
+            raise BadInput(f"{path}: has format {found}, from a newer Slotwise. Upgrade this one.")
+        return msgspec.json.decode(data, type=_File)
+    except FileNotFoundError:
+        return _File(_FORMAT)
+    except (OSError, msgspec.DecodeError) as error:
+        raise BadInput(
+            f"{path}: cannot be read: {error}. If it cannot be mended, move it away: the ledger's claims "
+            "stay, but their devices will not get their old drivers back."
+        ) from None
+
+
+def _only_agent(folder: Path) -> int:
+    try:
+        folder.mkdir(0o700, parents=True, exist_ok=True)
+        descriptor = os.open(folder / "agent.lock", os.O_RDWR | os.O_CREAT, 0o600)
+    except OSError as error:
+        raise BadInput(f"{folder}: cannot be written: {error.strerror}. Set XDG_STATE_HOME.") from None
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        os.close(descriptor)
+        raise BadInput(f"{folder}: another agent manages this machine. Stop that one first.") from None
+    return descriptor

@@ -1,0 +1,134 @@
+"""The agent: look, compare with the orders, act, report. Each round starts afresh."""
+
+import random
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import partial
+from pathlib import Path
+
+import structlog
+
+from slotwise.agent import alarms
+from slotwise.agent.config import Config
+from slotwise.agent.crew import Crew
+from slotwise.agent.journal import Journal
+from slotwise.agent.looks import Look, look, open_journal
+from slotwise.agent.plan import outcome
+from slotwise.agent.specs import wanted_specs, write_specs
+from slotwise.client.link import Link
+from slotwise.model.errors import SlotwiseError
+from slotwise.model.hosts import Host
+from slotwise.model.orders import Orders, Outcome, Progress
+
+_REPEAT_SECONDS = 60  # someone may have replaced the report; an equal one costs the server no write
+_IMPATIENT_SECONDS = 2  # while an order waits for something that sends no event
+_SETTLE_SECONDS = 0.05  # events come in bursts
+
+_log = structlog.get_logger()
+
+
+class Agent:
+    """It outlives a server that is away and a config that is being edited, and says each trouble once."""
+
+    def __init__(self, root: Path, read_config: Callable[[], Config], link: Link) -> None:
+        self._root, self._read_config, self._link = root, read_config, link
+        self._config = read_config()
+        self._name = look(root, self._config, Orders(), {}).host.name
+        self._alarm = threading.Event()
+        self._staff: tuple[Journal, Crew] | None = None
+        self._hire()
+        self._orders = Orders()
+        self._reported: Host | None = None
+        self._reported_at = 0.0
+        self._complaints: set[str] = set()
+        self._said: set[str] = set()
+
+    def run(self, interval: float, stop: threading.Event) -> None:
+        watches = [partial(alarms.on_stop), partial(alarms.on_orders, self._link, lambda: self._name)]
+        watches += [partial(alarms.on_devices)] * (self._root == Path("/"))
+        for watch in watches:
+            threading.Thread(target=watch, args=(self._alarm.set, stop), daemon=True).start()
+        while not stop.is_set():
+            self._alarm.clear()
+            seconds = min(interval, self._orders.heartbeat_seconds if self.round() else _IMPATIENT_SECONDS)
+            if self._alarm.wait(seconds * random.uniform(0.8, 1)):
+                time.sleep(_SETTLE_SECONDS)
+
+    def round(self) -> bool:
+        """Whether nothing is waiting."""
+        outcomes: list[Outcome] = []
+        self._complaints, is_linked = set(), False
+        with self._complaining():
+            self._config = self._read_config()
+        with self._complaining():
+            self._hire()
+            journal, crew = self._staff if self._staff and self._config.manage else (None, None)
+            if crew:
+                crew.collect()
+            with self._complaining():
+                self._orders, is_linked = self._link.orders(self._name), True
+            seen = look(self._root, self._config, self._orders, journal.entries.now if journal else {})
+            if seen.host.name != self._name:  # those orders were another host's
+                self._name, self._orders = seen.host.name, Orders()
+                self._alarm.set()
+                return False
+            self._complaints.update(seen.warnings)
+            if journal and crew:
+                outcomes = self._act(seen, journal, crew)
+            if is_linked:
+                self._tell(seen.host, outcomes)
+        for complaint in sorted(self._complaints - self._said):
+            _log.warning(complaint)
+        self._said = self._complaints
+        return all(own.result != "waiting" for own in outcomes)
+
+    def _hire(self) -> None:
+        if self._config.manage and not self._staff:
+            journal = open_journal(self._root)
+            self._staff = journal, Crew(self._root, journal, self._alarm.set)
+
+    def _act(self, seen: Look, journal: Journal, crew: Crew) -> list[Outcome]:
+        made = seen.plan
+        journal.entries.change(made.entries, frozenset(journal.entries.now.keys() - made.entries.keys()))
+        orders = (step.entry.order for step in made.steps)
+        taken = [own.outcome for o in orders if (own := crew.taken.get(o.unit.key)) and own.answers(o)]
+        outcomes = {own.key: own for own in (*made.outcomes, *taken)}
+        for key in outcomes.keys() - {own.key for own in taken}:
+            crew.taken.pop(key, None)  # a device that returns must be prepared again before it is ready
+        try:
+            write_specs(
+                Path(self._config.cdi_folder), wanted_specs(made.entries.values(), seen.sight.devices)
+            )
+        except OSError as error:
+            why = f"no CDI spec can be written in {self._config.cdi_folder}: {error.strerror}"
+            unattachable = (own.order for own in made.entries.values() if own.order.cdi_name)
+            outcomes |= {order.unit.key: outcome(order, "waiting", why) for order in unattachable}
+        crew.start(made.steps, seen.kinds, seen.sight.devices)
+        self._complaints.update(crew.troubles)
+        self._complaints.update(
+            f"cannot {own.goal} {own.device}{' yet' * (own.result == 'waiting')}: {own.reason}"
+            for own in outcomes.values()
+            if own.result != "done"
+        )
+        return list(outcomes.values())
+
+    def _tell(self, host: Host, outcomes: list[Outcome]) -> None:
+        """The report goes first, so that a claim is never ready before its handles are."""
+        is_old = time.monotonic() - self._reported_at > _REPEAT_SECONDS
+        if host != self._reported or is_old or not self._orders.heard:
+            last, self._reported = self._reported, None
+            self._link.report(host)
+            if host != last:
+                _log.info("reported", host=host.name, devices=len(host.devices))
+            self._reported, self._reported_at = host, time.monotonic()
+        if self._link.progress(host.name, Progress(self._orders.version, tuple(outcomes))) != self._orders:
+            self._alarm.set()
+
+    @contextmanager
+    def _complaining(self) -> Iterator[None]:
+        try:
+            yield
+        except SlotwiseError as error:
+            self._complaints.add(error.detail)

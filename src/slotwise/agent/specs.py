@@ -1,0 +1,44 @@
+"""The CDI specs through which podman and containerd find a claim's devices."""
+
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+
+import msgspec
+
+from slotwise.agent.journal import Entry
+from slotwise.agent.plan import offer_of
+from slotwise.attach.formats import cdi_spec
+from slotwise.model.handles import Handle
+from slotwise.model.hosts import Device
+
+_PREFIX = "slotwise-claim-"
+
+
+def wanted_specs(entries: Iterable[Entry], devices: Mapping[str, Device]) -> dict[str, bytes]:
+    """By file name. A container must not start with only some of its devices."""
+    handles: dict[str, list[Handle]] = {}
+    unready = set()
+    for entry in (own for own in entries if own.order.goal == "prepare"):
+        device = devices.get(entry.order.unit.device)
+        offer = offer_of(device, entry.order) if device and entry.delivered else None
+        for name in entry.cdi_names:
+            if offer is None:
+                unready.add(name)
+            elif handle := offer.handles.get(entry.order.unit.slot):
+                handles.setdefault(name, []).append(handle)
+    return {
+        f"{_PREFIX}{name}.json": msgspec.json.encode(cdi_spec(name, own))
+        for name, own in handles.items()
+        if name not in unready
+    }
+
+
+def write_specs(folder: Path, specs: Mapping[str, bytes]) -> None:
+    for path in folder.glob(f"{_PREFIX}*.json"):
+        if path.name not in specs:
+            path.unlink()
+    for name, spec in specs.items():
+        if not (path := folder / name).exists() or path.read_bytes() != spec:
+            folder.mkdir(parents=True, exist_ok=True)
+            (draft := folder / f".{_PREFIX}draft").write_bytes(spec)  # runtimes watch the folder
+            draft.replace(path)

@@ -1,0 +1,61 @@
+"""Around every request, whichever API it is for: an id, a line in the log, and the metrics."""
+
+import re
+import time
+from uuid import uuid4
+
+import structlog
+from starlette.datastructures import Headers, MutableHeaders
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+from slotwise.api.metrics import Metrics
+from slotwise.control.ledger import actor
+
+_GIVEN_ID = re.compile(r"[A-Za-z0-9._:-]{1,100}")
+_METHODS = ("GET", "HEAD", "PUT", "POST", "PATCH", "DELETE", "OPTIONS")
+_ROUTINE = ("/v1/hosts/{name}/progress", "/v1/capacity", "/v1/plan")
+
+_log = structlog.get_logger()
+
+
+def act_as(name: str) -> None:
+    """For the rest of this request."""
+    actor.set(name)
+    structlog.contextvars.bind_contextvars(actor=name)
+
+
+def traced(app: ASGIApp, metrics: Metrics) -> ASGIApp:
+    """An API leaves `route_name`, and the code of a `refusal`, in the scope."""
+
+    async def serve(scope: Scope, receive: Receive, send: Send) -> None:
+        given, began, status = Headers(scope=scope).get("x-request-id", ""), time.perf_counter(), 500
+        scope["request_id"] = request_id = given if _GIVEN_ID.fullmatch(given) else f"req-{uuid4()}"
+        structlog.contextvars.clear_contextvars()
+        structlog.contextvars.bind_contextvars(request_id=request_id)
+
+        async def sending(message: Message) -> None:
+            nonlocal status
+            if message["type"] == "http.response.start":
+                status = message["status"]
+                MutableHeaders(scope=message).append("x-request-id", request_id)
+            await send(message)
+
+        try:
+            await app(scope, receive, sending)
+        except Exception:  # it has been answered
+            _log.exception("a request failed")
+        seconds, route, refusal = (
+            time.perf_counter() - began,
+            scope.get("route_name", "other"),
+            scope.get("refusal"),
+        )
+        method = scope["method"] if scope["method"] in _METHODS else "other"
+        metrics.count(method, route, status, refusal, None if b"wait=" in scope["query_string"] else seconds)
+        if status in (401, 403) or status >= 500 or not (method in ("GET", "HEAD") or route in _ROUTINE):
+            path = ascii(scope["path"][:300])[1:-1]
+            details = {"code": refusal} if refusal else {}
+            _log.info(
+                "request", method=method, path=path, status=status, ms=round(seconds * 1000, 1), **details
+            )
+
+    return serve

@@ -1,0 +1,105 @@
+"""Running one command with devices of its own."""
+
+import os
+import shlex
+import signal
+import subprocess
+from contextlib import suppress
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+from uuid import uuid4
+
+from cyclopts import Parameter
+
+from slotwise.cli.claims import request_from
+from slotwise.cli.machine import Config, MachineOptions
+from slotwise.cli.options import Project, RequestOptions, Server
+from slotwise.cli.output import warn
+from slotwise.model.errors import BadInput, NotFound, Refused, SlotwiseError
+from slotwise.model.requests import Request
+
+if TYPE_CHECKING:
+    from slotwise.client.client import Client
+
+_PASSED_ON = (signal.SIGTERM, signal.SIGHUP)
+
+
+def execute(
+    *needs: Annotated[
+        str, Parameter(help="Needs as for claim, or a request file; then --, and the command.")
+    ],
+    command: Annotated[tuple[str, ...], Parameter(parse=False)] = (),
+    name: Annotated[str | None, Parameter(help="The claim's name. Default: a new one")] = None,
+    options: RequestOptions = RequestOptions(),
+    config: Config = None,
+    server: Server = Server(),
+    project: Project = None,
+) -> int:
+    """Claim devices of this machine, run a command, and release them: slotwise exec PGPU=1 -- ./train.py
+
+    The command finds them in its environment. Its exit status is passed on.
+    """
+    if not command:
+        raise BadInput("Give the command after --, as in: slotwise exec PGPU=1 -- nvidia-smi")
+    request, name = _here(request_from(options, needs), options, config), name or f"exec-{uuid4().hex[:12]}"
+    for number in _PASSED_ON:
+        signal.signal(number, signal.default_int_handler)
+    with server.connect(project) as client:
+        with suppress(NotFound):
+            client.get_claim(name)
+            raise BadInput(f"Claim {name!r} exists, and would be released at the end. Give another --name.")
+        try:
+            return _claim_and_run(client, name, request, command)
+        except KeyboardInterrupt:
+            return 128 + signal.SIGINT
+
+
+def _here(request: Request, options: RequestOptions, config: Path | None) -> Request:
+    """A process is attached as a container is, unless --attach says otherwise."""
+    from msgspec.structs import replace
+
+    if request.replicas > 1:
+        raise BadInput("exec runs one command on one host. Leave out the replicas, or use `slotwise claim`.")
+    where = request.hosts.where
+    if "host" not in where:
+        where = where | {"host": MachineOptions(config=config).host_name()}
+    attach = request.attach if options.attach else "container"
+    return replace(request, attach=attach, hosts=replace(request.hosts, where=where))
+
+
+def _claim_and_run(client: "Client", name: str, request: Request, command: tuple[str, ...]) -> int:
+    may_hold = True
+    try:
+        try:
+            client.claim(name, request)
+        except (Refused, BadInput):
+            may_hold = False
+            raise
+        client.wait(name)
+        found = client.attachment(name)
+        for note in found.notes:
+            warn(f"note: {note}")
+        given = {"SLOTWISE_CLAIM": name, "SLOTWISE_CDI_DEVICE": found.cdi_device}
+        given["SLOTWISE_QEMU_ARGUMENTS"] = shlex.join(found.qemu) if request.attach == "vm" else None
+        return _run(command, found.variables | {key: value for key, value in given.items() if value})
+    finally:
+        try:
+            with suppress(NotFound):
+                if may_hold:
+                    client.release(name)
+        except SlotwiseError as error:
+            warn(f"warning: {name} may still be held: {error.detail} Then run: slotwise release {name}")
+
+
+def _run(command: tuple[str, ...], variables: dict[str, str]) -> int:
+    inherited = {key: value for key, value in os.environ.items() if key != "SLOTWISE_TOKEN"}
+    try:
+        child = subprocess.Popen(command, env=inherited | variables)
+    except OSError as error:
+        warn(f"slotwise: {command[0]}: {error.strerror}.")
+        return 127 if isinstance(error, FileNotFoundError) else 126
+    signal.signal(signal.SIGINT, lambda *_: None)  # the terminal sends it to the child too
+    for number in _PASSED_ON:
+        signal.signal(number, lambda received, _: child.send_signal(received))
+    status = child.wait()
+    return status if status >= 0 else 128 - status

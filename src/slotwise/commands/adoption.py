@@ -1,0 +1,88 @@
+"""Turning units that are in use outside the ledger into claims."""
+
+import re
+from collections import Counter
+from collections.abc import Iterator
+from datetime import datetime
+from uuid import UUID, uuid5
+
+from slotwise.commands.consequences import raised
+from slotwise.commands.hosts import find_device, rooted_host
+from slotwise.fleet.fleet import Fleet
+from slotwise.model.errors import NameTaken
+from slotwise.model.hosts import Adoption
+from slotwise.model.records import Allocation, Change, Consumer, Footprint, mode_of
+from slotwise.model.requests import HostSelector, Need, Request
+from slotwise.solver.devices import DeviceState
+from slotwise.solver.state import HostState
+
+
+def adopt(fleet: Fleet, name: str, project: str, wish: Adoption, seed: UUID, now: datetime) -> Change:
+    """Units stay occupied if a claim could not hold them beside those that are held."""
+    host = rooted_host(fleet, name)
+    chosen = {find_device(host, device).uuid for device in wish.devices}
+    devices = [own for own in host.devices if not chosen or own.provider.uuid in chosen]
+    units = _clear_of_claims(host, [unit for device in devices for unit in _occupied(device, wish)])
+    taken = {own.footprint.iommu_group for own in units if own.footprint and own.footprint.takes_group}
+    shares: dict[str, list[Allocation]] = {}
+    names: dict[object, str] = {}
+    for own in units:
+        group = own.footprint and own.footprint.iommu_group
+        own_name = _name(f"{name}-{host.providers[own.provider].device}-{own.slots[0]}")
+        together = names.setdefault(group if group and group in taken else own, own_name)
+        shares.setdefault(wish.name or together, []).append(own)
+    for claim in shares:
+        if (project, claim) in fleet.claims:
+            raise NameTaken(f"Project {project!r} has a claim named {claim!r}. Give another name.")
+    return Change(
+        consumers=tuple(
+            Consumer(
+                str(uuid5(seed, claim)),
+                project,
+                claim,
+                "granted",
+                now,
+                _request(name, share, wish),
+                (),
+                (tuple(share),),
+            )
+            for claim, share in shares.items()
+        ),
+        generations=raised(fleet, (own.provider for own in units)),
+    )
+
+
+def _occupied(device: DeviceState, wish: Adoption) -> Iterator[Allocation]:
+    held = [own.allocation.footprint for own in device.holdings if own.allocation.footprint]
+    for offer in device.offers:
+        for slot in (slot for slot in offer.occupied if not wish.slots or slot in wish.slots):
+            footprint = Footprint(
+                *(mode_of(offer), (slot,), offer.size, device.group, offer.whole and wish.attach == "vm"),
+                adopted=True,
+                uuids=((slot, offer.occupants[slot]),) if slot in offer.occupants else (),
+            )
+            if not any(footprint.excludes(other) for other in held):
+                held.append(footprint)
+                need = _name(f"{offer.resource_class.lower()}-{offer.type or ''}")
+                yield Allocation(need, device.provider.uuid, offer.resource_class, 1, offer.type, footprint)
+
+
+def _clear_of_claims(host: HostState, units: list[Allocation]) -> list[Allocation]:
+    held = [own.allocation.footprint for device in host.devices for own in device.holdings]
+    busy = {own.iommu_group for own in held if own} - {None}
+    taken = {own.iommu_group for own in held if own and own.takes_group} - {None}
+    return [
+        own
+        for own in units
+        if own.footprint and own.footprint.iommu_group not in (busy if own.footprint.takes_group else taken)
+    ]
+
+
+def _request(host: str, share: list[Allocation], wish: Adoption) -> Request:
+    counts = Counter(own.need for own in share)
+    needs = {own.need: Need(own.resource_class, counts[own.need], own.type) for own in share}
+    return Request(needs, attach=wish.attach, hosts=HostSelector(where={"host": host}))
+
+
+def _name(text: str) -> str:
+    return re.sub(r"[^A-Za-z0-9._]+", "-", text)[-200:].strip("._-")

@@ -1,0 +1,124 @@
+"""The events that a change amounts to. They are derived, so no command can forget to leave one."""
+
+from collections.abc import Callable, Iterator
+from functools import partial
+
+from slotwise.fleet.fleet import Fleet
+from slotwise.fleet.tenancies import units_of
+from slotwise.model.events import Event, Stamp, Units
+from slotwise.model.records import Allocation, Change, Cleanup, Consumer, Provider
+
+_Make = Callable[..., Event]
+_SETTINGS = ("name", "parent", "traits", "aggregates", "inventories", "labels", "managed")
+
+
+def events_of(fleet: Fleet, change: Change, stamp: Stamp) -> Iterator[Event]:
+    """`fleet` is as it was before. The store numbers them."""
+    event = partial(Event, 0, stamp.at, stamp.actor)
+    providers = {own.uuid: own for own in change.providers}
+
+    def place(uuid: str) -> tuple[str, Provider]:
+        provider = providers.get(uuid) or fleet.providers[uuid]
+        return (providers.get(provider.root) or fleet.providers[provider.root]).name, provider
+
+    for new in change.providers:
+        if new.parent is None or new.root in fleet.providers:  # a new host's parts go without saying
+            yield from _of_a_provider(
+                partial(_about, event, place(new.uuid)[0], new), fleet.providers.get(new.uuid), new
+            )
+    for host, old in map(place, change.dropped_providers):
+        if old.parent is None or not (old.reported or old.root in change.dropped_providers):
+            yield _about(event, host, old, "removed")
+    pairs: list[tuple[Consumer | None, Consumer | None]]
+    pairs = [(fleet.consumers[uuid], None) for uuid in change.dropped_consumers]
+    pairs += ((fleet.consumers.get(own.uuid), own) for own in (*change.consumers, *change.progressed))
+    for before, now in pairs:
+        yield from _of_a_claim(event, place, before, now)
+    for cleanup in change.cleanups:
+        was = fleet.cleanups.get(cleanup.uuid)
+        if cleanup.state == "quarantined" or (was and was.attempt != cleanup.attempt):
+            kind = "quarantined" if cleanup.state == "quarantined" else "restored"
+            yield _of_a_cleanup(event, place, cleanup, kind, cleanup.reason)
+    for cleanup in (fleet.cleanups[uuid] for uuid in change.dropped_cleanups):
+        skipped = cleanup.skip or not fleet.host_of(cleanup.allocation.provider).record.tended
+        yield _of_a_cleanup(event, place, cleanup, "freed", "without cleaning" if skipped else None)
+    yield from (event("token.revoked", detail=name) for name in change.dropped_credentials)
+    for token in (own.token for own in change.credentials):
+        yield event(
+            "token.created", detail=f"{token.name}: {token.role} {token.project or token.host or ''}".strip()
+        )
+
+
+def _about(event: _Make, host: str, provider: Provider, verb: str, detail: str | None = None) -> Event:
+    if provider.parent is None or provider.device:
+        return event(
+            f"{'device' if provider.device else 'host'}.{verb}", host, provider.device, detail=detail
+        )
+    return event(f"provider.{verb}", host, detail=": ".join(filter(None, (provider.name, detail))))
+
+
+def _of_a_provider(event: _Make, old: Provider | None, new: Provider) -> Iterator[Event]:
+    if old is None:
+        yield event("added")
+        return
+    if old.missing != new.missing:
+        yield event("missing" if new.missing else "returned")
+    if old.fault != new.fault:
+        yield event("unhealthy" if new.fault else "healthy", new.fault)
+    if old.cordon != new.cordon:
+        yield event("cordoned" if new.cordon else "uncordoned", new.cordon)
+    if new.agent and old.agent != new.agent:
+        yield event(new.agent)
+    settings = (*_SETTINGS, "attributes") if new.parent is None else _SETTINGS  # preparing changes a device's
+    if changed := [name for name in settings if getattr(old, name) != getattr(new, name)]:
+        yield event("changed", ", ".join(changed))
+
+
+def _of_a_claim(
+    event: _Make, place: Callable[[str], tuple[str, Provider]], old: Consumer | None, new: Consumer | None
+) -> Iterator[Event]:
+    def about(claim: Consumer, verb: str, **more: object) -> Event:
+        return event(f"claim.{verb}", project=claim.project, claim=claim.name, uuid=claim.uuid, **more)
+
+    if new and old and new.state != old.state and new.state != "granted":
+        yield about(new, new.state, detail=None if new.state == "ready" else new.reason)
+    if old and new and (old.shares, old.project) == (new.shares, new.project):
+        return
+    same_owner = old and new and old.project == new.project
+    for verb, claim, other in (("released", old, new), ("granted", new, old)):
+        if claim is None:
+            continue
+        by_host: dict[str, list[Units]] = {}
+        for own in _beyond(claim, other) if other and same_owner else claim.allocations:
+            host, provider = place(own.provider)
+            by_host.setdefault(host, []).append(units_of(provider, own))
+        yield from (about(claim, verb, host=host, units=tuple(units)) for host, units in by_host.items())
+        if not claim.shares and other is None:
+            yield about(claim, verb)
+
+
+def _beyond(claim: Consumer, other: Consumer) -> Iterator[Allocation]:
+    slots = {(own.provider, own.type, slot) for own in other.allocations for slot in own.slots}
+    counted = {own for own in other.allocations if not own.footprint}
+    for own in claim.allocations:
+        if not own.footprint:
+            yield from [own] * (own not in counted)
+        elif more := tuple(slot for slot in own.slots if (own.provider, own.type, slot) not in slots):
+            yield own.with_slots(more)
+
+
+def _of_a_cleanup(
+    event: _Make,
+    place: Callable[[str], tuple[str, Provider]],
+    cleanup: Cleanup,
+    verb: str,
+    detail: str | None,
+) -> Event:
+    host, provider = place(cleanup.allocation.provider)
+    return event(
+        f"device.{verb}",
+        host,
+        provider.device,
+        units=(units_of(provider, cleanup.allocation),),
+        detail=detail,
+    )

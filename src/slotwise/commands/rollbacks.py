@@ -1,0 +1,67 @@
+"""What becomes of a claim that could not be prepared: it gives up all, or is placed again."""
+
+from collections.abc import Collection
+from contextlib import suppress
+
+from msgspec.structs import replace
+
+from slotwise.fleet.fleet import Fleet
+from slotwise.model.errors import NoFit, Undecided
+from slotwise.model.records import Allocation, Consumer
+from slotwise.model.requests import Request
+from slotwise.scheduler import decisions
+from slotwise.solver.devices import Holding
+from slotwise.solver.state import HostState
+
+PLACEMENTS = 3
+_STEPS = 2_000_000  # the write lock is held meanwhile
+
+
+def rolled_back(fleet: Fleet, claim: Consumer, failed_on: Collection[str]) -> Consumer:
+    if claim.request and claim.request.replace and claim.placements < PLACEMENTS:
+        held = fleet.holdings([claim])
+        for reusable in (held.keys() - failed_on, set()):
+            with suppress(NoFit, Undecided):
+                if again := _placed_again(fleet, claim, claim.request, held, reusable):
+                    return again
+    return replace(claim, shares=(), pending={}, deadline=None, generation=claim.generation + 1)
+
+
+def _placed_again(
+    fleet: Fleet, claim: Consumer, request: Request, held: dict[str, list[Holding]], reusable: Collection[str]
+) -> Consumer | None:
+    """On `reusable` hosts it may keep its units. All that it does not keep must be cleaned first."""
+    index = fleet.hosts.copy()
+    for name, holdings in held.items():
+        index.put(
+            index[name].minus([own for own in holdings if name in reusable or not own.allocation.footprint])
+        )
+    placed, relaxed = decisions.place(index, request, _STEPS)
+    for name, wanted in decisions.by_host(placed).items():
+        if name in reusable and not _spares_the_rest(index[name], held[name], wanted):
+            return None
+    # With its old grant, a unit that it keeps stays prepared.
+    grants = {own.provider: own.footprint.grant for own in claim.allocations if own.footprint}
+    return replace(
+        claim,
+        state="granted",
+        shares=tuple(
+            tuple(own.granted_as(grants.get(own.provider, "")) for own in share) for _, share in placed
+        ),
+        relaxed=relaxed,
+        placements=claim.placements + 1,
+        generation=claim.generation + 1,
+    )
+
+
+def _spares_the_rest(host: HostState, held: list[Holding], wanted: list[Allocation]) -> bool:
+    """Whether the units that are new to the claim are clear of those that it gives up."""
+
+    def units(allocations: list[Allocation]) -> set[Allocation]:
+        return {
+            replace(own.granted_as(""), need="").with_slots((s,)) for own in allocations for s in own.slots
+        }
+
+    before, now = units([own.allocation for own in held]), units(wanted)
+    given_up = host.plus([Holding("", own) for own in before - now])
+    return given_up.admits(now - before)

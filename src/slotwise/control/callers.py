@@ -1,0 +1,20 @@
+"""Whose token a secret is."""
+
+import hmac
+from datetime import UTC, datetime
+
+from slotwise.control.ledger import Ledger
+from slotwise.model.access import ADMIN, Token, digest_of
+
+
+class Callers:
+    def __init__(self, ledger: Ledger, admin_secret: str) -> None:
+        self._ledger, self._admin = ledger, digest_of(admin_secret)
+
+    async def identify(self, secret: str, *, from_memory: bool = False) -> Token | None:
+        if hmac.compare_digest(digest := digest_of(secret), self._admin):
+            return ADMIN
+        if secret and not from_memory:
+            await self._ledger.catch_up()  # another server may have just made or revoked it
+        token = self._ledger.fleet.tokens.get(digest) if secret else None
+        return None if token and token.expires_at and token.expires_at <= datetime.now(UTC) else token

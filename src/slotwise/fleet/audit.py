@@ -1,0 +1,99 @@
+"""What must be true of any ledger, worked out again from its records alone."""
+
+from collections import Counter
+from collections.abc import Iterator
+from itertools import chain, islice
+
+from slotwise.fleet.fleet import Fleet
+from slotwise.model.answers import Verdict
+from slotwise.model.records import Cell, Change, Consumer, cells_of
+from slotwise.solver.state import HostState
+
+_FAULTS = 100
+_RECORDS = ("providers", "generations", "consumers", "cleanups", "credentials", "reports", "terms")
+
+
+def verdict(revision: int, stored: Change, cells: set[Cell], memory: Fleet | None = None) -> Verdict:
+    """`memory` is a server's copy, at the same revision."""
+    faults, fleet = list(islice(_dangling(stored), _FAULTS)), Fleet()
+    if not faults:
+        fleet.apply(stored)
+        found = chain(
+            *map(_held_twice, fleet.hosts.walk(fleet.hosts.everyone)),
+            *map(_partial, stored.consumers),
+            _unguarded(set(cells_of(stored.consumers)), cells),
+            _differences(fleet, memory) if memory else (),
+        )
+        faults = list(islice(found, _FAULTS))
+    return Verdict(revision, len(fleet.host_names), len(stored.consumers), tuple(faults))
+
+
+def _dangling(stored: Change) -> Iterator[str]:
+    uuids = {provider.uuid for provider in stored.providers}
+    for provider in stored.providers:
+        if not uuids >= {provider.root, provider.parent or provider.root}:
+            yield f"provider {provider.name} has lost its parent"
+    held = chain(
+        ((f"claim {claim.name}", own) for claim in stored.consumers for own in claim.allocations),
+        (("a cleanup", cleanup.allocation) for cleanup in stored.cleanups),
+    )
+    yield from (
+        f"{who} holds provider {own.provider}, which is gone"
+        for who, own in held
+        if own.provider not in uuids
+    )
+
+
+def _held_twice(host: HostState) -> Iterator[str]:
+    users: dict[str, set[str]] = {}
+    taken = set()
+    for device in host.devices:
+        held = [(own, own.allocation.footprint) for own in device.holdings if own.allocation.footprint]
+        held = [(own, footprint) for own, footprint in held if not footprint.nominal]
+        place = f"{device.provider.device} on {host.name}"
+        if len({footprint.mode for _, footprint in held}) > 1:
+            yield f"{place} is in several modes"
+        elif max(Counter(cell for _, footprint in held for cell in footprint.cells).values(), default=0) > 1:
+            yield f"part of {place} is held twice"
+        for own, footprint in held:
+            if footprint.iommu_group is not None and not own.given_up:
+                users.setdefault(footprint.iommu_group, set()).add(own.consumer)
+                taken.update([footprint.iommu_group] * footprint.takes_group)
+    yield from (
+        f"IOMMU group {group} on {host.name} went to a VM, and is shared"
+        for group in taken
+        if len(users[group]) > 1
+    )
+
+
+def _unguarded(held: set[Cell], rows: set[Cell]) -> Iterator[str]:
+    for cells, fault in (
+        (held - rows, "is held, but has no row"),
+        (rows - held, "has a row that no claim holds"),
+    ):
+        yield from (f"cell {own.cell} of provider {own.device} {fault}" for own in sorted(cells))
+
+
+def _partial(claim: Consumer) -> Iterator[str]:
+    if claim.request and (claim.shares or claim.state != "failed"):
+        wanted = Counter({name: need.count for name, need in claim.request.needs.items()})
+        got = [
+            sum((Counter({own.need: own.amount}) for own in share), Counter[str]()) for share in claim.shares
+        ]
+        if got != [wanted] * claim.request.replicas:
+            yield f"claim {claim.name} of project {claim.project} does not hold what it asked for"
+
+
+def _differences(stored: Fleet, memory: Fleet) -> Iterator[str]:
+    for kind in _RECORDS:
+        ours, theirs = getattr(stored, kind), getattr(memory, kind)
+        for key in ours.keys() | theirs.keys():
+            if ours.get(key, ...) != theirs.get(key, ...):
+                yield f"memory differs from the database in {kind}, at {key}"
+    for host in stored.hosts.walk(stored.hosts.everyone):
+        if (other := memory.hosts.get(host.name)) and _free(host) != _free(other):
+            yield f"what memory has free on {host.name} is not what its records give"
+
+
+def _free(host: HostState) -> object:
+    return [own.free for own in host.pools], [own.open_starts for own in host.devices], host.taken_groups

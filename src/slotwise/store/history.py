@@ -1,0 +1,94 @@
+"""The table of events."""
+
+from collections.abc import Sequence
+from datetime import datetime
+
+import msgspec
+import sqlalchemy as sa
+from msgspec.structs import replace
+
+from slotwise.model.errors import HistoryGone
+from slotwise.model.events import Event, EventPage, EventQuery
+from slotwise.model.handles import pci_address
+from slotwise.store.schema import events
+
+_SCANNED = 5000  # for one page, however few of them match
+_TRIMMED = 5000  # at a time
+
+_LAST = sa.select(sa.func.coalesce(sa.func.max(events.c.id), 0))
+_FIRST = sa.select(events.c.body).order_by(events.c.id).limit(1)
+_APPEND = sa.insert(events)
+_decode = msgspec.json.Decoder(Event).decode
+
+
+def append(connection: sa.Connection, new: Sequence[Event]) -> None:
+    """Under the lock on the head row, so ids have no gaps and appear in order."""
+    rows = [
+        {
+            "id": number,
+            "at": _microseconds(own.at),
+            "host": own.host,
+            "project": own.project,
+            "body": msgspec.json.encode(replace(own, id=number)).decode(),
+        }
+        for number, own in enumerate(new, connection.execute(_LAST).scalar_one() + 1)
+    ]
+    connection.execute(_APPEND, rows)
+
+
+def trim(connection: sa.Connection, before: datetime) -> None:
+    """The newest of the old ones stays. It numbers the next, and shows how far back the rest are whole."""
+    oldest = connection.execute(sa.select(events.c.id, events.c.at).order_by(events.c.id).limit(1)).first()
+    if oldest and oldest.at < _microseconds(before):
+        kept = _first_since(connection, before) - 1
+        connection.execute(sa.delete(events).where(events.c.id < min(kept, oldest.id + _TRIMMED)))
+
+
+def page(connection: sa.Connection, query: EventQuery, limit: int) -> EventPage:
+    last = connection.execute(_LAST).scalar_one()
+    first = _first(connection)
+    start = first.id - 1 if first else 0
+    if query.after is not None and not start <= query.after <= last:
+        why = (
+            "is past its retention"
+            if query.after < start
+            else "is not in this ledger, which may be a restored one"
+        )
+        raise HistoryGone(
+            f"What follows event {query.after} {why}. Read the present state, and go on from {last}."
+        )
+    began_late = first and (first.id > 1 or first.kind == "history.began")
+    if first and began_late and query.whole and query.since and first.at > query.since:
+        raise HistoryGone(f"History reaches back to {first.at:%Y-%m-%d %H:%M:%S}Z. Ask about a later moment.")
+    after = max(start, query.after or 0, _first_since(connection, query.since) - 1 if query.since else 0)
+    end = _first_since(connection, query.until) - 1 if query.until else last
+    chosen = sa.select(events.c.body).where(events.c.id > after, events.c.id <= min(end, last))
+    for column, value in ((events.c.host, query.host), (events.c.project, query.project)):
+        chosen = chosen if value is None else chosen.where(column == value)
+    most = _SCANNED if query.device or query.claim else limit
+    spellings = {query.device, pci_address(query.device or "") or query.device}
+    items: list[Event] = []
+    for count, event in enumerate(
+        map(_decode, connection.scalars(chosen.order_by(events.c.id).limit(most)).all()), 1
+    ):
+        devices = (None, event.device, *(units.device for units in event.units))
+        if any(own in devices for own in spellings) and query.claim in (None, event.claim):
+            items.append(event)
+        if len(items) == limit or count == most:
+            return EventPage(tuple(items), event.id, more=True)
+    return EventPage(tuple(items), min(max(after, end), last), more=False)
+
+
+def _first(connection: sa.Connection) -> Event | None:
+    return _decode(body) if (body := connection.scalar(_FIRST)) else None
+
+
+def _first_since(connection: sa.Connection, moment: datetime) -> int:
+    later = (
+        sa.select(events.c.id).where(events.c.at >= _microseconds(moment)).order_by(events.c.at, events.c.id)
+    )
+    return int(connection.scalar(later.limit(1)) or connection.execute(_LAST).scalar_one() + 1)
+
+
+def _microseconds(moment: datetime) -> int:
+    return round(moment.timestamp() * 1e6)
