@@ -3,13 +3,17 @@
 from contextlib import ExitStack, suppress
 from uuid import uuid4
 
+import psycopg
 import pytest
 from alembic.autogenerate import compare_metadata
 from alembic.runtime.migration import MigrationContext
 
 from slotwise import BadInput, Client, NotFound, Unavailable
+from slotwise.control.writer import Writer
+from slotwise.store import postgres as postgres_module
 from slotwise.store import schema
 from slotwise.store.opening import open_store
+from tests.support.ledgers import rows
 from tests.support.memory import GPU, ask, gpus, host
 from tests.support.placement import Api
 from tests.support.postgres import postgres
@@ -60,6 +64,54 @@ def test_another_programs_database_is_refused(cluster, location):
     cluster.execute("CREATE TABLE photos (id integer)", location.rpartition("/")[2])
     with pytest.raises(BadInput, match="another program's"), open_store(location):
         pass
+
+
+def test_commits_are_durable_whatever_the_database_says(cluster, location):
+    cluster.execute(f"ALTER DATABASE {location.rpartition('/')[2]} SET synchronous_commit = off")
+    with open_store(location) as store:
+        assert rows(store, "SHOW synchronous_commit") == [("on",)]
+
+
+@pytest.mark.parametrize(
+    ("statement", "is_ended"),
+    [("SELECT 1 FROM head FOR UPDATE", True), ("LOCK head", False)],
+    ids=["a server", "a restore"],
+)
+def test_a_server_that_stalls_amid_a_pipeline_loses_the_lock(location, monkeypatch, statement, is_ended):
+    monkeypatch.setattr(postgres_module, "WAIT_SECONDS", 0.4)
+    monkeypatch.setattr(postgres_module, "STALL_SECONDS", 1)
+
+    def gets_the_lock():
+        with suppress(Unavailable), store.locked():
+            return True
+        return False
+
+    with (
+        open_store(location) as store,
+        suppress(psycopg.OperationalError),
+        psycopg.connect(location) as other,
+    ):
+        other.execute("SELECT pg_current_xact_id()")
+        other.execute(statement)
+        with other.pipeline():
+            other.execute("SELECT 1").fetchall()
+            attempts = [gets_the_lock() for _ in range(5)]
+    assert (attempts[0], attempts[-1]) == (False, is_ended)
+
+
+@pytest.mark.parametrize(
+    "stage",
+    [
+        "DELETE FROM head",
+        "DELETE FROM alembic_version",
+        "ALTER TABLE reports DROP CONSTRAINT reports_pkey",
+        "ALTER TABLE cells DROP CONSTRAINT one_mode_at_a_time",
+    ],
+)
+def test_a_dump_that_is_half_loaded_is_not_served(cluster, location, store, stage):
+    cluster.execute(stage, location.rpartition("/")[2])
+    with pytest.raises(Unavailable, match="incomplete"):
+        Writer(store).commit([])
 
 
 def test_a_client_reads_its_own_writes_on_any_server(replicas):

@@ -37,10 +37,21 @@ class Writer:
         self._draft = Fleet()
         self._drafted: Version | None = None  # None if the draft cannot be trusted
         self._served: Version | None = None
+        self._failed = False
 
     def commit(self, commands: Sequence[tuple[str, Command]]) -> Committed:
-        """Each comes with its actor. Without any, this only catches up, and locks only if it must reload."""
-        if not commands and (known := self._drafted):
+        """Each comes with its actor. Without any, this only catches up, and locks only if it must reload.
+
+        It also locks after a failure. A restarted PostgreSQL shows commits that its standby may lack, and
+        to commit a lock waits until the standby has them.
+        """
+        had_failed, self._failed = self._failed, True
+        committed = self._commit(commands, had_failed)
+        self._failed = False
+        return committed
+
+    def _commit(self, commands: Sequence[tuple[str, Command]], had_failed: bool) -> Committed:
+        if not (commands or had_failed) and (known := self._drafted):
             with self._store.unlocked() as version:
                 missed = self._store.between(known, version)
             if missed is not None:
@@ -51,6 +62,8 @@ class Writer:
         changes: list[Change] = []
         events: list[Event] = []
         with self._store.locked() as version:
+            if had_failed:
+                self._store.check_schema()
             # If anything from here on fails, even the commit itself, the next batch reloads.
             known, self._drafted = self._drafted, None
             reloaded, missed = self._catch_up(known, version)

@@ -1,7 +1,7 @@
 """Opening a PostgreSQL database, which several servers may share. This needs the `postgres` extra."""
 
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from typing import Any
 
 import psycopg
@@ -13,8 +13,26 @@ from slotwise.store.migrations import migrate
 from slotwise.store.store import first_line
 
 _MIGRATION_LOCK = 0x510775E  # any number that only Slotwise uses
-# A server that stalls while it holds the head row must lose it, and one that is cut off must notice.
-_SETTINGS = "SET lock_timeout = '10s'; SET idle_in_transaction_session_timeout = '30s'"
+WAIT_SECONDS = 10
+STALL_SECONDS = 30
+# A server that stalls while it holds the head row must lose it. A commit must not be answered early.
+_SETTINGS = """
+    SET lock_timeout = '{wait}s';
+    SET idle_in_transaction_session_timeout = '{stall}s';
+    SELECT set_config('synchronous_commit', 'on', false) WHERE current_setting('synchronous_commit') = 'off'
+"""
+# No timeout of PostgreSQL's covers a client that stalls amid a pipeline or a long reply, so those who wait
+# for it end its session. They spare pg_restore, which has the whole table, and is slow by right.
+_END_STALLED = """
+    SELECT pg_terminate_backend(pid) FROM pg_stat_activity
+    WHERE datname = current_database() AND usename = session_user AND backend_xid IS NOT NULL
+    AND wait_event_type = 'Client' AND state_change < now() - make_interval(secs => %s)
+    AND pid IN (
+        SELECT pid FROM pg_locks WHERE relation = to_regclass('head')
+        GROUP BY pid HAVING every(mode <> 'AccessExclusiveLock')
+    )
+"""
+# One that is cut off must notice.
 _DEFAULTS = {
     "application_name": "slotwise",
     "connect_timeout": "5",
@@ -56,13 +74,20 @@ def _parameters(url: str) -> dict[str, Any]:
 def _engine(parameters: dict[str, Any], isolation: str) -> sa.Engine:
     def open_one() -> psycopg.Connection[Any]:
         connection = psycopg.connect(**parameters)
-        connection.execute(_SETTINGS)
+        connection.execute(_SETTINGS.format(wait=WAIT_SECONDS, stall=STALL_SECONDS))
         connection.commit()
         return connection
 
-    return sa.create_engine(
+    def end_stalled(failure: sa.engine.ExceptionContext) -> None:
+        if isinstance(failure.original_exception, psycopg.errors.LockNotAvailable):
+            with suppress(psycopg.Error), open_one() as connection:
+                connection.execute(_END_STALLED, [STALL_SECONDS])
+
+    engine = sa.create_engine(
         "postgresql+psycopg://", creator=open_one, poolclass=sa.NullPool, isolation_level=isolation
     )
+    sa.event.listen(engine, "handle_error", end_stalled)
+    return engine
 
 
 @contextmanager

@@ -25,6 +25,7 @@ from slotwise.store.schema import (
     head,
     heartbeats,
     log,
+    metadata,
     modes,
     providers,
     reports,
@@ -34,6 +35,7 @@ from slotwise.store.schema import (
 T = TypeVar("T")
 
 LOG_LENGTH = 1000
+_INCOMPLETE = "The database is incomplete, as while a dump is loaded. Let that finish, or restore a backup."
 
 
 class Version(NamedTuple):
@@ -117,13 +119,32 @@ class Store:
     def _transaction(self, read_head: sa.Executable) -> Iterator[Version]:
         """A connection that was lost is made again by the next one."""
         with outages(), self._connection.begin():
-            yield Version(*self._connection.execute(read_head).one())
+            if (row := self._connection.execute(read_head).one_or_none()) is None:
+                raise Unavailable(_INCOMPLETE)
+            yield Version(*row)
 
-    def everything(self) -> Change:
-        if (found := self._connection.scalar(sa.text("SELECT version_num FROM alembic_version"))) != FORMAT:
+    def check_schema(self) -> None:
+        found = self._connection.scalar(sa.text("SELECT version_num FROM alembic_version"))
+        if found not in (None, FORMAT):
             raise Unavailable(
                 f"A newer Slotwise has moved the database to format {found}. Upgrade this server."
             )
+        if found is None or (self.shared and not self._has_every_key()):
+            raise Unavailable(_INCOMPLETE)
+
+    def _has_every_key(self) -> bool:
+        """A dump is loaded table by table, and makes a table's keys only after its rows."""
+        found = sa.inspect(self._connection)
+        primary, foreign = found.get_multi_pk_constraint(), found.get_multi_foreign_keys()
+        return all(
+            (key := (None, name)) in primary
+            and primary[key]["constrained_columns"]
+            and len(foreign.get(key, ())) >= len(table.foreign_key_constraints)
+            for name, table in metadata.tables.items()
+        )
+
+    def everything(self) -> Change:
+        self.check_schema()
 
         def bodies(table: sa.Table, record: type[T]) -> tuple[T, ...]:
             rows = self._connection.scalars(
