@@ -7,7 +7,7 @@ RIG := tests/hardware/rig
 # Named by content, so that several checkouts can share one GUEST.
 GUEST_BUILT := $(GUEST)/.built-$(firstword $(shell cat $(RIG)/build.sh $(RIG)/initramfs.sh | cksum))
 
-.PHONY: run test lint test-system test-placement test-hardware lock clean
+.PHONY: run test lint test-system test-faults test-placement test-hardware lock clean
 
 run: .venv/.run  ## This machine and an example fleet, in a ledger of their own
 	@$(BIN)/slotwise up --example --listen $(LISTEN) --db .run/example.db
@@ -23,6 +23,10 @@ lint: .venv/.dev
 
 test-system: .venv/.dev  ## Needs PostgreSQL, lspci, virt-xml-validate, and CAPTURES: a folder of sysfs archives
 	$(BIN)/pytest -q -o addopts= tests/system
+
+# Its mounts are in a namespace of its own, so they end with it.
+test-faults: .venv/.dev  ## Needs PostgreSQL and root. SEED, OPERATIONS and FAULTS choose the run; ARGS go to pytest
+	unshare --mount $(BIN)/pytest -q -s -o addopts= tests/faults $(ARGS)
 
 test-placement: .venv/peers/.ready  ## Against real Placement, Keystone, Nova and the OpenStack clients
 	$(BIN)/pytest -q -o addopts= tests/openstack

@@ -1,0 +1,97 @@
+"""Loopback proxies that break connections."""
+
+import socket
+import threading
+import time
+from contextlib import suppress
+
+
+class Proxy:
+    """While it is `cut`, nothing gets through."""
+
+    def __init__(self, port):
+        self._target, self._open, self._is_cut = ("127.0.0.1", port), set(), False
+        self._listener = socket.create_server(("127.0.0.1", 0))
+        self.port = self._listener.getsockname()[1]
+        threading.Thread(target=self._accept, daemon=True).start()
+
+    def cut(self):
+        self._is_cut = True
+        _hang_up(*self._open.copy())
+
+    def mend(self):
+        self._is_cut = False
+
+    def close(self):
+        self.cut()
+        _hang_up(self._listener)
+        self._listener.close()
+
+    def _accept(self):
+        with suppress(OSError):
+            while True:
+                threading.Thread(target=self._serve, args=self._listener.accept()[:1], daemon=True).start()
+
+    def _serve(self, near):
+        self._open.add(near)
+        with near, suppress(OSError), socket.create_connection(self._target) as far:
+            for own in (near, far):
+                own.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+            if not self._is_cut:
+                self._relay(near, far)
+        self._open.discard(near)
+
+    def _relay(self, near, far):
+        _pump_both(near, far, far.sendall, near.sendall)
+
+
+class CommitCutter(Proxy):
+    """Before PostgreSQL. It breaks the connection of the next COMMIT that has moved the head."""
+
+    WAYS = ("the commit is lost", "its answer is lost", "the commit arrives late")
+
+    def __init__(self, port, armed):
+        """`armed` is a list, shared among proxies, from which the way to cut is taken."""
+        self._armed = armed
+        super().__init__(port)
+
+    def _relay(self, near, far):
+        has_moved_head = is_doomed = False
+
+        def answer(data):
+            nonlocal has_moved_head
+            if is_doomed:
+                raise ConnectionAbortedError
+            has_moved_head = b"UPDATE 1\0" in data  # no other transaction ends with an update
+            near.sendall(data)
+
+        def ask(data):
+            nonlocal is_doomed
+            if has_moved_head and b"COMMIT\0" in data and self._armed:
+                way, is_doomed = self._armed.pop(), True
+                if way == "the commit is lost":
+                    raise ConnectionAbortedError
+                if way == "the commit arrives late":
+                    _hang_up(near)
+                    time.sleep(0.5)
+            far.sendall(data)
+
+        _pump_both(near, far, ask, answer)
+
+
+def _pump_both(near, far, ask, answer):
+    def pump(source, deliver):
+        with suppress(OSError):
+            while data := source.recv(65536):
+                deliver(data)
+        _hang_up(near, far)
+
+    (back := threading.Thread(target=pump, args=(far, answer), daemon=True)).start()
+    pump(near, ask)
+    back.join()
+
+
+def _hang_up(*sockets):
+    for own in sockets:
+        with suppress(OSError):
+            own.shutdown(socket.SHUT_RDWR)

@@ -1,0 +1,89 @@
+"""One run: a workload, faults one after another, and the figures."""
+
+import random
+import statistics
+import time
+from bisect import bisect_left
+from collections import Counter, defaultdict
+from itertools import groupby, pairwise
+from typing import NamedTuple
+
+from tests.faults.cluster import answer
+from tests.faults.faults import nothing
+from tests.faults.history import Held, History, Step, Unit
+from tests.faults.workload import SIZES, Workload, in_order, is_write
+
+
+class Strike(NamedTuple):
+    """From a fault to the next."""
+
+    fault: str
+    start: float
+    end: float
+
+
+def schedule(weights, count, rng):
+    """Each kind once, however few are asked for, and the rest by weight."""
+    rounds = [fault for fault, weight in weights.items() for _ in range(weight - 1)]
+    faults = list(weights)
+    while len(faults) < count:
+        faults += [*rounds, *weights]
+    faults = faults[: max(count, len(weights))]
+    faults += [nothing] * (1 + len(faults) // 25)
+    rng.shuffle(faults)
+    return faults
+
+
+def run(cluster, weights, seed, operations, faults):
+    """The seed fixes the faults and each client's dice. How they interleave is up to the machine."""
+    rng, strikes = random.Random(seed), []
+    planned = schedule(weights, faults, rng)
+    with Workload(cluster, seed) as workload:
+        workload.await_write()
+        for done, fault in enumerate(planned):
+            start = time.monotonic()
+            fault(cluster, workload, rng)
+            for server in cluster.servers:
+                server.await_service()
+            workload.await_write()
+            goal = max(workload.answered + 200, operations * (done + 1) / len(planned))
+            workload.until(lambda goal=goal: workload.answered >= goal, 600)
+            strikes.append(Strike(fault.__name__.replace("_", " "), start, time.monotonic()))
+            print(
+                f"{done + 1}/{len(planned)}: {strikes[-1].fault}, {strikes[-1].end - start:.1f} s", flush=True
+            )
+    uses = [use for agent in cluster.agents.values() for use in agent.uses]
+    return History(
+        workload.calls, answer(lambda: list(_steps(cluster.client.events()))), uses, SIZES
+    ), strikes
+
+
+def _steps(events):
+    """A gang has an event for each host, in a row."""
+    moves = (event for event in events if event.kind in ("claim.granted", "claim.released"))
+    for (kind, name, uuid), own in groupby(moves, lambda event: (event.kind, event.claim, event.uuid)):
+        units = (Unit(e.host, u.device, u.type, slot) for e in own for u in e.units for slot in u.slots)
+        yield Step(kind.removeprefix("claim."), Held(name, uuid, in_order(units)))
+
+
+def figures(history, strikes):
+    """A fault's pause is the longest time in which no client had a write acknowledged."""
+    writes, pauses = sorted(call.end for call in history.calls if is_write(call)), defaultdict(list)
+    for fault, start, end in strikes:
+        moments = [start, *writes[bisect_left(writes, start) : bisect_left(writes, end)], end]
+        pauses[fault].append(max(later - earlier for earlier, later in pairwise(moments)))
+    answered = Counter(call.kind for call in history.calls if call.answer != "unknown")
+    return "\n".join(
+        (
+            f"{strikes[-1].end - strikes[0].start:.0f} s; answered: {answered.total()} {dict(answered)}",
+            f"unanswered: {len(history.calls) - answered.total()}",
+            f"refused: {sum(call.answer == 'refused' for call in history.calls)}",
+            f"steps: {dict(Counter(step.kind for step in history.steps))}",
+            f"uses: {dict(Counter(use.what for use in history.uses))}",
+            "| Fault | Times | Median pause, s | Worst, s |",
+            *(
+                f"| {fault} | {len(own)} | {statistics.median(own):.2f} | {max(own):.2f} |"
+                for fault, own in sorted(pauses.items())
+            ),
+        )
+    )
