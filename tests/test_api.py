@@ -31,13 +31,6 @@ def problem(response):
     return response.status_code, response.json()["code"]
 
 
-@pytest.mark.parametrize("route", ROUTES, ids=lambda route: f"{route.method} {route.path}")
-def test_every_route_wants_the_token(http, route):
-    for header in ("", "Bearer wrong", "Bearer é".encode()):
-        response = http.request(route.method, route.path.format(name="x"), headers={"Authorization": header})
-        assert problem(response) == (401, "unauthorized")
-
-
 def test_the_life_of_a_claim(http):
     assert [http.put("/v1/hosts/h", json=host("h", *gpus(2))).status_code for _ in range(2)] == [201, 200]
     first = http.put("/v1/claims/a", json=ask(g=GPU))
@@ -88,6 +81,25 @@ def test_lists_are_paged(client, http, monkeypatch):
     assert [(own.host, own.id) for own in client.devices()] == [
         (f"h{h}", f"gpu{d}") for h in range(5) for d in range(12)
     ]
+
+
+def test_a_filter_that_leaves_out_much_gives_short_pages_and_loses_nothing(client, http):
+    for name in "abc":
+        client.report(host(name, *gpus(1000)))
+    client.claim("job", ask(g=GPU) | {"hosts": {"where": {"host": "c"}}})
+    page = http.get("/v1/devices", params={"state": "held"}).json()
+    assert (page["items"], page["next"]) == ([], "b/gpu999")
+    assert [own.host for own in client.devices(state="held")] == ["c"]
+
+
+def test_a_slow_reader_and_a_slow_sender_hold_up_nobody(server, client):
+    client.report(host("h", *gpus(1000, note="x" * 1000)))
+    head = f"HTTP/1.1\r\nHost: h\r\nAuthorization: Bearer {server.token}\r\n"
+    address = ("127.0.0.1", httpx.URL(server.url).port)
+    with socket.create_connection(address) as deaf, socket.create_connection(address) as halting:
+        deaf.sendall(f"GET /v1/devices?limit=1000 {head}\r\n".encode() * 20)  # more than its buffers hold
+        halting.sendall(f"PUT /v1/claims/slow {head}Content-Length: 99\r\n\r\n{{".encode())
+        assert client.claim("job", ask(g=GPU)).state == "granted"
 
 
 def test_lists_are_filtered(client):

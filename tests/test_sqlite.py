@@ -8,9 +8,13 @@ import pytest
 from alembic.autogenerate import compare_metadata
 from alembic.runtime.migration import MigrationContext
 
-from slotwise import BadInput
+from slotwise import BadInput, Unavailable
 from slotwise.control.ledger import Ledger
+from slotwise.control.writer import Writer
+from slotwise.fleet.orders import orders_of
 from slotwise.fleet.views import claim_view
+from slotwise.model.access import digest_of
+from slotwise.model.events import EventQuery
 from slotwise.scheduler import decisions
 from slotwise.store import schema, sqlite
 from slotwise.store.store import Store
@@ -81,3 +85,28 @@ def test_a_ledger_of_format_1_opens_whole(path):
     assert [(a.type, a.slot) for a in slices.replicas[0].assignments] == [("3g.20gb", 4)]
     assert fleet.hosts["mig-01"].attributes["zone"] == "a"
     assert decisions.capacity(fleet.hosts, ONE_GPU).fits == 1
+
+
+def test_a_ledger_of_format_2_opens_whole(path):
+    with closing(sqlite3.connect(path)) as database:
+        database.executescript((Path(__file__).parent / "formats/2.sql").read_text())
+    with sqlite.connect(str(path)) as connection:
+        fleet = Ledger(store := Store(connection)).fleet
+        kinds = [own.kind for own in store.events(EventQuery(claim="job"), 9).items]
+    assert (fleet.claims["default", "job"].state, kinds) == ("ready", ["claim.granted", "claim.ready"])
+    assert [(own.goal, own.unit.device) for own in sorted(orders_of(fleet, "box").orders, key=str)] == [
+        ("leave", "w1"),
+        ("prepare", "w0"),
+    ]
+    assert fleet.tokens[digest_of("a secret")].project == "lab"
+    assert fleet.hosts["box"].record.cordon == "fan"
+
+
+def test_a_server_stops_serving_once_a_newer_one_has_migrated(path):
+    with sqlite.connect(str(path)) as connection:
+        (writer := Writer(Store(connection))).commit([])
+        with connection.begin():
+            connection.exec_driver_sql("UPDATE alembic_version SET version_num = '99'")
+            connection.exec_driver_sql("UPDATE head SET token = 'migrated'")
+        with pytest.raises(Unavailable, match="Upgrade this server"):
+            writer.commit([])

@@ -141,21 +141,15 @@ def test_a_release_during_use_waits(bench):
 
 @pytest.mark.parametrize("attach", ["container", "vm"])
 def test_an_erased_disk_no_longer_holds_the_tenants_bytes(bench, attach):
-    def write():
-        with guest.namespace_of(guest.NVME).open("r+b", buffering=0) as disk:
-            disk.seek(5 << 20)
-            disk.write(b"the tenant's secret")
-
+    disk = guest.namespace_of(guest.NVME)
     if attach == "vm":  # the paused VM cannot write for itself
-        write()
-    attachment = bench.claim(attach, disk=NVME)
-    if attach == "container":
-        disk = guest.namespace_of(guest.NVME)
+        run("dd", "if=/dev/urandom", f"of={disk}", "seek=9999", "count=1", "conv=fsync")
+        bench.claim(disk=NVME)
+    else:
+        attachment = bench.claim(attach, disk=NVME)
         script = f"echo secret | /busybox dd of={disk} conv=fsync; echo $SLOTWISE_PCI_ADDRESSES"
         assert guest.container(attachment.cdi_device, "sh", "-c", script) == f"{guest.NVME}\n"
-    assert (
-        guest.namespace_of(guest.NVME).read_bytes().strip(b"\0") if attach == "container" else attachment.qemu
-    )
+        assert disk.read_bytes().startswith(b"secret")
     bench.release_all()
     assert guest.namespace_of(guest.NVME).read_bytes() == bytes(64 << 20)
     assert not list(guest.CDI.glob("slotwise-*"))
@@ -184,6 +178,16 @@ def bridged(interface):
 
 
 @contextmanager
+def mapped(disk):
+    """As LVM holds one."""
+    run("dmsetup", "create", "held", "--noudevsync", "--table", f"0 2048 linear {disk} 0")
+    try:
+        yield
+    finally:
+        run("dmsetup", "remove", "held", "--noudevsync")
+
+
+@contextmanager
 def swapped_to(disk):
     run("mkswap", disk)
     run("swapon", disk)
@@ -198,6 +202,7 @@ def swapped_to(disk):
     [
         (guest.NVME, "CUSTOM_NVME", guest.mounted, "is mounted on"),
         (guest.NVME, "CUSTOM_NVME", swapped_to, "is swap"),
+        (guest.NVME, "CUSTOM_NVME", mapped, "is part of dm-0"),
         (guest.SRIOV_NVME, "CUSTOM_MULTIPATH", guest.mounted, "is mounted on"),
         (guest.SECOND_NIC, "CUSTOM_NIC", guest.addressed, "holds an address"),
         (guest.SECOND_NIC, "CUSTOM_NIC", bridged, "carries above"),

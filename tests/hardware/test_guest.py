@@ -1,4 +1,4 @@
-"""The guest and its helpers, driven by hand and not by Slotwise."""
+"""The guest and its helpers, driven by hand and with no agent."""
 
 import json
 import subprocess
@@ -8,6 +8,8 @@ from uuid import uuid4
 
 import pytest
 
+from slotwise import NotYet
+from slotwise.hardware import hands
 from tests.hardware import guest
 from tests.hardware.guest import PCI, run
 from tests.support.processes import eventually
@@ -92,6 +94,23 @@ def test_a_vm_shows_that_the_kernel_wants_its_device_back():
             eventually(lambda: "hotplug" in vm.warnings())
             assert unbind.poll() is None
         assert unbind.wait() == 0
+
+
+def test_a_write_that_blocks_is_left_behind_and_keeps_its_lock(tmp_path, monkeypatch):
+    def unbind():
+        with hands.exclusive_hands(Path("/"), {}, tmp_path / "lock", print) as own:
+            try:
+                own.write(PCI / guest.EDU / "driver/unbind", guest.EDU)
+            except NotYet as error:
+                return error.detail
+
+    monkeypatch.setattr(hands, "_WRITE_SECONDS", 2)
+    with on_vfio(guest.EDU):
+        with guest.nested_qemu(["-device", f"vfio-pci,host={guest.EDU}"]):
+            assert "is blocked" in unbind()
+            with pytest.raises(NotYet, match="has not ended"):
+                unbind()
+        eventually(lambda: guest.driver_of(PCI / guest.EDU) is None)
 
 
 def test_a_vm_that_cannot_start_says_why():

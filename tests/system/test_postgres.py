@@ -15,6 +15,7 @@ from tests.support.placement import Api
 from tests.support.postgres import postgres
 from tests.support.processes import User, eventually
 from tests.test_backups import *  # noqa: F403 (they get the `new_database` below)
+from tests.test_history import *  # noqa: F403
 from tests.test_ledger import *  # noqa: F403
 from tests.test_one_ledger import *  # noqa: F403
 

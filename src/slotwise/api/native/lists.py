@@ -1,7 +1,7 @@
 """Paged and filtered lists. A page's cursor is the key of its last item, so changes never shift it."""
 
 from collections.abc import Callable, Iterable, Iterator
-from itertools import chain, islice, takewhile
+from itertools import chain, takewhile
 from typing import TypeVar
 from urllib.parse import quote, unquote
 
@@ -23,6 +23,7 @@ from slotwise.solver.state import HostState
 T = TypeVar("T")
 
 _DEFAULT_PAGE = 100
+_LOOKED_AT = 2000
 PAGING = {"limit": f"Items a page, up to {limits.PAGE}.", "after": "The `next` of the page before."}
 _SELECTING = {
     "class": "Only those that have this class.",
@@ -52,7 +53,9 @@ async def list_hosts(call: Call) -> Reply:
 
     names = fleet.host_names.irange(call.query["after"].optional_text(), inclusive=(False, True))
     return _page(
-        call, ((name, name) for name in names if selected(name)), lambda name: status_of(fleet, name)
+        call,
+        ((name, name if selected(name) else None) for name in names),
+        lambda name: status_of(fleet, name),
     )
 
 
@@ -63,21 +66,18 @@ async def list_devices(call: Call) -> Reply:
     state = query["state"].choice(DEVICE_STATES) if query["state"] else None
     last_host, last_id = _cursor(query["after"])
 
-    def found() -> Iterator[tuple[str, tuple[HostState, DeviceState]]]:
+    def found() -> Iterator[tuple[str, tuple[HostState, DeviceState] | None]]:
         for name in fleet.host_names.irange(max(last_host, only or ""), only):
             if (host := fleet.hosts.get(name)) is None:
                 continue
             for device in sorted(host.devices, key=lambda own: _by_id(own.attributes["device"])):
-                if (
-                    (name != last_host or _by_id(device.attributes["device"]) > _by_id(last_id))
-                    and selects(
-                        (o.resource_class for o in device.provider.offers),
-                        device.provider.traits,
-                        device.attributes,
-                    )
-                    and state in (None, state and device_state(fleet, host, device))
-                ):
-                    yield _key(name, device.attributes["device"]), (host, device)
+                if name == last_host and _by_id(device.attributes["device"]) <= _by_id(last_id):
+                    continue
+                classes = (offer.resource_class for offer in device.provider.offers)
+                chosen = selects(classes, device.provider.traits, device.attributes) and (
+                    state is None or state == device_state(fleet, host, device)
+                )
+                yield _key(name, device.attributes["device"]), (host, device) if chosen else None
 
     def view(pair: tuple[HostState, DeviceState]) -> DeviceStatus:
         status = device_view(fleet, *pair)
@@ -102,9 +102,11 @@ async def list_claims(call: Call) -> Reply:
         keys = sorted(key for tenant in tenants if (key := (tenant.project, tenant.name)) > start)
     consumers = (fleet.claims[key] for key in takewhile(lambda key: project in (None, key[0]), keys))
     found = (
-        (_key(consumer.project, consumer.name), consumer)
-        for consumer in consumers
-        if selects((own.resource_class for own in consumer.allocations), (), {})
+        (
+            _key(own.project, own.name),
+            own if selects((a.resource_class for a in own.allocations), (), {}) else None,
+        )
+        for own in consumers
     )
     return _page(call, found, lambda consumer: claim_view(fleet, consumer))
 
@@ -148,8 +150,14 @@ def _by_id(device: str) -> tuple[int, str]:
     return len(device), device  # gpu2 before gpu10
 
 
-def _page(call: Call, found: Iterable[tuple[str, T]], view: Callable[[T], object]) -> Reply:
-    limit = page_size(call)
-    taken = list(islice(found, limit + 1))
-    more = taken[limit - 1][0] if len(taken) > limit else None
-    return Reply(200, Page(tuple(view(item) for _, item in taken[:limit]), more))
+def _page(call: Call, looked_at: Iterable[tuple[str, T | None]], view: Callable[[T], object]) -> Reply:
+    """None stands for what the filters leave out. It stops early, so that no list holds up other requests."""
+    limit, last = page_size(call), None
+    items: list[T] = []
+    for count, (key, item) in enumerate(looked_at):
+        if count == _LOOKED_AT or (item is not None and len(items) == limit):
+            return Reply(200, Page(tuple(map(view, items)), last))
+        if item is not None:
+            items.append(item)
+        last = key
+    return Reply(200, Page(tuple(map(view, items)), None))

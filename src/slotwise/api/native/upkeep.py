@@ -14,7 +14,7 @@ from slotwise.model.placement import Snapshot
 
 async def export_placement(call: Call) -> Reply:
     """All that the ledger holds, as Placement sees it."""
-    return Reply(200, snapshots.snapshot(call.ledger.fleet))
+    return Reply(200, await asyncio.to_thread(snapshots.snapshot, call.ledger.fleet.copy()))
 
 
 async def import_placement(call: Call) -> Reply:

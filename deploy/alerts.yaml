@@ -1,0 +1,51 @@
+# Example alert rules for Prometheus. Every server shows the same fleet, hence `max`.
+groups:
+  - name: slotwise
+    rules:
+      - alert: SlotwiseDown
+        expr: up{job="slotwise"} == 0
+        for: 2m
+        labels: {severity: critical}
+        annotations: {summary: "{{ $labels.instance }} does not answer."}
+      - alert: SlotwiseLostItsDatabase
+        expr: slotwise_lag_seconds > 30
+        labels: {severity: critical}
+        annotations: {summary: "{{ $labels.instance }} has not reached its database for 30 s. See its log."}
+      - alert: SlotwiseFailsRequests
+        expr: sum(rate(slotwise_requests_total{status=~"5.."}[5m])) / sum(rate(slotwise_requests_total[5m])) > 0.02
+        for: 5m
+        labels: {severity: critical}
+        annotations: {summary: "Over 2% of requests fail, or are turned away."}
+      - alert: SlotwiseSlowClaims
+        expr: >-
+          histogram_quantile(0.99, sum by (le)
+          (rate(slotwise_request_seconds_bucket{method="PUT", route="/v1/claims/{name}"}[10m]))) > 1
+        for: 10m
+        labels: {severity: warning}
+        annotations: {summary: "One claim in a hundred takes over a second."}
+      - alert: SlotwiseSilentAgents
+        expr: max(slotwise_hosts{agent="silent"}) > 0
+        for: 10m
+        labels: {severity: warning}
+        annotations: {summary: "{{ $value }} hosts take no claims. `slotwise hosts` shows which are silent."}
+      - alert: SlotwiseQuarantine
+        expr: max(slotwise_cleanups{state="quarantined"}) > 0
+        labels: {severity: warning}
+        annotations: {summary: "`slotwise devices --state quarantined` says what failed."}
+      - alert: SlotwiseBlockedClaims
+        expr: max(slotwise_claims{state="blocked"}) > 0
+        for: 10m
+        labels: {severity: warning}
+        annotations: {summary: "{{ $value }} claims have lost a device. `slotwise claims -A` lists them."}
+      - alert: SlotwiseTroubledDevices
+        expr: max by (state) (slotwise_troubled_devices{state!="cordoned"}) > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations: {summary: "{{ $value }} devices are {{ $labels.state }}."}
+      - alert: SlotwiseStrandedCapacity
+        expr: >-
+          max by (class) (slotwise_units{state="stranded"})
+          / sum by (class) (max by (class, state) (slotwise_units)) > 0.25
+        for: 6h
+        labels: {severity: info}
+        annotations: {summary: "A quarter of {{ $labels.class }} is neither held nor free."}
