@@ -115,7 +115,7 @@ def _read(path: Path) -> _File:
         return msgspec.json.decode(data, type=_File)
     except FileNotFoundError:
         return _File(_FORMAT)
-    except (OSError, msgspec.DecodeError) as error:
+    except (OSError, msgspec.DecodeError, UnicodeError, RecursionError) as error:
         raise BadInput(
             f"{path}: cannot be read: {error}. If it cannot be mended, move it away: the ledger's claims "
             "stay, but their devices will not get their old drivers back."

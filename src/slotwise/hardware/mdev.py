@@ -56,8 +56,8 @@ def _types(folder: Path) -> tuple[MdevType, ...]:
             id=name,
             name=sysfs.text(folder / name / "name"),
             available=sysfs.number(folder / name / "available_instances") or 0,
-            most=_described(folder / name, r"max_instance=(\d+)"),
-            framebuffer_mb=_described(folder / name, r"framebuffer=(\d+)M"),
+            most=_described(folder / name, r"max_instance=(\d{1,20})\b"),
+            framebuffer_mb=_described(folder / name, r"framebuffer=(\d{1,20})M"),
         )
         for name in sysfs.names(folder)
     )

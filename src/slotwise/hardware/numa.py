@@ -45,7 +45,7 @@ def _cpus(folder: Path) -> list[int]:
 
 
 def _memory_mb(folder: Path) -> int | None:
-    found = re.search(r"MemTotal:\s*(\d+) kB", sysfs.text(folder / "meminfo") or "")
+    found = re.search(r"MemTotal:\s*(\d{1,20}) kB", sysfs.text(folder / "meminfo") or "")
     return int(found[1]) // 1024 if found else None
 
 
@@ -59,7 +59,7 @@ def _hugepages(folder: Path) -> dict[int, int]:
 
 
 def _distances(folder: Path, known: list[list[int]]) -> dict[int, int] | None:
-    values = [int(word) for word in (sysfs.text(folder / "distance") or "").split() if word.isdecimal()]
+    values = [int(word) for word in re.findall(r"\b\d{1,20}\b", sysfs.text(folder / "distance") or "")]
     ids = next((ids for ids in known if values and len(ids) == len(values)), None)
     return {node: value for node, value in zip(ids, values, strict=True) if node in known[0]} if ids else None
 
