@@ -1,0 +1,109 @@
+"""Requests generated from the OpenAPI document, good and bad, never get a 5xx from a real server."""
+
+import hashlib
+import random
+from collections import Counter
+
+import httpx
+import pytest
+import schemathesis
+from hypothesis import HealthCheck, Phase, given, settings
+from hypothesis import strategies as st
+from schemathesis import GenerationMode
+
+from slotwise import Client
+from slotwise.api.native.routes import ROUTES
+from tests.support.memory import GPU, MIG, ask, device, gpus, host, vgpu
+from tests.support.processes import User
+
+EXAMPLES = 100
+
+
+@pytest.fixture(scope="module")
+def owner(tmp_path_factory):
+    user = User(tmp_path_factory.mktemp("server"))
+    with user.serving():
+        yield user
+
+
+@pytest.fixture(scope="module")
+def schema(owner):
+    """Unknown keys and wrong tokens would be most of the cases, and are refused before anything is read."""
+    document = httpx.get(f"{owner.url}/openapi.json", trust_env=False).json()
+    del document["security"]
+    for own in document["components"]["schemas"].values():
+        own.setdefault("additionalProperties", False)
+    return schemathesis.openapi.from_dict(document)
+
+
+def familiar_values(name):
+    """By key. A random name is refused at once, or names nothing, so most are swapped for these."""
+    return {
+        **dict.fromkeys(("name", "host", "claim", "without"), (name,)),
+        **dict.fromkeys(("trait", "traits", "add_traits", "remove_traits", "classes"), ("CUSTOM_A",)),
+        **dict.fromkeys(("device", "devices"), ("gpu0", "busy")),
+        **dict.fromkeys(("count", "replicas", "size", "limit", "after"), (1, 3)),
+        **dict.fromkeys(("slot", "slots", "attempt", "replica", "wait"), (0,)),
+        **dict.fromkeys(("ready_within", "expires_in"), (60,)),
+        **dict.fromkeys(("at", "since", "until"), ("2000-01-01", "2100-01-01")),
+        "resources": ({}, {"DISK_GB": 10}),
+        "needs": ({"g": GPU}, {"g": GPU, "v": vgpu("1g"), "c": {"class": "VCPU"}}),
+        "rules": ([], [{"same": "numa"}], [{"distinct": "device", "strength": "preferred"}]),
+        "where": ("rack=r1",),
+        "project": ("default",),
+        "class": ("PGPU", "VGPU"),
+        "state": ("free", "held"),
+        "all_projects": ("true",),
+        "digest": (hashlib.sha256(name.encode()).hexdigest(),),
+    }
+
+
+def swapped(value, familiar, rng, key=None):
+    if isinstance(value, list) and key != "rules":
+        return [swapped(item, familiar, rng, key) for item in value]
+    if key in familiar and isinstance(value, dict) == (key in ("needs", "resources")) and rng.random() < 0.9:
+        return rng.choice(familiar[key])
+    if isinstance(value, dict):
+        return {own: swapped(item, familiar, rng, own) for own, item in value.items()}
+    return value
+
+
+def furnish(owner, route, name):
+    """A host, a claim and a token of that name, as far as the route wants them. Gives the token to use."""
+    with Client(owner.url, token=owner.token) as client:
+        client.report(host(name, *gpus(4, GPU, *MIG), device("busy", GPU | {"occupied": [0]}), cpus=8))
+        if route.handler.__name__ not in ("put_claim", "remove_host"):
+            client.claim(name, ask(g=GPU) | {"hosts": {"where": {"host": name}}})
+        join = route.handler.__name__ != "create_token" and client.create_token(name, "join", host=name)
+    return owner.token if "admin" in route.roles else join
+
+
+@pytest.mark.parametrize("route", ROUTES, ids=lambda route: route.handler.__name__)
+def test_no_request_makes_the_server_fail(owner, schema, route):
+    name, operation, statuses = route.handler.__name__, schema[route.path][route.method], Counter()
+    token, familiar, rng = furnish(owner, route, name), familiar_values(name), random.Random(0)
+    good = operation.as_strategy(GenerationMode.POSITIVE)
+    bad = operation.as_strategy(GenerationMode.NEGATIVE) if route.body or route.query else good
+
+    @settings(
+        derandomize=True,
+        database=None,
+        deadline=None,
+        max_examples=EXAMPLES,
+        phases=[Phase.generate],  # the ledger moves on, so a failure cannot be shrunk
+        suppress_health_check=list(HealthCheck),
+    )
+    @given(st.sampled_from([good, good, good, bad]).flatmap(lambda own: own))
+    def send(case):
+        for part in ("path_parameters", "query", "body"):
+            setattr(case, part, swapped(getattr(case, part), familiar, rng))
+        if str((case.query or {}).get("wait")).strip("+ ")[:1].isdecimal():
+            case.query["wait"] = 0
+        response = case.call(owner.url, headers={"Authorization": f"Bearer {token}"})
+        statuses[response.status_code] += 1
+        assert response.status_code < 500, (owner.home / "serve.log").read_text()[-3000:]
+
+    send()
+    assert min(statuses) < 300, f"no request got past the checks: {statuses}"
+    with Client(owner.url, token=owner.token) as client:
+        assert client.verify().faults == ()
