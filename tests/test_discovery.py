@@ -217,7 +217,7 @@ class TestMdevs:
 
     def test_an_sriov_gpu_is_counted_by_what_it_holds_and_not_by_its_vfs(self, sysfs):
         vfs = sysfs.vfs(
-            sysfs.pci("0000:08:00.0", "10de:25b6", "0302"), 8, "10de:25b6", "0302", driver="nvidia"
+            sysfs.pci("0000:08:00.0", "10de:25b6", "0302", group=3), 8, "10de:25b6", "0302", driver="nvidia"
         )
         for vf in vfs:
             for number, name, size, most in ((1, "4Q", 4096, 4), (2, "4A", 4096, 4), (3, "8Q", 8192, 2)):

@@ -6,7 +6,7 @@ from typing import Any, Literal, get_args
 
 from msgspec.structs import replace
 
-from slotwise.agent.kinds.care import CARE_KEYS, Care, read_care
+from slotwise.agent.kinds.care import CARE_KEYS, Care, read_care, read_command
 from slotwise.documents.fields import Field, quoted
 from slotwise.documents.handles import read_device_node
 from slotwise.documents.names import (
@@ -24,13 +24,14 @@ from slotwise.model.base import Value
 from slotwise.model.handles import Handle, pci_address
 from slotwise.model.hosts import ROOTS, Root
 
-Way = Literal["whole", "vfs", "mdevs"]
+Way = Literal["whole", "vfs", "mdevs", "vgpus", "mig"]
 Facts = dict[str, list[str]]
 
 _KINDS: tuple[str, ...] = tuple(kind for kind in get_args(Kind) if kind != "bridge")
 _PCI_KEYS = ("kind", "vendor_id", "product_id", "pci_class", "address", "interface", "driver", "mdev_parent")
 _USB_KEYS = ("vendor_id", "product_id", "serial", "port")
 _LOCATIONS = {"hyperv_location": "hyperv", "powervm_drc_index": "powervm"}
+_IMAGES = 64
 _ADDRESS_PATTERN = re.compile(r"[0-9a-f:.*?\[\]!-]+")
 
 
@@ -58,6 +59,8 @@ class DeviceRule(Value, frozen=True):
     attributes: dict[str, str] = {}
     vfs: int | None = None
     erase: bool = False
+    mixed_sizes: bool = False
+    images: dict[str, tuple[str, ...]] = {}
     care: Care = Care()
 
 
@@ -134,25 +137,38 @@ def _reserve(field: Field) -> Reserve:
 
 
 def _pci_rule(field: Field) -> DeviceRule:
-    field.only("match", "offer", "types", "class", "traits", "attributes", "vfs", "erase", *CARE_KEYS)
+    for_one_way = ("vfs", "erase", "mixed_sizes", "images")
+    field.only("match", "offer", "types", "class", "traits", "attributes", *for_one_way, *CARE_KEYS)
     types = tuple(item.text() for item in field["types"].items())
     ways: tuple[Way, ...] = tuple(item.choice(get_args(Way)) for item in field["offer"].items())
-    erase = field["erase"].boolean()
-    needing: tuple[tuple[str, object, Way], ...] = (
-        ("types", types, "mdevs"),
-        ("vfs", field["vfs"], "vfs"),
-        ("erase", erase, "whole"),
+    erase, mixed_sizes = field["erase"].boolean(), field["mixed_sizes"].boolean()
+    images = {read_name(name): _image(command) for name, command in field["images"].entries(_IMAGES)}
+    needing: tuple[tuple[str, object, tuple[Way, ...]], ...] = (
+        ("types", types, ("mdevs", "vgpus", "mig")),
+        ("vfs", field["vfs"], ("vfs",)),
+        ("erase", erase, ("whole",)),
+        ("mixed_sizes", mixed_sizes, ("vgpus", "mdevs")),
+        ("images", images, ("whole",)),
     )
-    for key, given, way in needing:
-        if given and ways and way not in ways:
-            raise field[key].error(f"applies only to {way}. Add {way} to `offer`, or leave this out.")
+    for key, given, needed in needing:
+        if given and ways and not set(needed) & set(ways):
+            words = " or ".join(needed)
+            raise field[key].error(f"applies only to {words}. Add that to `offer`, or leave this out.")
     return replace(
         _rule(field, _PCI_KEYS),
-        ways=ways or tuple(way for _, given, way in needing if given),
+        ways=ways or tuple(way for _, given, needed in needing if given for way in needed),
         types=types,
         vfs=field["vfs"].integer(1, limits.CELLS) if field["vfs"] else None,
         erase=erase,
+        mixed_sizes=mixed_sizes,
+        images=images,
     )
+
+
+def _image(field: Field) -> tuple[str, ...]:
+    if not (command := read_command(field)):
+        raise field.error("has no command. Give the one that programs this image.")
+    return command
 
 
 def _usb_rule(field: Field) -> DeviceRule:

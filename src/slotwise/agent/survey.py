@@ -90,6 +90,7 @@ def _warnings(machine: Machine, config: Config, pci: Pci, usb: Usb) -> Iterator[
     blockers = (offer.not_for_vm for device in pci.discover() for offer in device.offers)
     if blocker := next(filter(None, blockers), None):
         yield f"not all devices can go to a VM: {blocker}. `slotwise doctor` says how to mend that"
+    yield from pci.warnings()
     for address, name in pci.doubts.items():
         yield f"{address} is not offered: it may be {name}, which is held and has gone from its address"
     if absent := config.reserve.cpuset.difference(*(node.cpus for node in machine.numa)):

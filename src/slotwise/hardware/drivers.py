@@ -1,12 +1,14 @@
 """Moving a PCI function between its host driver and VFIO, and resetting it."""
 
 import os
+from contextlib import nullcontext
 from fnmatch import fnmatchcase
 from functools import cache
 from pathlib import Path
 
 from slotwise.hardware import sysfs
 from slotwise.hardware.hands import Hands
+from slotwise.hardware.nvidia import nvml
 from slotwise.hardware.pci import folder_of, is_on_vfio
 from slotwise.model.errors import DeviceFault
 
@@ -83,8 +85,9 @@ def _override(folder: Path) -> str:
 
 
 def _unbind(hands: Hands, folder: Path) -> None:
-    if _driver(folder):
-        hands.write(folder / "driver/unbind", folder.name)
+    if driver := _driver(folder):
+        with nvml.library.aside() if driver == "nvidia" else nullcontext():
+            hands.write(folder / "driver/unbind", folder.name)
 
 
 def _vfio_driver(root: Path, modalias: str) -> str:

@@ -7,7 +7,8 @@ from pathlib import Path
 from slotwise.hardware import sysfs
 from slotwise.hardware.mdev import Parent, read_parents
 from slotwise.hardware.numa import Node, read_nodes
-from slotwise.hardware.pci import Function, read_functions
+from slotwise.hardware.nvidia.vgpu import Carrier, read_carriers
+from slotwise.hardware.pci import NVIDIA, Function, read_functions
 from slotwise.hardware.usb import UsbDevice, read_usb
 from slotwise.model.base import Value
 from slotwise.model.errors import BadInput
@@ -19,6 +20,7 @@ class Machine(Value, frozen=True):
     numa: tuple[Node, ...]
     pci: tuple[Function, ...]
     mdev: tuple[Parent, ...]
+    vgpu: tuple[Carrier, ...]
     usb: tuple[UsbDevice, ...]
 
     def node_of(self, reported: int | None) -> int | None:
@@ -32,13 +34,15 @@ def read_machine(root: Path) -> Machine:
         raise BadInput(
             f"{root}: has no readable sys folder. Give --root the folder that holds sys/ and proc/."
         )
-    functions = tuple(read_functions(root))
+    functions, parents = tuple(read_functions(root)), tuple(read_parents(root))
+    nvidia = (function.address for function in functions if function.vendor_id == NVIDIA)
     return Machine(
         name=_name(root),
         identity=_identity(root, functions),
         numa=tuple(read_nodes(root)),
         pci=functions,
-        mdev=tuple(read_parents(root)),
+        mdev=parents,
+        vgpu=tuple(read_carriers(root, nvidia, parents)),
         usb=tuple(read_usb(root)),
     )
 

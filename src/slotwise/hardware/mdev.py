@@ -35,7 +35,7 @@ class Parent(Value, frozen=True, omit_defaults=False):
     live: tuple[Mdev, ...]
 
 
-def read_parents(root: Path) -> list[Parent]:
+def read_parents(root: Path, only: str | None = None) -> list[Parent]:
     live: dict[str, list[Mdev]] = {}
     devices, parents = root / "sys/bus/mdev/devices", root / "sys/class/mdev_bus"
     for uuid in sysfs.names(devices):
@@ -47,6 +47,7 @@ def read_parents(root: Path) -> list[Parent]:
     return [
         Parent(name, _types(parents / name / "mdev_supported_types"), tuple(live.get(name, ())))
         for name in sorted({*sysfs.names(parents), *live})
+        if only in (None, name)
     ]
 
 

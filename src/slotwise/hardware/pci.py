@@ -6,11 +6,14 @@ from pathlib import Path
 from typing import Literal
 
 from slotwise.hardware import nvme, sysfs
+from slotwise.hardware.fpga import MARKS, Fpga, read_fpga
 from slotwise.hardware.pci_ids import product_names
 from slotwise.model.base import Value
 from slotwise.model.handles import PCI_ADDRESS, vfio_nodes
 
 Kind = Literal["gpu", "fpga", "nic", "nvme", "bridge", "other"]
+
+NVIDIA, XILINX = "10de", "10ee"
 
 _BMC_VENDORS = {"102b", "1a03", "19e5"}  # Matrox, ASPEED and Huawei: a server's console is no GPU
 _INTEL_FPGAS = {"bcbd", "bcbf", "bcc0", "bcc1", "09c4", "09c5", "0b30", "0b2b", "0b2c", "bcce", "bccf"}
@@ -48,6 +51,7 @@ class Function(Value, frozen=True, omit_defaults=False, rename={"pci_class": "cl
     on_vfio: bool
     in_use: str | None
     fault: str | None
+    fpga: Fpga | None = None
 
 
 def read_functions(root: Path) -> list[Function]:
@@ -83,6 +87,8 @@ def read_function(root: Path, address: str) -> Function:
     interfaces = _interfaces(folder, entries)
     vendor, product = product_names(root, vendor_id, product_id)
     pcie_root, pcie_switch = _position(folder)
+    fpga = read_fpga(folder, entries, driver) if kind == "fpga" else None
+    nodes = (*_host_nodes(root, folder, entries, driver), *(fpga.ports if fpga else ()))
     return Function(
         address=folder.name,
         vendor_id=vendor_id,
@@ -102,10 +108,11 @@ def read_function(root: Path, address: str) -> Function:
         vfs=vfs_of(folder),
         total_vfs=sysfs.number(folder / "sriov_totalvfs"),
         interfaces=tuple(path.name for path in interfaces),
-        device_nodes=vfio_nodes(group) if on_vfio else _host_nodes(root, folder, entries, driver),
+        device_nodes=vfio_nodes(group) if on_vfio else nodes,
         on_vfio=on_vfio,
-        in_use=_in_use(root, folder, on_vfio),
+        in_use=_in_use(root, folder, on_vfio and driver != "nvidia"),
         fault=_fault(folder),
+        fpga=fpga,
     )
 
 
@@ -117,11 +124,11 @@ def _hex(path: Path, shift: int = 0) -> str | None:
 def _kind(vendor_id: str | None, product_id: str | None, pci_class: str, entries: set[str]) -> Kind:
     if pci_class.startswith("06"):
         return "bridge"
-    if entries & {"fpga_region", "fpga"} or (vendor_id == "8086" and product_id in _INTEL_FPGAS):
+    if entries & MARKS or (vendor_id == "8086" and product_id in _INTEL_FPGAS):
         return "fpga"
     if pci_class.startswith("02"):
         return "nic"
-    if vendor_id == "10ee":  # Xilinx
+    if vendor_id == XILINX:
         return "fpga"
     if (pci_class.startswith("03") and vendor_id not in _BMC_VENDORS) or (pci_class, vendor_id) == (
         "1200",
@@ -171,7 +178,10 @@ def _host_nodes(root: Path, folder: Path, entries: set[str], driver: str | None)
 
 
 def _in_use(root: Path, folder: Path, on_vfio: bool) -> str | None:
-    """Being bound to VFIO is not use: the device is enabled only while a process has it open."""
+    """Being bound to VFIO is not use: the device is enabled only while a process has it open.
+
+    That is so of vfio-pci. A VF on NVIDIA's own driver is in use when it has a type.
+    """
     if on_vfio and sysfs.number(folder / "enable"):
         return "is open through VFIO"
     if root == Path("/") and (folder / "net").is_dir() and not sysfs.names(folder / "net"):

@@ -2,10 +2,25 @@
 
 from slotwise.hardware import sysfs
 from slotwise.hardware.hands import Hands
+from slotwise.hardware.nvidia import nvml
 from slotwise.hardware.pci import folder_of, vfs_of
 from slotwise.model.errors import NotYet
 
+NVIDIA_SCRIPT = "usr/lib/nvidia/sriov-manage"
 _APPEAR_SECONDS = 5
+_SCRIPT_SECONDS = 120
+
+
+def set_count(hands: Hands, pf: str, count: int | str) -> None:
+    """NVIDIA's driver takes no write. Its script makes all of the VFs, or none."""
+    folder = folder_of(hands.root, pf)
+    if sysfs.link_name(folder / "driver") == "nvidia":
+        with nvml.library.aside():
+            hands.run(
+                [str(hands.root / NVIDIA_SCRIPT), "-e" if int(count) else "-d", pf], {}, _SCRIPT_SECONDS
+            )
+    else:
+        hands.write(folder / "sriov_numvfs", str(count))
 
 
 def create(hands: Hands, pf: str, count: int) -> None:
@@ -17,7 +32,7 @@ def create(hands: Hands, pf: str, count: int) -> None:
         hands.notes.setdefault(_key(pf), "0")
         hands.notes.setdefault(f"autoprobe of {pf}", sysfs.text(folder / "sriov_drivers_autoprobe") or "1")
         hands.write(folder / "sriov_drivers_autoprobe", "0")
-        hands.write(folder / "sriov_numvfs", str(count))
+        set_count(hands, pf, count)
     _restore_autoprobe(hands, pf)
     hands.expect(lambda: vfs_of(folder), NotYet(f"the VFs of {pf} have not appeared"), _APPEAR_SECONDS)
 
@@ -26,7 +41,7 @@ def remove(hands: Hands, pf: str) -> None:
     folder = folder_of(hands.root, pf)
     if vfs := vfs_of(folder):
         hands.notes.setdefault(_key(pf), str(len(vfs)))
-        hands.write(folder / "sriov_numvfs", "0")
+        set_count(hands, pf, 0)
 
 
 def restore(hands: Hands, pf: str) -> None:
@@ -34,7 +49,7 @@ def restore(hands: Hands, pf: str) -> None:
     folder = folder_of(hands.root, pf)
     _restore_autoprobe(hands, pf)
     if (count := hands.notes.get(_key(pf))) is not None and (count == "0") == bool(vfs_of(folder)):
-        hands.write(folder / "sriov_numvfs", count)
+        set_count(hands, pf, count)
     hands.notes.pop(_key(pf), None)
 
 

@@ -21,25 +21,25 @@ class Care(Value, frozen=True):
     def run_prepare(self, unit: Unit, hands: Hands, location: str) -> None:
         """Once for a tenant and a boot. An adopted unit was prepared by whoever had it first."""
         if self.prepare and _key(unit) not in hands.notes and not unit.adopted:
-            hands.run(self.prepare, _variables(unit, location), self.timeout)
+            hands.run(self.prepare, variables_of(unit, location), self.timeout)
             hands.notes[_key(unit)] = "done"
 
     def run_clean(self, unit: Unit, hands: Hands, location: str) -> None:
         if self.clean:
-            hands.run(self.clean, _variables(unit, location), self.timeout)
+            hands.run(self.clean, variables_of(unit, location), self.timeout)
         hands.notes.pop(_key(unit), None)
 
 
 def read_care(field: Field) -> Care:
     return Care(
-        prepare=_command(field["prepare"]),
-        clean=_command(field["clean"]),
+        prepare=read_command(field["prepare"]),
+        clean=read_command(field["clean"]),
         reset=field["reset"].boolean() or not field["reset"],
         timeout=field["timeout"].integer(1, 86400, default=Care().timeout),
     )
 
 
-def _command(field: Field) -> tuple[str, ...]:
+def read_command(field: Field) -> tuple[str, ...]:
     if isinstance(field.value, list) or not field:
         return tuple(item.text(may_be_empty=True) for item in field.items())
     try:
@@ -57,7 +57,7 @@ def _key(unit: Unit) -> str:
     return f"prepare command of {unit.grant} {unit.device} {unit.slot}"
 
 
-def _variables(unit: Unit, location: str) -> dict[str, str]:
+def variables_of(unit: Unit, location: str) -> dict[str, str]:
     return {
         "SLOTWISE_DEVICE": unit.device,
         "SLOTWISE_LOCATION": location,

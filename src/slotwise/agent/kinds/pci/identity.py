@@ -10,7 +10,7 @@ from slotwise.model.orders import Known
 
 _MODEL = ("vendor_id", "product_id")
 _PLACE = (*_MODEL, "address", "pcie_path")
-_FROM_THE_HOST_DRIVER = ("serial", "driver", "interface", "function")
+_FROM_THE_HOST_DRIVER = ("serial", "driver", "interface", "function", "shell", "nvlink_island")
 
 
 def identified(cards: Sequence[Card], known: Mapping[str, Known]) -> tuple[list[Card], dict[str, str]]:

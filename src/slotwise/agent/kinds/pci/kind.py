@@ -4,9 +4,11 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+from msgspec.structs import replace
+
 from slotwise.agent.config import Config, DeviceRule
 from slotwise.agent.kinds.interface import Kind
-from slotwise.agent.kinds.pci import mdevs, vfs, whole
+from slotwise.agent.kinds.pci import images, mdevs, mig, nvidia, vfs, vgpus, whole
 from slotwise.agent.kinds.pci.cards import Card, cards_of
 from slotwise.agent.kinds.pci.identity import identified
 from slotwise.agent.kinds.pci.selection import Selection
@@ -15,11 +17,11 @@ from slotwise.hardware.hands import Hands
 from slotwise.hardware.lifelines import Lifelines
 from slotwise.hardware.machine import Machine
 from slotwise.hardware.pci import Function
-from slotwise.model.errors import BadInput, NotYet
-from slotwise.model.hosts import Device
+from slotwise.model.errors import BadInput, NotYet, SlotwiseError
+from slotwise.model.hosts import Device, Offer
 from slotwise.model.orders import Known, Unit
 
-_WAYS: tuple[Way, ...] = (whole, vfs, mdevs)
+_WAYS: tuple[Way, ...] = (whole, images, vfs, mdevs, vgpus, mig)
 
 
 class Finding(NamedTuple):
@@ -45,6 +47,7 @@ class Pci(Kind):
         super().__init__({}, root)
         self._config = config
         cards, self.doubts = identified(cards_of(machine), known)
+        cards = nvidia.with_nvml(root, cards, config)
         selections = [Selection(card, config) for card in cards]
         groups: dict[int, list[Function]] = {}
         for function in machine.pci:
@@ -81,15 +84,32 @@ class Pci(Kind):
             (f"{function.address} {function.fault}" for function in functions if function.fault), None
         )
 
+    def warnings(self) -> list[str]:
+        found = (own for site in self._sites.values() for own in nvidia.warnings(site, self._config.manage))
+        return list(dict.fromkeys(found))
+
+    def set_up(self, hands: Hands) -> None:
+        """One card's trouble does not hold up the others."""
+        errors = []
+        for site in (site for site in self._sites.values() if site.card.name not in self.doubts):
+            try:
+                nvidia.set_up(site, hands)
+            except SlotwiseError as error:
+                errors.append(error)
+        if errors:
+            raise errors[0]
+
     def prepare(self, unit: Unit, hands: Hands) -> None:
-        _way_of(unit).prepare(self._site(unit), unit, hands)
+        site = self._site(unit)
+        _way_of(site, unit).prepare(site, unit, hands)
 
     def clean(self, unit: Unit, hands: Hands) -> None:
-        _way_of(unit).clean(self._site(unit), unit, hands)
+        site = self._site(unit)
+        _way_of(site, unit).clean(site, unit, hands)
 
     def release(self, unit: Unit, hands: Hands) -> None:
-        if unit.device in self._sites:
-            _way_of(unit).release(self._site(unit), unit, hands)
+        if site := self._sites.get(unit.device):
+            _way_of(site, unit).release(site, unit, hands)
 
     def _site(self, unit: Unit) -> Site:
         if unit.device not in self._sites:
@@ -98,7 +118,7 @@ class Pci(Kind):
 
     def _finding(self, site: Site) -> Finding:
         card, selection, device = site.card, site.selection, None
-        if card.name not in self.doubts and (offers := [own for way in _WAYS for own in way.offers(site)]):
+        if card.name not in self.doubts and (offers := list(_offers(site))):
             device = Device(
                 id=card.id,
                 offers=tuple(offers),
@@ -124,5 +144,18 @@ class Pci(Kind):
         return {name: rule.attributes[name] for name, rule in setters.items()}
 
 
-def _way_of(unit: Unit) -> Way:
-    return whole if unit.whole else vfs if unit.type is None else mdevs
+def _offers(site: Site) -> Iterator[Offer]:
+    card = site.card
+    for offer in (offer for way in _WAYS for offer in way.offers(site)):
+        if offer.whole and card.management and card.management in site.mates(*card.functions):
+            shared = f"{card.name} shares its IOMMU group with its management function"
+            offer = replace(offer, not_for_vm=shared)
+        yield nvidia.as_whole(card, offer) if offer.whole else offer
+
+
+def _way_of(site: Site, unit: Unit) -> Way:
+    if unit.type is None:
+        return whole if unit.whole else vfs
+    if unit.whole:
+        return images
+    return mig if unit.mode in mig.MODES else vgpus if site.card.is_nvidia else mdevs

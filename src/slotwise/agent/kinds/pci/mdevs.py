@@ -23,41 +23,29 @@ def type_name(mdev_type: MdevType) -> str:
 
 
 def offers(site: Site) -> Iterator[Offer]:
-    """A card runs one type at a time, but NVIDIA's SR-IOV cards mix types of one frame-buffer size."""
+    """A card runs one type at a time."""
     card, selection = site.card, site.selection
     on_vfs = any(parent.name != card.name for parent in selection.parents)
-    modes: dict[str, list[MdevType]] = {}
     for own in {own.id: own for parent in selection.parents for own in parent.types}.values():
-        mode = f"{own.framebuffer_mb}M" if on_vfs and own.framebuffer_mb else own.id
-        modes.setdefault(mode, []).append(own)
-    for mode, types in modes.items():
-        count = _count(site, types)
-        live = _live_slots(site, types, count)
+        if own.id not in selection.types:
+            continue
+        count = _count(site, own)
+        live = _live_slots(site, own, count)
         homes = _homes(selection.parents, live, count) if on_vfs else dict.fromkeys(range(count), card.name)
-        unclaimed = sorted(live)
-        for own in (own for own in types if own.id in selection.types):
-            occupied = tuple(
-                slot
-                for slot in unclaimed
-                if live[slot][0].type == own.id or live[slot][0].type not in selection.types
-            )
-            unclaimed = [slot for slot in unclaimed if slot not in occupied]
-            handles = {
-                slot: Handle("mdev", uuid=_uuid(site, own, slot), mdev_type=own.id, parent=parent)
-                for slot, parent in homes.items()
-                if parent != card.id  # the server works those out itself
-            }
-            handles |= {slot: handle for slot, (it, handle) in live.items() if handle and it.type == own.id}
-            yield Offer(
-                selection.types[own.id].resource_class or "VGPU",
-                type=type_name(own),
-                count=count,
-                mode=None if mode == own.id else mode,
-                occupied=occupied,
-                mdev_type=own.id,
-                handles=handles,
-                occupants={slot: live[slot][0].uuid for slot in occupied if not live[slot][1]},
-            )
+        handles = {
+            slot: Handle("mdev", uuid=_uuid(site, own, slot), mdev_type=own.id, parent=parent)
+            for slot, parent in homes.items()
+            if parent != card.id  # the server works those out itself
+        }
+        yield Offer(
+            selection.types[own.id].resource_class or "VGPU",
+            type=type_name(own),
+            count=count,
+            occupied=tuple(sorted(live)),
+            mdev_type=own.id,
+            handles=handles | {slot: handle for slot, (_, handle) in live.items() if handle},
+            occupants={slot: it.uuid for slot, (it, handle) in live.items() if not handle},
+        )
 
 
 def prepare(site: Site, unit: Unit, hands: Hands) -> None:
@@ -109,22 +97,19 @@ def _parent_with_room(site: Site, own: MdevType, slot: int) -> str:
     return names[slot] if slot < len(names) and names[slot] in roomy else roomy[-1]
 
 
-def _count(site: Site, types: list[MdevType]) -> int:
-    ids = {own.id for own in types}
-    alive = sum(live.type in ids for parent in site.card.parents for live in parent.live)
+def _count(site: Site, own: MdevType) -> int:
+    alive = sum(live.type == own.id for parent in site.card.parents for live in parent.live)
     available = sum(
-        max((own.available for own in parent.types if own.id in ids), default=0)
-        for parent in site.selection.parents
+        it.available for parent in site.selection.parents for it in parent.types if it.id == own.id
     )
-    return min(alive + available, limits.CELLS, *(own.most for own in types if own.most))
+    return min(alive + available, limits.CELLS, own.most or limits.CELLS)
 
 
-def _live_slots(site: Site, types: list[MdevType], count: int) -> _Live:
+def _live_slots(site: Site, own: MdevType, count: int) -> _Live:
     """Someone else's mdev takes a slot from the top."""
-    ids = {own.id for own in types}
-    alive = [(parent, live) for parent in site.card.parents for live in parent.live if live.type in ids]
-    held = {unit.slot for unit in site.units if unit.type in {type_name(own) for own in types}}
-    ours = {_uuid(site, own, slot): slot for own in types for slot in range(count)} if alive else {}
+    alive = [(parent, live) for parent in site.card.parents for live in parent.live if live.type == own.id]
+    held = {unit.slot for unit in site.units if unit.type == type_name(own)}
+    ours = {_uuid(site, own, slot): slot for slot in range(count)} if alive else {}
     slots: _Live = {}
     for parent, live in alive:
         if live.uuid in ours:

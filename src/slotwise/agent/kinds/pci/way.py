@@ -49,6 +49,11 @@ def selected(rule: DeviceRule | None) -> DeviceRule:
     return rule
 
 
+def visible(uuids: str) -> dict[str, str]:
+    """The variables that name NVIDIA devices to CUDA, and to NVIDIA's container toolkit."""
+    return {"CUDA_VISIBLE_DEVICES": uuids, "NVIDIA_VISIBLE_DEVICES": uuids}
+
+
 def pci_handle(function: Function, companions: Sequence[Function] = ()) -> Handle:
     return Handle(
         "pci",

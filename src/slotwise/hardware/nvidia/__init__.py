@@ -1,0 +1,1 @@
+"""NVIDIA GPUs: what NVML says of them, their MIG instances and their vGPUs."""
