@@ -10,6 +10,7 @@ from msgspec.structs import replace
 from slotwise.agent.config import Config
 from slotwise.agent.kinds.declared import DeclaredDevices
 from slotwise.agent.kinds.interface import Kind
+from slotwise.agent.kinds.pci import mig
 from slotwise.agent.kinds.pci.kind import Finding, Pci
 from slotwise.agent.kinds.plugins import installed_kind
 from slotwise.agent.kinds.usb import Usb
@@ -87,7 +88,12 @@ def _warnings(machine: Machine, config: Config, pci: Pci, usb: Usb) -> Iterator[
     for match in (*(rule.match for rule in (*config.devices, *config.usb)), *config.exclude):
         if match.label not in used:
             yield f"{match.label} of {config.source} matches nothing, or only what others took"
-    blockers = (offer.not_for_vm for device in pci.discover() for offer in device.offers)
+    blockers = (
+        offer.not_for_vm
+        for device in pci.discover()
+        for offer in device.offers
+        if offer.mode not in mig.MODES
+    )
     if blocker := next(filter(None, blockers), None):
         yield f"not all devices can go to a VM: {blocker}. `slotwise doctor` says how to mend that"
     yield from pci.warnings()

@@ -30,8 +30,11 @@ def create(hands: Hands, pf: str, count: int) -> None:
         if not sysfs.link_name(folder / "driver"):
             raise NotYet(f"{pf} has no driver yet, so it cannot have VFs")
         hands.notes.setdefault(_key(pf), "0")
-        hands.notes.setdefault(f"autoprobe of {pf}", sysfs.text(folder / "sriov_drivers_autoprobe") or "1")
-        hands.write(folder / "sriov_drivers_autoprobe", "0")
+        if sysfs.link_name(folder / "driver") != "nvidia":  # whose VFs work only on that driver
+            hands.notes.setdefault(
+                f"autoprobe of {pf}", sysfs.text(folder / "sriov_drivers_autoprobe") or "1"
+            )
+            hands.write(folder / "sriov_drivers_autoprobe", "0")
         set_count(hands, pf, count)
     _restore_autoprobe(hands, pf)
     hands.expect(lambda: vfs_of(folder), NotYet(f"the VFs of {pf} have not appeared"), _APPEAR_SECONDS)

@@ -18,6 +18,8 @@ except ImportError:
 _MOST = 64  # instances or positions of one profile; a card has 8
 _NOT_MIG_BACKED = 0xFFFFFFFF
 _ABSENT = (nv.NVML_ERROR_NOT_SUPPORTED, nv.NVML_ERROR_NOT_FOUND, nv.NVML_ERROR_FUNCTION_NOT_FOUND)
+# A driver that is older than the library calls the newer profiles and structures invalid.
+_TOO_NEW = (*_ABSENT, nv.NVML_ERROR_INVALID_ARGUMENT, nv.NVML_ERROR_ARGUMENT_VERSION_MISMATCH)
 _DECLINED = (nv.NVML_ERROR_IN_USE, nv.NVML_ERROR_INSUFFICIENT_RESOURCES)
 
 
@@ -117,7 +119,7 @@ def _instances(gpu: Any, profiles: list[Any]) -> Iterator[dict[str, object]]:
 
 
 def _vgpu_type(gpu: Any, type_id: int) -> dict[str, object]:
-    places = _optional(nv.nvmlDeviceGetVgpuTypeSupportedPlacements, gpu, type_id)
+    places = _optional(nv.nvmlDeviceGetVgpuTypeSupportedPlacements, gpu, type_id, absent=_TOO_NEW)
     return {
         "id": type_id,
         "name": nv.nvmlVgpuTypeGetName(type_id),
@@ -166,9 +168,7 @@ def _compute_profiles(instance: Any) -> list[Any]:
 
 
 def _profiles(call: Callable[..., Any], owner: Any, count: int, *more: int) -> list[Any]:
-    """A driver that is older than the library calls the newer profiles invalid."""
-    absent = (*_ABSENT, nv.NVML_ERROR_INVALID_ARGUMENT)
-    found = (_optional(call, owner, index, *more, absent=absent) for index in range(count))
+    found = (_optional(call, owner, index, *more, absent=_TOO_NEW) for index in range(count))
     return list({own.id: own for own in found if own}.values())
 
 

@@ -23,6 +23,14 @@ def offers(site: Site) -> Iterator[Offer]:
         yield from (replace(offer, type=name) for name in selected(site.selection.whole).images)
 
 
+def as_whole(site: Site, offer: Offer) -> Offer:
+    """A card that is open is one occupied unit, however many images it has."""
+    card, held = site.card, next((unit.type for unit in site.units if unit.whole), None)
+    if card.management and card.management in site.mates(*card.functions):
+        offer = replace(offer, not_for_vm=f"{card.name} shares its IOMMU group with its management function")
+    return offer if offer.type == held else replace(offer, occupied=())
+
+
 def prepare(site: Site, unit: Unit, hands: Hands) -> None:
     """Once for a tenant and a boot, even if it seems loaded: an image can claim any function's id."""
     if _key(unit) not in hands.notes and not unit.adopted:

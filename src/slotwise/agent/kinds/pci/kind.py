@@ -4,8 +4,6 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from msgspec.structs import replace
-
 from slotwise.agent.config import Config, DeviceRule
 from slotwise.agent.kinds.interface import Kind
 from slotwise.agent.kinds.pci import images, mdevs, mig, nvidia, vfs, vgpus, whole
@@ -145,12 +143,8 @@ class Pci(Kind):
 
 
 def _offers(site: Site) -> Iterator[Offer]:
-    card = site.card
     for offer in (offer for way in _WAYS for offer in way.offers(site)):
-        if offer.whole and card.management and card.management in site.mates(*card.functions):
-            shared = f"{card.name} shares its IOMMU group with its management function"
-            offer = replace(offer, not_for_vm=shared)
-        yield nvidia.as_whole(card, offer) if offer.whole else offer
+        yield nvidia.as_whole(site.card, images.as_whole(site, offer)) if offer.whole else offer
 
 
 def _way_of(site: Site, unit: Unit) -> Way:

@@ -1,6 +1,6 @@
 """A GPU's MIG instances. A slot is the first memory slice, and its instance exists only while it is held."""
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 
 from slotwise.agent.kinds.pci.way import Site, selected, visible
 from slotwise.hardware.hands import Hands
@@ -25,7 +25,7 @@ def offers(site: Site) -> Iterator[Offer]:
         own.id: live[own.id] | {unit.slot for unit in site.units if unit.type == own.name}
         for own in gpu.profiles
     }
-    allowed = open_starts([own for own in gpu.profiles if own.id in rules or taken[own.id]], taken)
+    allowed = _open_starts([own for own in gpu.profiles if own.id in rules or taken[own.id]], taken)
     for own in gpu.profiles:
         rule = rules.get(own.id)
         if starts := sorted(taken[own.id].union(allowed[own.id] if rule else ())):
@@ -42,22 +42,24 @@ def offers(site: Site) -> Iterator[Offer]:
             )
 
 
-def open_starts(profiles: Sequence[Profile], taken: dict[int, set[int]]) -> dict[int, Collection[int]]:
-    """Starts at which slices alone keep the driver's limits.
+def _open_starts(profiles: Sequence[Profile], taken: dict[int, set[int]]) -> dict[int, list[int]]:
+    """Starts, beside those taken, at which slices alone keep the driver's limits.
 
     A card has one set of the engines that `+me` profiles take. Those all get the start that covers one
     slice, the last, which the other profiles need least; and none while such an instance is taken.
     """
-    scarce = [own for own in profiles if own.most < len(own.starts)]
-    shared = [{cell for start in own.starts for cell in range(start, start + own.size)} for own in scarce]
-    last = max(set.intersection(*shared), default=-1) if scarce else -1
+    scarce = [own for own in profiles if own.most == 1 < len(own.starts)]
+    covered = [{cell for start in own.starts for cell in range(start, start + own.size)} for own in scarce]
+    last = max(set.intersection(*covered), default=-1) if scarce else -1
     is_gone = any(taken[own.id] for own in scarce)
-    return {own.id: own.starts for own in profiles} | {
-        own.id: [
-            start for start in own.starts if start <= last < start + own.size and own.most and not is_gone
-        ]
-        for own in scarce
-    }
+
+    def starts(own: Profile) -> list[int]:
+        free = [start for start in own.starts if start not in taken[own.id]]
+        if own in scarce:
+            return [start for start in free if start <= last < start + own.size and not is_gone]
+        return free[: max(own.most - len(taken[own.id]), 0)]
+
+    return {own.id: starts(own) for own in profiles}
 
 
 def prepare(site: Site, unit: Unit, hands: Hands) -> None:
