@@ -97,6 +97,11 @@ def test_mixed_sizes_are_placed(driver, layout):
     assert not any(file.read_text().strip() for vf in driver.vfs() for file in vf.glob("nvidia/vgpu_params"))
 
 
+def test_a_mode_that_the_driver_declines_is_reported(driver):
+    with pytest.raises(NotYet, match="declines to change the mode"):
+        started(driver, "typed_vfs", "mixed_sizes: true", busy=True)
+
+
 def test_starts_beyond_the_vfs_are_not_offered(driver):
     bench = started(driver, "typed_vfs", "mixed_sizes: true", vfs=4)
     assert catalogue(bench)["L4-6Q"] == (6, [0, 6, 12])

@@ -212,6 +212,7 @@ class Library:
         mode._obj.mode = self.gpu(handle)["mixed"]
 
     def DeviceSetVgpuHeterogeneousMode(self, handle, mode):
+        require(not self.gpu(handle).get("busy"), nv.NVML_ERROR_IN_USE)
         self.gpu(handle)["mixed"] = bool(mode._obj.mode)
 
 

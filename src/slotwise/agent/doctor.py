@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Literal
 
 from slotwise.agent.config import Config
+from slotwise.agent.kinds.pci import mig
 from slotwise.agent.survey import Survey, survey
 from slotwise.hardware import sysfs
 from slotwise.model.base import Value
@@ -99,7 +100,7 @@ def _devices(found: Survey, has_iommu: bool) -> Iterator[Check]:
                 checks.append(
                     Check("warning", device.id, offer.barred, "End that use, or exclude it in the config.")
                 )
-            if offer.not_for_vm and has_iommu:
+            if offer.not_for_vm and has_iommu and offer.mode not in mig.MODES:
                 checks.append(Check("warning", device.id, f"not for a VM: {offer.not_for_vm}", _GROUP_REMEDY))
     yield from dict.fromkeys(checks)
     if found.host.devices and not checks:

@@ -1,6 +1,6 @@
 """An NVIDIA card as a whole: what NVML adds to it, and the modes that its parts need."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
 from msgspec.structs import replace
@@ -63,12 +63,14 @@ def set_up(site: Site, hands: Hands) -> None:
             raise NotYet(f"{card.name} has just left its driver")
         require_idle(site.root, [card.name, *now.vfs.values()], MONITORS)
         if enables_mig:
-            nvml.library.change(hands, "enable-mig", card.name)
+            _switch(hands, "enable-mig", card.name, lambda gpu: gpu.mig != "off")
             return
         if enables_vfs and not now.vfs:
             sriov.set_count(hands, card.name, now.total_vfs or 0)
+            absent = NotYet(f"the VFs of {card.name} have not appeared")
+            hands.expect(lambda: read_function(site.root, card.name).vfs, absent)
         if mixes:
-            nvml.library.change(hands, "mix-sizes", card.name)
+            _switch(hands, "mix-sizes", card.name, lambda gpu: gpu.mixed_sizes)
 
 
 def warnings(site: Site, manage: bool) -> Iterator[str]:
@@ -86,10 +88,16 @@ def warnings(site: Site, manage: bool) -> Iterator[str]:
         yield f"{card.id} offers no MIG instance: {advice[gpu.mig]}"
     if not manage and _lacks_vfs(site):
         yield f"{card.id} offers no vGPU until it has VFs: run `/{sriov.NVIDIA_SCRIPT} -e {card.name}`"
-    elif selection.wants_vgpus and not (card.vgpu_types or card.carriers or _lacks_vfs(site)):
+    elif selection.wants_vgpus and not (card.vgpu_types or typed_vfs or _lacks_vfs(site)):
         yield f"{card.id} shows no vGPU type: install NVIDIA's vGPU manager, or offer it another way"
     if gpu and selection.mixed_sizes and selection.vgpus and not any(own.starts for own in gpu.vgpu_types):
         yield f"{card.id} stays in equal-size mode: it or its driver does not support mixed sizes"
+
+
+def _switch(hands: Hands, verb: str, address: str, is_done: Callable[[nvml.Gpu], bool]) -> None:
+    nvml.library.change(hands, verb, address)
+    declined = NotYet(f"the driver declines to change the mode of {address}, as when it is in use")
+    hands.expect(lambda: is_done(nvml.library.gpu(hands.root, address)), declined)
 
 
 def _is_driven(card: Card) -> bool:
