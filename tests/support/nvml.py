@@ -236,4 +236,6 @@ if __name__ == "__main__":
     try:
         runpy.run_path(sys.argv[0], run_name="__main__")
     finally:
-        path.write_text(json.dumps(state))
+        if sys.argv[1] != "read":  # others read it meanwhile
+            path.with_suffix(".new").write_text(json.dumps(state))
+            path.with_suffix(".new").replace(path)

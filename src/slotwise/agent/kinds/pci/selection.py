@@ -35,8 +35,8 @@ class Selection:
         if card.function and not barred:  # the whole card would take the excluded function with it
             self.whole = self._rule("whole", None)
         if card.is_nvidia:
-            self._select_vgpus(barred)
             self._select_profiles()
+            self._select_vgpus(barred)
         else:
             for parent in (parent for parent in card.parents if parent.name not in barred):
                 self._select_types(parent)
@@ -79,14 +79,18 @@ class Selection:
             if found := {own.id: rule for own in types if (rule := _first(rules, own.mdev_type, own.name))}:
                 self.carriers.append(address)
                 self.vgpus = found | self.vgpus
-        if not types and card.function and card.function.driver == "nvidia":
-            self._waiting += [rule for rule in self._rules("vgpus", None) if "mig" not in rule.ways][:1]
-        self.wants_vgpus = bool(self.vgpus or self._waiting)
+        self.wants_vgpus = bool(self.vgpus)
+        if not (types or self.only_mig) and card.function and card.function.driver == "nvidia":
+            waiting = [rule for rule in self._rules("vgpus", None) if "mig" not in rule.ways][:1]
+            self.wants_vgpus = bool(waiting)
+            self._waiting += waiting
 
     def _select_profiles(self) -> None:
         rules, profiles = self._rules("mig", None), self._card.gpu.profiles if self._card.gpu else ()
         self.profiles = {own.id: rule for own in profiles if (rule := _first(rules, own.name))}
-        self.only_mig = bool(rules) and rules[0].ways == ("mig",) and not (self.whole or self.wants_vgpus)
+        facts = self._card.facts(self._card.function)
+        first = next((rule for rule in self._config.devices if rule.match(facts)), None)
+        self.only_mig = first is not None and first.ways == ("mig",)
         self._waiting += rules[:1] if self.only_mig and not profiles else ()
 
     def _vf(self, address: str) -> Function | None:
