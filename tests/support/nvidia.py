@@ -44,6 +44,22 @@ L4 = profiles(
 )
 
 
+class Remembering(nvml.Nvml):
+    """Starts the probe once for each state of the stand-in, since that is most of these tests' time."""
+
+    answers = {}
+
+    def _ask(self):
+        state = json.loads((self.root / "nvml.json").read_text())
+        if (key := repr((self._probe[1], state | {"root": None}))) in self.answers:
+            with (self.root / "nvml.log").open("a") as log:
+                print("read", file=log)
+            return self.answers[key]
+        if not (answer := super()._ask()).failure:
+            self.answers[key] = answer
+        return answer
+
+
 class Driver(Kernel):
     def __init__(self, sysfs, monkeypatch):
         super().__init__(sysfs)
@@ -56,7 +72,7 @@ class Driver(Kernel):
     def restart_agent(self, *arguments):
         arguments = arguments or ("-P", stand_in.__file__, str(self.path))
         command = [sys.executable, *arguments, probe.__file__]
-        self._monkeypatch.setattr(nvml, "library", nvml.Nvml(self.root, command))
+        self._monkeypatch.setattr(nvml, "library", Remembering(self.root, command))
 
     def without_extra(self):
         self.restart_agent("-I", "-S")
