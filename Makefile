@@ -13,7 +13,7 @@ run: .venv/.run  ## This machine and an example fleet, in a ledger of their own
 	@$(BIN)/slotwise up --example --listen $(LISTEN) --db .run/example.db
 
 test: lint  ## Everything that needs only Python
-	$(BIN)/pytest -q
+	$(BIN)/pytest -q -n 3
 
 lint: .venv/.dev
 	$(BIN)/ruff check .

@@ -122,6 +122,14 @@ def test_a_member_learns_nothing_of_other_projects(site):
         member.release("a")
 
 
+def test_only_an_admin_hears_of_tokens(site):
+    def kinds(who):
+        with Client(site.url, token=site.secrets[who]) as client:
+            return {event.kind for event in client.events()}
+
+    assert kinds("admin") - kinds("reader") == {"token.created", "token.revoked"}
+
+
 def test_a_secret_is_neither_stored_nor_logged(site):
     kept = b"".join(path.read_bytes() for path in (*site.state.glob("ledger.db*"), site.home / "serve.log"))
     assert b"agent-b" in kept

@@ -3,6 +3,7 @@
 import json
 import shutil
 import signal
+import socket
 import subprocess
 import textwrap
 from pathlib import Path
@@ -11,7 +12,7 @@ import pytest
 
 from slotwise import Client, NoFit, NotReady, Unauthorized
 from tests.support.agents import WIDGET, Widgets
-from tests.support.processes import eventually
+from tests.support.processes import User, eventually
 
 
 @pytest.fixture
@@ -61,7 +62,7 @@ def test_a_claim_that_cannot_be_prepared_is_placed_again_or_fails(box):
             box.client.wait("slow")
         hold.unlink()
         box.become("quarantined", "free")
-    assert box.client.get_claim("slow").replicas == ()
+    assert (box.client.get_claim("slow").replicas, box.steps[-2:]) == ((), ["prepare w1", "clean w1"])
 
 
 def test_exec_passes_on_devices_status_and_signals(box, user):
@@ -96,10 +97,56 @@ def test_a_command_outlives_its_agent_and_is_not_run_beside_itself(box):
     with box.agent():
         box.client.claim("job", WIDGET)
         eventually(lambda: box.steps)
+        with pytest.raises(NotReady, match="not ready on box"):
+            box.client.attachment("job")
     with box.agent(until="has not ended"):
         assert box.steps == ["prepare w0"]
         hold.unlink()
         assert box.client.wait("job").state == "ready"
+
+
+def shared_device(user, **care):
+    declared = {"id": "d", "class": "CUSTOM_WIDGET", "device_nodes": "/dev/null", "count": 2, **care}
+    config = {"name": "box", "manage": True, "cdi_folder": "cdi", "declared": [declared]}
+    (user.home / "draft").write_text(json.dumps(config))
+    (user.home / "draft").replace(user.home / "agent.yaml")
+
+
+def test_one_slots_slow_cleaning_holds_up_no_other_and_ends_without_its_agent(box, user):
+    shared_device(user, clean=["sh", "-c", "echo $$ >> steps; exec sleep 600"], timeout=4)
+    with box.agent():
+        for name in ("first", "second"):
+            box.client.claim(name, WIDGET)
+            box.client.wait(name)
+            if name == "first":
+                box.client.release(name)
+                (process,) = eventually(lambda: box.steps)
+        box.become("cleaning")
+    status = Path("/proc", process, "status")
+    eventually(lambda: not status.exists() or "zombie" in status.read_text())
+
+
+def test_a_command_that_is_added_later_does_not_run_under_a_tenant(box, user):
+    shared_device(user)
+    with box.agent():
+        box.client.claim("running", WIDGET)
+        box.client.wait("running")
+        shared_device(user, prepare=["sh", "-c", "echo $SLOTWISE_SLOT >> steps"])
+        box.client.claim("next", WIDGET)
+        box.client.wait("next")
+    assert box.steps == ["1"]
+
+
+def test_a_second_machine_of_the_same_name_takes_no_orders(box, user, tmp_path_factory):
+    twin = Widgets(User(tmp_path_factory.mktemp("twin")), box.client)
+    twin.user.environment |= {"SLOTWISE_URL": user.url, "SLOTWISE_TOKEN": user.token}
+    (twin.user.state / "agent").mkdir(parents=True)
+    (twin.user.state / "agent/journal.json").write_text('{"format": 1, "machine": "another"}')
+    with box.agent():
+        box.client.claim("job", WIDGET)
+        with twin.agent(until="is another machine"):
+            assert box.client.wait("job").state == "ready"
+    assert (box.steps, twin.steps) == (["prepare w0"], [])
 
 
 def test_an_agent_that_meets_another_ledger_cleans_nothing(box, user):
@@ -130,9 +177,13 @@ def test_after_a_reboot_claims_come_back_without_a_server(box, user):
     shutil.rmtree(box.cdi)
     journal = user.state / "agent/journal.json"
     journal.write_text(json.dumps(json.loads(journal.read_text()) | {"boot": "an earlier one"}))
-    with box.agent(until="No answer"):
-        eventually(lambda: len(box.steps) == 2)
-        eventually(lambda: {path: path.read_text() for path in box.cdi.glob("*.json")} == specs)
+    with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as systemd:
+        systemd.bind("")
+        systemd.settimeout(30)
+        user.environment["NOTIFY_SOCKET"] = f"@{systemd.getsockname()[1:].decode()}"
+        with box.agent(until="No answer"):
+            assert systemd.recv(99) == b"READY=1"
+    assert {path: path.read_text() for path in box.cdi.iterdir()} == specs
     assert box.steps == ["prepare w0"] * 2
 
 
@@ -180,7 +231,7 @@ def test_another_package_adds_a_kind(box, user):
         user.run("claim", "job", "CUSTOM_TUNER", "--wait")
         box.client.release("job")
         (device,) = eventually(lambda: list(box.client.devices(state="quarantined")))
-    assert device.reasons == ("quarantined: tunerctl cannot be run: No such file or directory",)
+    assert device.reasons == ("quarantined: tunerctl cannot be run: there is no such program",)
 
 
 def test_a_server_that_stops_ends_its_long_polls(box, user):

@@ -4,6 +4,7 @@ import shutil
 from pathlib import Path
 
 import pytest
+from msgspec.structs import replace
 
 from slotwise import BadInput, Device, Offer, Unit
 from slotwise.agent.config import read_config
@@ -46,28 +47,53 @@ def decided(given, *entries, offer=None):
         (order("prepare"), [], {"occupied": (0,)}, ["refused"]),
         (order("prepare"), [], {"barred": "mounted"}, ["refused"]),
         (order("prepare"), [], "missing", ["waiting"]),
-        (order("prepare"), [entry(delivered=True)], {"occupied": (0,)}, ["prepare ours"]),
-        (order("clean"), [entry(delivered=True)], None, ["clean ours"]),
-        (order("clean"), [entry(delivered=True)], "missing", ["waiting"]),
-        (order("clean"), [entry(goal="clean", finished=True)], None, ["done"]),
-        (order("release"), [entry(delivered=True)], None, ["release ours"]),
-        (order("leave"), [entry(delivered=True)], None, []),
+        (order("prepare"), [entry(stage="delivered")], {"occupied": (0,)}, ["prepare ours"]),
+        (order("clean"), [entry(stage="delivered")], None, ["clean ours"]),
+        (order("clean"), [entry(stage="delivered")], "missing", ["waiting"]),
+        (order("clean"), [entry(goal="clean", stage="finished")], None, ["done"]),
+        (order("release"), [entry(stage="delivered")], None, ["release ours"]),
+        (order("leave"), [entry(stage="delivered")], None, []),
         # It never reached a tenant.
         (order("clean"), [], None, ["done"]),
         (order("clean"), [entry()], None, ["release ours"]),
-        (order("clean", used=True), [entry(held_back=True)], None, ["release ours"]),
+        (order("clean"), [entry(stage="touched")], None, ["clean ours"]),
+        # Whether it did is not known, until an operator says.
+        (order("clean", used=True), [entry()], None, ["failed"]),
+        (order("clean", used=True, attempt=1), [entry()], None, ["clean ours"]),
         # The journal was lost.
         (order("clean", used=True), [], None, ["clean ours"]),
         # The ledger is another, or an older one.
-        (None, [entry("later", delivered=True)], None, ["prepare later"]),
-        (None, [entry("later", "clean", delivered=True)], None, []),
-        (order("clean", used=True), [entry("later", delivered=True)], None, ["prepare later", "done"]),
-        (order("prepare"), [entry("later", delivered=True)], None, ["prepare later", "refused"]),
-        (order("prepare", used=True), [entry("later", delivered=True)], None, ["prepare later", "waiting"]),
+        (None, [entry("later", stage="delivered")], None, ["prepare later"]),
+        (None, [entry("later", "clean", stage="delivered")], None, []),
+        (order("clean", used=True), [entry("later", stage="delivered")], None, ["prepare later", "done"]),
+        (order("prepare"), [entry("later", stage="delivered")], None, ["prepare later", "refused"]),
+        (
+            order("prepare", used=True),
+            [entry("later", stage="delivered")],
+            None,
+            ["prepare later", "waiting"],
+        ),
     ],
 )
 def test_decisions(given, entries, offer, expected):
     assert decided(given, *entries, offer=offer) == expected
+
+
+def test_a_unit_that_was_ready_is_dirty_even_if_the_journal_was_lost():
+    sight = Sight({"d": Device("d", (Offer("PGPU"),))}, {"d": "pci"}, {})
+    (again,) = plan([order("prepare", used=True, was_ready=True)], {}, sight).entries.values()
+    assert decided(order("clean", used=True), again) == ["clean ours"]
+
+
+def test_only_an_adoption_inherits_what_another_tenant_had():
+    plain = order("prepare", used=True)
+    earlier = replace(plain, unit=replace(plain.unit, adopted=True))
+    adopted = replace(earlier, footprint=replace(plain.footprint, as_found=True))
+    orphan = entry("theirs", stage="delivered")
+    assert (decided(earlier, orphan), decided(adopted, orphan)) == (
+        ["prepare theirs", "waiting"],
+        ["prepare ours"],
+    )
 
 
 def machine(root, **serials):
@@ -116,7 +142,7 @@ def test_a_journal_of_each_released_format_opens_and_a_newer_is_refused(tmp_path
     shutil.copy(Path(__file__).parent / "formats/journal-1.json", path := tmp_path / "journal.json")
     journal = Journal(tmp_path, "first-boot", read_only=True)
     (own,) = journal.entries.values()
-    assert (own.order.unit.device, own.delivered, dict(journal.notes)) == (
+    assert (own.order.unit.device, own.stage == "delivered", dict(journal.notes)) == (
         "0000:83:00.0",
         True,
         {"driver of 0000:83:00.0": "nvme "},

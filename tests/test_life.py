@@ -157,6 +157,17 @@ def test_a_host_whose_agent_is_gone_can_be_given_up():
     assert not memory.fleet.providers
 
 
+def test_skipping_one_slot_spares_no_other_its_cleaning():
+    memory = Managed(host("a", device("nic", VF | {"count": 2})))
+    memory.claim(ask(v=VF | {"count": 2}), "job")
+    memory.release("job")
+    with pytest.raises(Refused, match="--slot"):
+        service.restore(memory.fleet, "a", Restoration("nic", True))
+    memory.say("a", lambda own: "failed" if own.unit.slot else "waiting")
+    memory.enact(service.restore(memory.fleet, "a", Restoration("nic", True)))
+    assert [own.goal for own in memory.orders("a")] == ["clean", "release"]
+
+
 def test_a_silent_host_returns_only_on_a_report_against_todays_orders():
     memory = Managed(host("a", *gpus(1)))
     earlier = orders_of(memory.fleet, "a").version
@@ -170,11 +181,16 @@ def test_claims_from_before_the_agent_are_never_rolled_back():
     memory = Managed()
     memory.report(document := host("a", *gpus(1)))
     memory.claim(ONE, "job")
-    memory.report(document | {"managed": True})
+    memory.report(document | {"managed": True, "machine": "one"})
     assert [(own.unit.adopted, own.used) for own in memory.orders("a")] == [(True, True)]
     memory.say("a", "failed")
     assert (memory.show("job")["state"], picked(memory.show("job"))) == ("failed", [("a", "gpu0")])
+    for stranger in (document, document | {"managed": True, "machine": "another"}):
+        with pytest.raises(Refused, match="hosts cordon a"):
+            memory.report(stranger)
+    memory.enact(service.cordon(memory.fleet, "a", None, "the agent goes"))
     memory.report(document)
+    memory.enact(service.cordon(memory.fleet, "a", None, None))
     assert memory.show("job")["state"] == "granted"
     memory.release("job")
     assert memory.capacity(ONE) == 1

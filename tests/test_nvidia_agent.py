@@ -1,7 +1,7 @@
 """The real agent and a real server, with a stand-in for NVIDIA's driver."""
 
 import json
-from contextlib import closing, contextmanager
+from contextlib import closing
 
 from slotwise.agent import crew
 from slotwise.agent.config import read_config
@@ -19,11 +19,7 @@ def test_a_vgpu_and_a_mig_instance_become_ready_and_then_free(server, client, tm
     driver.add(types=L4, layout="typed_vfs")
     driver.add("0000:5e:00.0", profiles=A100)
 
-    @contextmanager
-    def drivers_hands(*_):
-        yield driver
-
-    monkeypatch.setattr(crew, "exclusive_hands", drivers_hands)
+    monkeypatch.setattr(crew, "Hands", lambda *_: driver)
     monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path))
     rules = [
         {"match": {"address": "5e:00.0"}, "offer": "mig"},

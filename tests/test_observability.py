@@ -26,6 +26,7 @@ def test_what_an_operator_sees_of_a_claim(user):
             text = http.get("/metrics").text
         assert re.search(r"claim.granted +default/job on h VGPU:4g gpu\[0\] by admin", user.run("events"))
         assert "No claim" not in user.run("device", "holders", "h", "gpu", "--at", "2999-01-01")
+        user.run("device", "holders", "h", "gup", "--at", "1h", expect=3)
         assert "is sound" in user.run("verify")
         assert "1 claims, is sound" in user.run("verify", "--db", user.state / "ledger.db")
 

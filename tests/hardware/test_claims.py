@@ -3,6 +3,7 @@
 import json
 import shlex
 import signal
+import subprocess
 import sys
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
@@ -233,6 +234,20 @@ def test_a_disk_that_was_mounted_after_the_last_report_is_left_alone(bench):
     bench.rescan()
     bench.until(lambda: bench.device(guest.NVME).state == "free")
     assert b"the host's own data" in disk.read_bytes()
+
+
+def test_a_disk_that_is_mounted_out_of_sight_goes_to_no_container(bench):
+    run("mkfs.ext4", "-qF", disk := guest.namespace_of(guest.NVME))
+    script = f"mount {disk} /mnt; echo our own data > /mnt/ours; sync; echo mounted; read _; umount /mnt"
+    with subprocess.Popen(
+        ["unshare", "--mount", "sh", "-ec", script], stdin=subprocess.PIPE, stdout=subprocess.PIPE
+    ) as service:
+        assert service.stdout.readline() == b"mounted\n"
+        bench.client.claim("job", {"needs": {"disk": NVME}, "attach": "container"})
+        bench.until(lambda: "is in use" in bench.client.get_claim("job").pending["guest"])
+        bench.release_all()
+        service.communicate(b"\n")
+    assert b"our own data" in disk.read_bytes()
 
 
 def test_a_removed_device_is_missing_and_its_claim_waits_for_it(bench):

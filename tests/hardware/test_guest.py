@@ -10,6 +10,7 @@ import pytest
 
 from slotwise import NotYet
 from slotwise.hardware import hands
+from slotwise.hardware.locks import Lock
 from tests.hardware import guest
 from tests.hardware.guest import PCI, run
 from tests.support.processes import eventually
@@ -98,7 +99,8 @@ def test_a_vm_shows_that_the_kernel_wants_its_device_back():
 
 def test_a_write_that_blocks_is_left_behind_and_keeps_its_lock(tmp_path, monkeypatch):
     def unbind():
-        with hands.exclusive_hands(Path("/"), {}, tmp_path / "lock", print) as own:
+        with Lock(tmp_path / "lock") as lock:
+            own = hands.Hands(Path("/"), {}, (), [lock])
             try:
                 own.write(PCI / guest.EDU / "driver/unbind", guest.EDU)
             except NotYet as error:

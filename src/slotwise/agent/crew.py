@@ -1,36 +1,43 @@
-"""The threads that take steps. Each device, or IOMMU group, has a lane, so none waits for another."""
+"""The threads that take steps. Only those on one device, or IOMMU group, wait for each other."""
 
 import hashlib
 import threading
 import time
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
 import structlog
-from msgspec.structs import replace
 
-from slotwise.agent.journal import Entry, Journal
+from slotwise.agent.journal import Journal
 from slotwise.agent.kinds.interface import Kind
-from slotwise.agent.plan import Step, outcome
+from slotwise.agent.plan import Plan, Step, outcome
 from slotwise.agent.steps import set_up, take
-from slotwise.hardware.hands import Hands, exclusive_hands
+from slotwise.hardware.hands import Hands
+from slotwise.hardware.locks import Lingering, Lock
 from slotwise.model.errors import NotYet
 from slotwise.model.orders import Order, Outcome, UnitKey
 
+AT_WORK = "its agent is at work on it"
 _RETRY_FAILED_SECONDS = 30
-_SET_UP = "set-up"
+_JOBS = 256
 
 _log = structlog.get_logger()
 
 
-class Taken(NamedTuple):
+class _Taken(NamedTuple):
     outcome: Outcome
     at: float
 
-    def answers(self, order: Order) -> bool:
-        return (self.outcome.goal, self.outcome.attempt) == (order.goal, order.attempt)
+
+class _Job:
+    """One thread's steps. A job without any sets the kinds up."""
+
+    def __init__(self, steps: Sequence[Step]) -> None:
+        self.steps, self.outcomes, self.troubles = steps, list[Outcome](), list[str]()
+        self.is_over = self.has_changed = self.is_awaited = False
 
 
 class Crew:
@@ -38,102 +45,109 @@ class Crew:
 
     def __init__(self, root: Path, journal: Journal, wake: Callable[[], object]) -> None:
         self._root, self._journal, self._wake = root, journal, wake
-        self._lanes: dict[str, _Lane] = {}
-        self.taken: dict[UnitKey, Taken] = {}
+        self._jobs: list[_Job] = []
+        self._taken: dict[UnitKey, _Taken] = {}
         self.troubles: list[str] = []
 
     def collect(self) -> None:
-        for name, lane in [item for item in self._lanes.items() if item[1].over]:
-            del self._lanes[name]
-            self.taken |= {own.key: Taken(own, time.monotonic()) for own in lane.outcomes}
-            self.troubles = lane.troubles if name == _SET_UP else self.troubles
-        entries = self._journal.entries.now
-        self.taken = {key: own for key, own in self.taken.items() if key in entries}
-        marked = {
-            k: _marked(entries[k], own.outcome)
-            for k, own in self.taken.items()
-            if own.answers(entries[k].order)
-        }
-        self._journal.entries.change(marked)
+        for job in [own for own in self._jobs if own.is_over]:
+            self._jobs.remove(job)
+            self._taken |= {own.key: _Taken(own, time.monotonic()) for own in job.outcomes}
+            self.troubles = self.troubles if job.steps else job.troubles
 
-    def start(self, steps: Iterable[Step], kinds: Mapping[str, Kind], offered: Iterable[str]) -> None:
-        lanes: dict[str, list[Step]] = {}
-        for step in filter(self._is_due, steps):
-            group = step.entry.attributes.get("iommu_group")
-            lanes.setdefault(
-                f"group {group}" if group else f"device {step.entry.order.unit.device}", []
-            ).append(step)
-        # A device's group may change, and its lane with it.
-        busy = {device for lane in self._lanes.values() for device in lane.devices}
-        for name, own in lanes.items():
-            devices = {step.entry.order.unit.device for step in own}
-            if not busy & devices:
-                self._run(name, devices, partial(self._take_all, own, kinds, frozenset(offered)))
-        self._run(_SET_UP, set(), partial(_set_up, kinds))
+    def outcomes(self, made: Plan) -> dict[UnitKey, Outcome]:
+        """What the plan decided about a unit that is being worked on may be out of date, and is left out."""
+        busy, orders = self._busy(), [step.entry.order for step in made.steps]
+        self._taken = {order.unit.key: last for order in orders if (last := self._last(order))}
+        at_work = (outcome(order, "waiting", AT_WORK) for order in orders if order.unit.key in busy)
+        decided = (own for own in made.outcomes if own.key not in busy)
+        return {own.key: own for own in (*decided, *at_work, *(own.outcome for own in self._taken.values()))}
 
-    def _is_due(self, step: Step) -> bool:
-        last = self.taken.get(step.entry.order.unit.key)
-        if last is None or not last.answers(step.entry.order) or last.outcome.result != "failed":
-            return True
-        return step.action == "prepare" and time.monotonic() - last.at > _RETRY_FAILED_SECONDS
+    def start(self, steps: Iterable[Step], kinds: Mapping[str, Kind], offered: Collection[str]) -> None:
+        """What is only checked again shares a thread. What is new gets its own, since it may take long."""
+        busy = self._busy()
+        batches: dict[object, list[Step]] = {}
+        for step in steps:
+            order, last = step.entry.order, self._last(step.entry.order)
+            if job := busy.get(order.unit.key):
+                job.is_awaited |= last is None
+            elif last is None or last.outcome.result != "failed" or _is_due_again(step, last):
+                is_routine = last is not None and last.outcome.result == "done"
+                batches.setdefault(_place(step) if is_routine else order.unit.key, []).append(step)
+        # Those that were looked at longest ago go first.
+        in_turn = sorted(
+            batches.values(), key=lambda own: was.at if (was := self._last(own[0].entry.order)) else 0
+        )
+        for batch in in_turn[: max(_JOBS - len(self._jobs), 0)]:
+            self._run(_Job(batch), partial(self._take_all, kinds, frozenset(offered)))
+        if all(job.steps for job in self._jobs):
+            self._run(_Job(()), partial(self._set_up, kinds))
 
-    def _run(self, name: str, devices: set[str], work: Callable[["_Lane", Hands | NotYet], None]) -> None:
-        if name in self._lanes:
-            return
-        lane = self._lanes[name] = _Lane(devices)
-        lock = self._journal.folder / f"{hashlib.sha256(name.encode()).hexdigest()[:16]}.lock"
-        before = {key: own.outcome for key, own in self.taken.items()}
+    def _busy(self) -> dict[UnitKey, _Job]:
+        return {step.entry.order.unit.key: job for job in self._jobs for step in job.steps}
 
-        def announce(change: str) -> None:
-            lane.has_changed = True
-            _log.info(change)
+    def _last(self, order: Order) -> _Taken | None:
+        last = self._taken.get(order.unit.key)
+        return (
+            last
+            if last and (last.outcome.goal, last.outcome.attempt) == (order.goal, order.attempt)
+            else None
+        )
+
+    def _run(self, job: _Job, work: Callable[[_Job], None]) -> None:
+        self._jobs.append(job)
+        before = {own.outcome for step in job.steps if (own := self._last(step.entry.order))}
 
         def run() -> None:
             try:
-                with exclusive_hands(self._root, self._journal.notes, lock, announce) as hands:
-                    work(lane, hands)
-            except (NotYet, OSError) as error:
-                work(lane, NotYet(str(error)))
+                work(job)
             finally:
-                lane.over = True
-            news = any(before.get(own.key) != own for own in lane.outcomes)
+                job.is_over = True
             # Work that keeps failing in the same way waits for the next look.
-            if news or (
-                lane.has_changed and not lane.troubles and all(o.result == "done" for o in lane.outcomes)
-            ):
+            went_well = not job.troubles and all(own.result == "done" for own in job.outcomes)
+            if job.is_awaited or not before.issuperset(job.outcomes) or (job.has_changed and went_well):
                 self._wake()
 
-        threading.Thread(target=run, name=name, daemon=True).start()
+        threading.Thread(target=run, daemon=True).start()
 
-    def _take_all(
-        self,
-        steps: Sequence[Step],
-        kinds: Mapping[str, Kind],
-        offered: frozenset[str],
-        lane: "_Lane",
-        hands: Hands | NotYet,
-    ) -> None:
-        if isinstance(hands, NotYet):
-            orders = (step.entry.order for step in steps)
-            unanswered = (o for o in orders if not ((last := self.taken.get(o.unit.key)) and last.answers(o)))
-            lane.outcomes += (outcome(order, "waiting", hands.detail) for order in unanswered)
-            return
-        lane.outcomes += take(steps, kinds, offered, self._journal.entries.now, hands)
+    def _take_all(self, kinds: Mapping[str, Kind], offered: Collection[str], job: _Job) -> None:
+        for step in job.steps:
+            order = step.entry.order
+            try:
+                with (
+                    self._lock(f"{order.unit.device} {order.unit.slot}") as own,
+                    self._lock(_place(step)) as shared,
+                ):
+                    hands = self._hands(job, [own, shared], order.unit.key)
+                    is_offered = order.unit.device in offered
+                    job.outcomes.append(
+                        take(step, kinds.get(step.entry.kind), self._journal, hands, is_offered=is_offered)
+                    )
+            except NotYet as error:
+                if not (isinstance(error, Lingering) and self._last(order)):
+                    job.outcomes.append(outcome(order, "waiting", error.detail))
+
+    def _set_up(self, kinds: Mapping[str, Kind], job: _Job) -> None:
+        with suppress(NotYet), self._lock("set-up") as lock:
+            job.troubles += set_up(kinds, self._hands(job, [lock], None))
+
+    def _hands(self, job: _Job, locks: list[Lock], key: UnitKey | None) -> Hands:
+        def announce(change: str) -> None:
+            if key:
+                self._journal.advance(key, "touched")
+            job.has_changed = True
+            _log.info(change)
+
+        return Hands(self._root, self._journal.notes, (), locks, announce)
+
+    def _lock(self, name: str) -> Lock:
+        return Lock(self._journal.folder / f"{hashlib.sha256(name.encode()).hexdigest()[:16]}.lock")
 
 
-class _Lane:
-    def __init__(self, devices: set[str]) -> None:
-        self.devices, self.over, self.has_changed = devices, False, False
-        self.outcomes: list[Outcome] = []
-        self.troubles: list[str] = []
+def _place(step: Step) -> str:
+    group = step.entry.attributes.get("iommu_group")
+    return f"group {group}" if group else f"device {step.entry.order.unit.device}"
 
 
-def _set_up(kinds: Mapping[str, Kind], lane: _Lane, hands: Hands | NotYet) -> None:
-    if isinstance(hands, Hands):
-        lane.troubles += set_up(kinds, hands)
-
-
-def _marked(entry: Entry, said: Outcome) -> Entry:
-    if said.goal != "prepare":
-        return replace(entry, finished=said.result == "done")
-    return replace(entry, delivered=entry.delivered or said.result == "done", held_back=said.result != "done")
+def _is_due_again(step: Step, last: _Taken) -> bool:
+    return step.action == "prepare" and time.monotonic() - last.at > _RETRY_FAILED_SECONDS

@@ -120,6 +120,9 @@ def _means(config: Config) -> Iterator[Check]:
         for command in (c.prepare, c.clean)
         if command
     }
+    programs |= {
+        own[0]: "Install it, or give its full path." for rule in rules for own in rule.images.values()
+    }
     if any(rule.erase for rule in rules):
         programs["nvme"] = "Install nvme-cli, which `erase` needs."
     for program, remedy in programs.items():

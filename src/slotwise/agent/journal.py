@@ -2,12 +2,14 @@
 
 import fcntl
 import os
+import secrets
 import threading
-from collections.abc import Iterator, MutableMapping
+from collections.abc import Iterator, Mapping, MutableMapping
 from pathlib import Path
-from typing import TypeVar
+from typing import Literal, TypeVar, get_args
 
 import msgspec
+from msgspec.structs import replace
 
 from slotwise.client.local import write_whole
 from slotwise.model.base import Value
@@ -17,27 +19,33 @@ from slotwise.model.orders import Order, UnitKey
 K = TypeVar("K")
 V = TypeVar("V")
 
+Stage = Literal["noted", "touched", "delivered", "finished"]
+_STAGES = get_args(Stage)
 _FORMAT = 1
 
 
 class Entry(Value, frozen=True):
     """Written before a unit is first touched. `order` is the last that the ledger gave about it.
 
-    It was `delivered` if it was ever ready for its tenant, and `held_back` if a guard prevented that.
+    Its `stage` goes from `noted` to `touched` with the first change, to `delivered` once it is ready for
+    its tenant, and to `finished` once it has been given back.
     """
 
     order: Order
     kind: str
     attributes: dict[str, str]
     cdi_names: tuple[str, ...] = ()
-    delivered: bool = False
-    held_back: bool = False
-    finished: bool = False
+    stage: Stage = "noted"
+
+    @property
+    def finished(self) -> bool:
+        return self.stage == "finished"
 
 
 class _File(Value, frozen=True, omit_defaults=False):
     format: int
     boot: str = ""
+    machine: str | None = None
     entries: tuple[Entry, ...] = ()
     notes: dict[str, str] = {}
 
@@ -54,10 +62,34 @@ class Journal:
         except BadInput:
             self.close()
             raise
+        self._machine = found.machine
         self.entries: _Saved[UnitKey, Entry] = _Saved(
             self, {own.order.unit.key: own for own in found.entries}
         )
         self.notes: _Saved[str, str] = _Saved(self, found.notes if found.boot == boot else {})
+
+    def advance(self, key: UnitKey, stage: Stage) -> None:
+        with self._lock:
+            if (entry := self.entries.get(key)) and _STAGES.index(entry.stage) < _STAGES.index(stage):
+                self.entries[key] = replace(entry, stage=stage)
+
+    def revise(self, seen: Mapping[UnitKey, Entry], planned: Mapping[UnitKey, Entry]) -> None:
+        """An entry keeps a stage that it has reached since it was `seen`."""
+        with self._lock:
+            now = self.entries.now
+            advanced = {
+                key: now[key].stage for key in seen.keys() & now.keys() if now[key].stage != seen[key].stage
+            }
+            revised = {key: replace(own, stage=advanced.get(key, own.stage)) for key, own in planned.items()}
+            self.entries.change(revised, frozenset(now.keys() - planned.keys()))
+
+    def identify(self, machine: str | None) -> str | None:
+        """The first answer stands, because a machine's own changes when a NIC goes to a VM."""
+        with self._lock:
+            if self._machine is None:
+                self._machine = machine or (None if self._read_only else secrets.token_hex(16))
+                self._save()
+            return self._machine
 
     def close(self) -> None:
         if self._descriptor is not None:
@@ -65,7 +97,7 @@ class Journal:
 
     def _save(self) -> None:
         if not self._read_only:
-            file = _File(_FORMAT, self._boot, tuple(self.entries.now.values()), self.notes.now)
+            file = _File(_FORMAT, self._boot, self._machine, tuple(self.entries.now.values()), self.notes.now)
             write_whole(self._path, msgspec.json.encode(file).decode())
 
 

@@ -23,6 +23,7 @@ class Look(NamedTuple):
     host: Host
     kinds: dict[str, Kind]
     sight: Sight
+    entries: Mapping[UnitKey, Entry]
     plan: Plan
     warnings: list[str]
 
@@ -33,13 +34,16 @@ def open_journal(root: Path, *, read_only: bool = False) -> Journal:
     )
 
 
-def look(root: Path, config: Config, orders: Orders, journal: Mapping[UnitKey, Entry]) -> Look:
+def look(root: Path, config: Config, orders: Orders, kept: Journal | None) -> Look:
+    journal = kept.entries.now if kept else {}
     remembered = (own.order for own in journal.values() if not own.finished)
     units = {order.unit.key: order.unit for order in (*remembered, *orders.orders)}
     found = survey(root, config, orders.devices | pinned(journal.values()), list(units.values()))
     sight = Sight({device.id: device for device in found.host.devices}, found.owners, found.doubts)
-    # A unit has no grant until the ledger knows that its host is managed.
-    made = plan([order for order in orders.orders if order.unit.grant], journal, sight)
+    host = replace(found.host, machine=kept.identify(found.host.machine)) if kept else found.host
+    # Another machine may go by this name. And a unit has no grant until the ledger knows its host is managed.
+    ours = [own for own in orders.orders if own.unit.grant and orders.machine in (None, host.machine)]
+    made = plan(ours, journal, sight)
     warnings = found.warnings
     if made.orphans and orders.version:
         devices = ", ".join(sorted({own.order.unit.device for own in made.orphans}))
@@ -48,18 +52,31 @@ def look(root: Path, config: Config, orders: Orders, journal: Mapping[UnitKey, E
             *warnings,
             f"the ledger does not know the claims on {devices}, so they stay as they are. {advice}",
         ]
-    return Look(with_orphans(found.host, made.orphans), found.kinds, sight, made, warnings)
+    return Look(with_orphans(host, made.orphans), found.kinds, sight, journal, made, warnings)
 
 
 def rehearse(root: Path, config: Config, orders: Orders, say: Callable[[str], object]) -> None:
     """Says each change that one round would make, were the host managed."""
     journal = open_journal(root, read_only=True)
     granted = (replace(own, unit=replace(own.unit, grant=own.unit.grant or "-")) for own in orders.orders)
-    entries = journal.entries.now if root == Path("/") else {}
-    seen = look(root, replace(config, manage=True), replace(orders, orders=tuple(granted)), entries)
-    hands = DryHands(root, journal.notes if entries else {}, _announce=say)
+    if root != Path("/"):  # the journal is this machine's
+        journal.entries.clear()
+    seen = look(
+        root, replace(config, manage=True), replace(orders, orders=tuple(granted), machine=None), journal
+    )
+    journal.revise(seen.entries, seen.plan.entries)
+    hands = DryHands(root, journal.notes, _announce=say)
     troubles = set_up(seen.kinds, hands)
-    taken = take(seen.plan.steps, seen.kinds, frozenset(seen.sight.devices), seen.plan.entries, hands)
+    taken = [
+        take(
+            own,
+            seen.kinds.get(own.entry.kind),
+            journal,
+            hands,
+            is_offered=own.entry.order.unit.device in seen.sight.devices,
+        )
+        for own in seen.plan.steps
+    ]
     troubles += (f"cannot {o.goal} {o.device}: {o.reason}" for o in (*seen.plan.outcomes, *taken) if o.reason)
     for trouble in (*seen.warnings, *troubles):
         say(f"# {trouble}")

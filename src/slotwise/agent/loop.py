@@ -1,10 +1,12 @@
 """The agent: look, compare with the orders, act, report. Each round starts afresh."""
 
+import os
 import random
+import socket
 import threading
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import partial
 from pathlib import Path
 
@@ -12,7 +14,7 @@ import structlog
 
 from slotwise.agent import alarms
 from slotwise.agent.config import Config
-from slotwise.agent.crew import Crew
+from slotwise.agent.crew import AT_WORK, Crew
 from slotwise.agent.journal import Journal
 from slotwise.agent.looks import Look, look, open_journal
 from slotwise.agent.plan import outcome
@@ -24,6 +26,7 @@ from slotwise.model.orders import Orders, Outcome, Progress
 
 _REPEAT_SECONDS = 60  # someone may have replaced the report; an equal one costs the server no write
 _IMPATIENT_SECONDS = 2  # while an order waits for something that sends no event
+_RESTORING_SECONDS = 60
 _SETTLE_SECONDS = 0.05  # events come in bursts
 
 _log = structlog.get_logger()
@@ -35,13 +38,13 @@ class Agent:
     def __init__(self, root: Path, read_config: Callable[[], Config], link: Link) -> None:
         self._root, self._read_config, self._link = root, read_config, link
         self._config = read_config()
-        self._name = look(root, self._config, Orders(), {}).host.name
+        self._name = look(root, self._config, Orders(), None).host.name
         self._alarm = threading.Event()
         self._staff: tuple[Journal, Crew] | None = None
         self._hire()
         self._orders = Orders()
         self._reported: Host | None = None
-        self._reported_at = 0.0
+        self._reported_at, self._is_restoring = 0.0, False
         self._complaints: set[str] = set()
         self._said: set[str] = set()
 
@@ -50,9 +53,12 @@ class Agent:
         watches += [partial(alarms.on_devices)] * (self._root == Path("/"))
         for watch in watches:
             threading.Thread(target=watch, args=(self._alarm.set, stop), daemon=True).start()
+        is_told, patience = False, time.monotonic() + _RESTORING_SECONDS
         while not stop.is_set():
             self._alarm.clear()
             seconds = min(interval, self._orders.heartbeat_seconds if self.round() else _IMPATIENT_SECONDS)
+            if not is_told and (not self._is_restoring or time.monotonic() > patience):
+                is_told = _tell_systemd()
             if self._alarm.wait(seconds * random.uniform(0.8, 1)):
                 time.sleep(_SETTLE_SECONDS)
 
@@ -69,7 +75,7 @@ class Agent:
                 crew.collect()
             with self._complaining():
                 self._orders, is_linked = self._link.orders(self._name), True
-            seen = look(self._root, self._config, self._orders, journal.entries.now if journal else {})
+            seen = look(self._root, self._config, self._orders, journal)
             if seen.host.name != self._name:  # those orders were another host's
                 self._name, self._orders = seen.host.name, Orders()
                 self._alarm.set()
@@ -91,12 +97,8 @@ class Agent:
 
     def _act(self, seen: Look, journal: Journal, crew: Crew) -> list[Outcome]:
         made = seen.plan
-        journal.entries.change(made.entries, frozenset(journal.entries.now.keys() - made.entries.keys()))
-        orders = (step.entry.order for step in made.steps)
-        taken = [own.outcome for o in orders if (own := crew.taken.get(o.unit.key)) and own.answers(o)]
-        outcomes = {own.key: own for own in (*made.outcomes, *taken)}
-        for key in outcomes.keys() - {own.key for own in taken}:
-            crew.taken.pop(key, None)  # a device that returns must be prepared again before it is ready
+        journal.revise(seen.entries, made.entries)
+        outcomes = crew.outcomes(made)
         try:
             write_specs(
                 Path(self._config.cdi_folder), wanted_specs(made.entries.values(), seen.sight.devices)
@@ -110,14 +112,21 @@ class Agent:
         self._complaints.update(
             f"cannot {own.goal} {own.device}{' yet' * (own.result == 'waiting')}: {own.reason}"
             for own in outcomes.values()
-            if own.result != "done"
+            if own.result != "done" and own.reason != AT_WORK
         )
+        delivered = (
+            step.entry.order
+            for step in made.steps
+            if step.action == "prepare" and step.entry.stage == "delivered"
+        )
+        done = {key for key, own in outcomes.items() if own.result != "waiting"}
+        self._is_restoring = any(order.unit.key not in done for order in delivered)
         return list(outcomes.values())
 
     def _tell(self, host: Host, outcomes: list[Outcome]) -> None:
         """The report goes first, so that a claim is never ready before its handles are."""
         is_old = time.monotonic() - self._reported_at > _REPEAT_SECONDS
-        if host != self._reported or is_old or not self._orders.heard:
+        if host != self._reported or is_old or not self._orders.heard or self._orders.machine != host.machine:
             last, self._reported = self._reported, None
             self._link.report(host)
             if host != last:
@@ -132,3 +141,11 @@ class Agent:
             yield
         except SlotwiseError as error:
             self._complaints.add(error.detail)
+
+
+def _tell_systemd() -> bool:
+    """That the devices of live claims are back, so that VMs which start at boot may."""
+    if address := os.environ.get("NOTIFY_SOCKET"):
+        with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as sender, suppress(OSError):
+            sender.sendto(b"READY=1", f"\0{address[1:]}" if address[0] == "@" else address)
+    return True

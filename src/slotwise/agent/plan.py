@@ -46,13 +46,21 @@ def plan(orders: Sequence[Order], journal: Mapping[UnitKey, Entry], sight: Sight
     made = Plan({}, [], [], orphans)
     for order in orders:
         entry = journal.get(order.unit.key)
-        if order.unit.adopted and not entry and (same := [o for o in orphans if _same_unit(o.order, order)]):
+        if (
+            order.footprint.as_found
+            and not entry
+            and (same := [o for o in orphans if _same_unit(o.order, order)])
+        ):
             orphans.remove(entry := same[0])
         contested = (not entry or entry.finished) and any(_collide(own.order, order) for own in orphans)
         _add(made, _decide(order, entry, contested, sight), order, entry, sight)
     for orphan in orphans:
         made.entries[orphan.order.unit.key] = entry = _seen(orphan, sight)
-        if entry.order.goal == "prepare" and entry.delivered and entry.order.unit.device in sight.devices:
+        if (
+            entry.order.goal == "prepare"
+            and entry.stage == "delivered"
+            and entry.order.unit.device in sight.devices
+        ):
             made.steps.append(Step("prepare", entry))
     return made
 
@@ -105,11 +113,16 @@ def _decide(order: Order, entry: Entry | None, contested: bool, sight: Sight) ->
         return _decide_to_prepare(order, entry, device) if device else outcome(order, "waiting", absent)
     if contested or (entry and entry.finished) or not (entry or order.used):
         return outcome(order, "done")
-    # What never reached its tenant may hold the host's own data.
-    is_dirty = not entry or entry.delivered or (order.used and not entry.held_back) or order.attempt
-    if order.goal == "clean" and is_dirty:
-        return "clean" if device else outcome(order, "waiting", absent)
-    return "release" if entry else outcome(order, "done")
+    if order.goal == "release":
+        return "release" if entry else outcome(order, "done")
+    if entry and entry.stage == "noted" and not order.attempt:
+        # A guard may have stopped it, and then what it holds is the host's own.
+        return (
+            outcome(order, "failed", "it was never prepared, but may have been used")
+            if order.used
+            else "release"
+        )
+    return "clean" if device else outcome(order, "waiting", absent)
 
 
 def _decide_to_prepare(order: Order, entry: Entry | None, device: Device) -> Action | Outcome:
@@ -132,8 +145,10 @@ def _add(
     if entry and entry.finished and order.goal == "prepare":
         entry = None
     if not entry and (is_ready or isinstance(decision, str)):
-        entry = Entry(order, sight.kinds[order.unit.device], {}, delivered=is_ready)
+        entry = Entry(order, sight.kinds[order.unit.device], {})
     if entry:
+        if entry.stage == "noted" and (is_ready or order.was_ready or decision == "clean"):
+            entry = replace(entry, stage="delivered")
         # An adopted orphan is attached as it was, whatever its adopter guessed.
         kept = replace(order, unit=replace(order.unit, attach=entry.order.unit.attach))
         names = tuple(dict.fromkeys(filter(None, (*entry.cdi_names, order.cdi_name))))

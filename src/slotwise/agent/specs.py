@@ -20,7 +20,7 @@ def wanted_specs(entries: Iterable[Entry], devices: Mapping[str, Device]) -> dic
     unready = set()
     for entry in (own for own in entries if own.order.goal == "prepare"):
         device = devices.get(entry.order.unit.device)
-        offer = offer_of(device, entry.order) if device and entry.delivered else None
+        offer = offer_of(device, entry.order) if device and entry.stage == "delivered" else None
         for name in entry.cdi_names:
             if offer is None:
                 unready.add(name)

@@ -6,7 +6,7 @@ from slotwise.attach.formats import CDI_KIND, cdi_spec, libvirt_xml, qemu_argume
 from slotwise.attach.numa import libvirt_numa
 from slotwise.model.answers import HostStatus
 from slotwise.model.claims import Assignment, Attachment, Claim, cdi_name
-from slotwise.model.errors import NotFound
+from slotwise.model.errors import NotFound, NotReady
 
 
 def attachment(claim: Claim, replica: int, status_of: Callable[[str], HostStatus]) -> Attachment:
@@ -19,8 +19,11 @@ def attachment(claim: Claim, replica: int, status_of: Callable[[str], HostStatus
     handles = [unit.handle for unit in units if unit.handle]
     notes = dict.fromkeys(note for unit in units if (note := _obstacle(unit, for_vm)))
     host, name = status_of(claim.replicas[replica].host), cdi_name(claim.name, claim.uuid, replica)
-    if host.name in claim.pending:  # a handle may look prepared before the operator's command has run
-        notes = {f"the claim is {claim.state}: {claim.pending[host.name]}.": None}
+    if notes and claim.state != "blocked" and host.name in claim.pending:
+        why = claim.pending[host.name]  # used now, it might be neither prepared nor cleaned
+        raise NotReady(
+            f"Claim {claim.name!r} is not ready on {host.name}: {why}. Use `slotwise show --wait`."
+        )
     cpusets = {node.id: node.attributes.get("cpuset", "") for node in host.numa}
     return Attachment(
         host=host.name,

@@ -185,11 +185,11 @@ def plan(
     return 0 if answer.fits else 1
 
 
-def request_from(options: RequestOptions, words: tuple[str, ...]) -> Request:
+def request_from(options: RequestOptions, words: tuple[str, ...], attach: str | None = None) -> Request:
     """A lone word may be a request file."""
     if len(words) == 1 and _is_file(words[0]) and not options.file:
-        return dataclasses.replace(options, file=Path(words[0])).request(())
-    return options.request(words)
+        return dataclasses.replace(options, file=Path(words[0])).request((), attach)
+    return options.request(words, attach)
 
 
 def _is_file(word: str) -> bool:

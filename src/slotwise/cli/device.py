@@ -33,14 +33,23 @@ def uncordon(host: Host, device: Id, /, *, server: Server = Server()) -> None:
 
 
 @app.command
-def restore(host: Host, device: Id, /, *, skip_cleaning: bool = False, server: Server = Server()) -> None:
+def restore(
+    host: Host,
+    device: Id,
+    /,
+    *,
+    skip_cleaning: bool = False,
+    slot: tuple[int, ...] = (),
+    server: Server = Server(),
+) -> None:
     """End a device's quarantine. The agent cleans it again, and then it is free.
 
     Args:
         skip_cleaning: Free it as it is: you have cleaned or replaced it yourself.
+        slot: Only this slot. May repeat.
     """
     with server.connect() as client:
-        client.restore_device(host, device, skip_cleaning=skip_cleaning)
+        client.restore_device(host, device, skip_cleaning=skip_cleaning, slots=slot)
     say(f"Nothing on {device} is in quarantine now. `slotwise devices --host {host}` shows when it is free.")
 
 

@@ -9,6 +9,7 @@ from cyclopts import Parameter
 
 from slotwise.cli.options import Server
 from slotwise.cli.output import plain, warn
+from slotwise.model.errors import HistoryGone
 from slotwise.model.events import Event, Units
 from slotwise.model.ranges import ranges
 
@@ -34,22 +35,21 @@ def events(
         after: Go on from the event of this id.
         follow: Wait for more.
     """
-    everything = after is not None or host or device or claim or until
-    start, shown = since or (None if everything else "1d"), False
+    start = read_time(since, "--since") if since else None
+    is_narrowed, shown = bool(after is not None or host or device or claim or since or until), False
     with server.connect(project) as client, suppress(KeyboardInterrupt):
+        if not is_narrowed:
+            with suppress(HistoryGone):  # then all that there is is newer
+                next(client.events(since=(yesterday := read_time("1d", "")), until=yesterday), None)
+                start = yesterday
+        end = read_time(until, "--until") if until else None
         for event in client.events(
-            after=after,
-            since=read_time(start, "--since") if start else None,
-            until=read_time(until, "--until") if until else None,
-            host=host,
-            device=device,
-            claim=claim,
-            follow=follow,
+            after=after, since=start, until=end, host=host, device=device, claim=claim, follow=follow
         ):
             print(msgspec.json.encode(event).decode() if as_json else _line(event), flush=follow)
             shown = True
     if not shown and not as_json:
-        warn(f"No events{'' if since or everything else ' in the last day. --since goes further back'}.")
+        warn("No events." if is_narrowed else "No events in the last day. --since goes further back.")
 
 
 def read_time(text: str, flag: str) -> datetime:

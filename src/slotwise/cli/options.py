@@ -103,7 +103,10 @@ class RequestOptions:
     host_distinct: tuple[str, ...] = ()
     """Replicas' hosts all differ in it, as in --host-distinct host"""
 
-    def request(self, needs: Sequence[str]) -> Request:
+    def request(self, needs: Sequence[str], attach: str | None = None) -> Request:
+        """`attach` is the default."""
+        from msgspec.structs import replace
+
         from slotwise.documents.fields import Field
         from slotwise.documents.requests import read_request
 
@@ -113,9 +116,9 @@ class RequestOptions:
             )
         if not (self.file or needs):
             raise BadInput("Say what is needed, such as PGPU=2, or give a request with --file.")
-        return read_request(
-            read_file(self.file) if self.file else Field(self._document(needs), "the request")
-        )
+        document = read_file(self.file) if self.file else Field(self._document(needs), "the request")
+        request = read_request(document)
+        return replace(request, attach=attach) if attach and not document["attach"] else request
 
     def _document(self, needs: Sequence[str]) -> dict[str, object]:
         from slotwise.documents.shorthand import needs_document, rule_document, where_document

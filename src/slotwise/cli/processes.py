@@ -86,7 +86,7 @@ def _report_once(machine: MachineOptions, link: "Link") -> None:
         machine.root,
         config,
         orders,
-        open_journal(machine.root, read_only=True).entries if config.manage else {},
+        open_journal(machine.root, read_only=True) if config.manage else None,
     )
     link.report(seen.host)
     say(f"Reported {seen.host.name}.")

@@ -15,6 +15,7 @@ from slotwise.cli.claims import request_from
 from slotwise.cli.machine import Config, MachineOptions
 from slotwise.cli.options import Project, RequestOptions, Server
 from slotwise.cli.output import warn
+from slotwise.model.access import SECRET_VARIABLES
 from slotwise.model.errors import BadInput, NotFound, Refused, SlotwiseError
 from slotwise.model.requests import Request
 
@@ -41,7 +42,10 @@ def execute(
     """
     if not command:
         raise BadInput("Give the command after --, as in: slotwise exec PGPU=1 -- nvidia-smi")
-    request, name = _here(request_from(options, needs), options, config), name or f"exec-{uuid4().hex[:12]}"
+    request, name = (
+        _here(request_from(options, needs, attach="container"), config),
+        name or f"exec-{uuid4().hex[:12]}",
+    )
     for number in _PASSED_ON:
         signal.signal(number, signal.default_int_handler)
     with server.connect(project) as client:
@@ -54,8 +58,7 @@ def execute(
             return 128 + signal.SIGINT
 
 
-def _here(request: Request, options: RequestOptions, config: Path | None) -> Request:
-    """A process is attached as a container is, unless --attach says otherwise."""
+def _here(request: Request, config: Path | None) -> Request:
     from msgspec.structs import replace
 
     if request.replicas > 1:
@@ -63,8 +66,7 @@ def _here(request: Request, options: RequestOptions, config: Path | None) -> Req
     where = request.hosts.where
     if "host" not in where:
         where = where | {"host": MachineOptions(config=config).host_name()}
-    attach = request.attach if options.attach else "container"
-    return replace(request, attach=attach, hosts=replace(request.hosts, where=where))
+    return replace(request, hosts=replace(request.hosts, where=where))
 
 
 def _claim_and_run(client: "Client", name: str, request: Request, command: tuple[str, ...]) -> int:
@@ -92,7 +94,7 @@ def _claim_and_run(client: "Client", name: str, request: Request, command: tuple
 
 
 def _run(command: tuple[str, ...], variables: dict[str, str]) -> int:
-    inherited = {key: value for key, value in os.environ.items() if key != "SLOTWISE_TOKEN"}
+    inherited = {key: value for key, value in os.environ.items() if key not in SECRET_VARIABLES}
     try:
         child = subprocess.Popen(command, env=inherited | variables)
     except OSError as error:

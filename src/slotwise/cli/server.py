@@ -41,6 +41,7 @@ Companion = Callable[[str, str, threading.Event], None]
 """Runs in a thread beside the server, given its URL, its token and the signal to stop."""
 
 _PLACEMENT = "/placement"
+_KEEP_ALIVE_SECONDS = 75  # longer than clients keep theirs, so that none sends into a closing connection
 _GRACE_SECONDS = 10
 _YOUNG_OBJECTS = 100_000  # a search makes many that die with it, and collecting them sooner is wasted
 
@@ -105,6 +106,7 @@ def _config(doors: ASGIApp, tls: Tls | None) -> uvicorn.Config:
         access_log=False,
         server_header=False,
         proxy_headers=False,
+        timeout_keep_alive=_KEEP_ALIVE_SECONDS,
         timeout_graceful_shutdown=_GRACE_SECONDS,
     )
     config.load()

@@ -155,10 +155,16 @@ class Client:
     def uncordon(self, host: str, *, device: str | None = None) -> None:
         self._transport.send("DELETE", f"{_path('hosts', host)}/cordon", None, {"device": device}, {})
 
-    def restore_device(self, host: str, device: str, *, skip_cleaning: bool = False) -> None:
+    def restore_device(
+        self, host: str, device: str, *, skip_cleaning: bool = False, slots: Iterable[int] = ()
+    ) -> None:
         """End its quarantine. It is free once it has been cleaned again, unless that is skipped."""
         self._transport.send(
-            "POST", f"{_path('hosts', host)}/restoration", Restoration(device, skip_cleaning), {}, {}
+            "POST",
+            f"{_path('hosts', host)}/quarantine/end",
+            Restoration(device, skip_cleaning, tuple(_listed(slots))),
+            {},
+            {},
         )
 
     def adopt(

@@ -59,6 +59,7 @@ def _occupied(device: DeviceState, wish: Adoption) -> Iterator[Allocation]:
             footprint = Footprint(
                 *(mode_of(offer), (slot,), offer.size, device.group, offer.whole and wish.attach == "vm"),
                 adopted=True,
+                as_found=True,
                 uuids=((slot, offer.occupants[slot]),) if slot in offer.occupants else (),
             )
             if not any(footprint.excludes(other) for other in held):

@@ -37,7 +37,7 @@ def events_of(fleet: Fleet, change: Change, stamp: Stamp) -> Iterator[Event]:
     for cleanup in change.cleanups:
         was = fleet.cleanups.get(cleanup.uuid)
         if cleanup.state == "quarantined" or (was and was.attempt != cleanup.attempt):
-            kind = "quarantined" if cleanup.state == "quarantined" else "restored"
+            kind = "quarantined" if cleanup.state == "quarantined" else "unquarantined"
             yield _of_a_cleanup(event, place, cleanup, kind, cleanup.reason)
     for cleanup in (fleet.cleanups[uuid] for uuid in change.dropped_cleanups):
         skipped = cleanup.skip or not fleet.host_of(cleanup.allocation.provider).record.tended
@@ -81,7 +81,8 @@ def _of_a_claim(
         return event(f"claim.{verb}", project=claim.project, claim=claim.name, uuid=claim.uuid, **more)
 
     if new and old and new.state != old.state and new.state != "granted":
-        yield about(new, new.state, detail=None if new.state == "ready" else new.reason)
+        for host in dict.fromkeys(place(own.provider)[0] for own in old.allocations):
+            yield about(new, new.state, host=host, detail=None if new.state == "ready" else new.reason)
     if old and new and (old.shares, old.project) == (new.shares, new.project):
         return
     same_owner = old and new and old.project == new.project

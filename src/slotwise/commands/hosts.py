@@ -49,6 +49,8 @@ def report(fleet: Fleet, host: Host) -> Change:
             if root.reported
             else f"Host {host.name!r} was made through Placement. Use `root: nova`, or another name."
         )
+    if root and root.managed and not root.cordon and any(map(fleet.is_held, tree)):
+        _refuse_another_agent(host, root)
     for other in fleet.hosts.walk(
         fleet.hosts.facts.hosts(profile.MACHINE, host.machine) if host.machine else 0
     ):
@@ -62,6 +64,19 @@ def report(fleet: Fleet, host: Host) -> Change:
         return replace(change, dropped_reports=(host.name,) * (host.name in fleet.reports))
     change = _merged(fleet, under_nova(host, root), tree) if root else Change()
     return replace(change, reports=(host,) * (fleet.reports.get(host.name) != host))
+
+
+def _refuse_another_agent(host: Host, root: Provider) -> None:
+    """Only the agent that prepared a host's devices can clean them. A cordon is the operator's leave."""
+    advice = f"If that is meant, first run: slotwise hosts cordon {host.name}"
+    if not host.managed:
+        raise InUse(
+            f"Host {host.name!r} is managed and has claims, which would then not be cleaned. {advice}"
+        )
+    if root.machine not in (None, host.machine):
+        raise NameTaken(
+            f"Host {host.name!r} is another machine, and has claims. Give this one its own `name`. {advice}"
+        )
 
 
 def under_nova(host: Host, root: Provider) -> list[Provider]:

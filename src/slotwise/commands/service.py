@@ -7,6 +7,7 @@ from slotwise.fleet.fleet import Fleet
 from slotwise.model.errors import Refused
 from slotwise.model.hosts import Restoration
 from slotwise.model.life import after
+from slotwise.model.ranges import ranges
 from slotwise.model.records import Change
 
 
@@ -18,9 +19,14 @@ def cordon(fleet: Fleet, name: str, device: str | None, reason: str | None) -> C
 
 
 def restore(fleet: Fleet, name: str, wish: Restoration) -> Change:
-    """Skipping also ends a cleaning that cannot finish."""
+    """Skipping also ends a cleaning that cannot finish, but only where it is plain which one is meant."""
     host = rooted_host(fleet, name)
-    cleanups = fleet.cleanups_on([find_device(host, wish.device).uuid])
+    device = find_device(host, wish.device)
+    cleanups = [
+        own
+        for own in fleet.cleanups_on([device.uuid])
+        if not wish.slots or own.allocation.slots[0] in wish.slots
+    ]
     if cleanups and not host.record.tended:
         if not wish.skip_cleaning:
             raise Refused(
@@ -28,6 +34,14 @@ def restore(fleet: Fleet, name: str, wish: Restoration) -> Change:
             )
         # An agent that returns finds units that the ledger does not know, and reports them as occupied.
         return Change(dropped_cleanups=tuple(own.uuid for own in cleanups))
+    chosen = [own for own in cleanups if own.state == "quarantined"]
+    if wish.skip_cleaning and (wish.slots or device.missing or not chosen):
+        if len(cleanups) > 1 and not (wish.slots or device.missing):
+            slots = ranges(own.allocation.slots[0] for own in cleanups)
+            raise Refused(
+                f"Slots {slots} of {wish.device} are being cleaned. Say with --slot which need not be."
+            )
+        chosen = [own for own in cleanups if own.state == "quarantined" or not own.skip]
     return Change(
         cleanups=tuple(
             replace(
@@ -37,7 +51,6 @@ def restore(fleet: Fleet, name: str, wish: Restoration) -> Change:
                 skip=wish.skip_cleaning,
                 attempt=own.attempt + 1,
             )
-            for own in cleanups
-            if own.state == "quarantined" or (wish.skip_cleaning and not own.skip)
+            for own in chosen
         )
     )

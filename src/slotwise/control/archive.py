@@ -44,7 +44,7 @@ class Archive:
             await self._moved_on(seen, max(end - loop.time(), 0))
 
     async def holders(self, host: str, at: datetime) -> list[Tenancy]:
-        now, query = tenancies(self._ledger.fleet, host), EventQuery(since=at, host=host, whole=True)
+        now, query = tenancies(self._ledger.fleet, host), EventQuery(since=at, host=host)
         since: list[Event] = []
         while len(since) < _REPLAYED_EVENTS:
             _, page = await self._page(query, limits.PAGE)

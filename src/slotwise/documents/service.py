@@ -17,7 +17,7 @@ def read_cordon(field: Field) -> Cordon:
 
 def read_restoration(field: Field) -> Restoration:
     field.only(*Restoration.__struct_fields__)
-    return Restoration(field["device"].text(), field["skip_cleaning"].boolean())
+    return Restoration(field["device"].text(), field["skip_cleaning"].boolean(), _slots(field["slots"]))
 
 
 def read_adoption(field: Field) -> Adoption:
@@ -25,7 +25,7 @@ def read_adoption(field: Field) -> Adoption:
     return Adoption(
         name=read_name(field["name"]) if field["name"] else None,
         devices=tuple(item.text() for item in field["devices"].items(limits.DEVICES)),
-        slots=tuple(item.integer(0, limits.CELLS - 1) for item in field["slots"].items(limits.CELLS)),
+        slots=_slots(field["slots"]),
         attach=field["attach"].choice(get_args(Attach)),
     )
 
@@ -36,6 +36,10 @@ def read_progress(field: Field) -> Progress:
         version=field["version"].optional_text() or "",
         outcomes=tuple(map(_outcome, field["outcomes"].items(limits.OUTCOMES))),
     )
+
+
+def _slots(field: Field) -> tuple[int, ...]:
+    return tuple(item.integer(0, limits.CELLS - 1) for item in field.items(limits.CELLS))
 
 
 def _outcome(field: Field) -> Outcome:

@@ -25,7 +25,7 @@ def orders_of(fleet: Fleet, name: str) -> Orders:
     }
     # Sorted, so that every server gives the same version.
     each = sorted(_orders(fleet, host), key=lambda own: own.unit.key)
-    orders = Orders("", host.record.agent == "alive", tuple(each), devices)
+    orders = Orders("", host.record.agent == "alive", tuple(each), devices, host.record.machine)
     content = msgspec.json.encode(orders, order="deterministic")
     return replace(orders, version=hashlib.sha256(content).hexdigest()[:16])
 
@@ -60,7 +60,15 @@ def _orders(fleet: Fleet, host: HostState) -> Iterator[Order]:
         for replica, share in enumerate(claim.shares):
             for unit, footprint in (pair for own in share for pair in each(own, claim.attach)):
                 name = cdi_name(claim.name, claim.uuid, replica) if claim.attach == "container" else None
-                yield Order("prepare", unit, footprint, name, claim.may_be_used_on(host.name))
+                yield Order(
+                    "prepare",
+                    unit,
+                    footprint,
+                    name,
+                    claim.may_be_used_on(host.name),
+                    0,
+                    claim.was_ready_on(host.name),
+                )
     for cleanup in fleet.cleanups_on(host.providers):
         for unit, footprint in each(cleanup.allocation, cleanup.attach):
             yield Order(goal_of(cleanup), unit, footprint, None, cleanup.used, cleanup.attempt)

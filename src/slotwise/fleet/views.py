@@ -36,8 +36,9 @@ def claim_view(fleet: Fleet, consumer: Consumer) -> Claim:
         by_host: dict[str, list[Assignment]] = {}
         for own in share:
             host = fleet.host_of(own.provider)
+            units = _assignments(host.name, host.roles[own.provider], own, for_vm)
             by_host.setdefault(host.name, []).extend(
-                _assignments(host.name, host.roles[own.provider], own, for_vm)
+                units if consumer.was_ready_on(host.name) else map(_unprepared, units)
             )
         return (Replica(name, tuple(assignments)) for name, assignments in by_host.items())
 
@@ -149,6 +150,10 @@ def _reasons(fleet: Fleet, device: DeviceState) -> Iterator[str]:
         whole = cleanup.allocation.footprint and is_whole(cleanup.allocation.footprint.mode)
         what = cleanup.state if whole else f"slot {ranges(cleanup.allocation.slots)} is {cleanup.state}"
         yield f"{what}: {cleanup.reason}" if cleanup.reason else what
+
+
+def _unprepared(unit: Assignment) -> Assignment:
+    return replace(unit, handle=unit.handle and replace(unit.handle, prepared=False))
 
 
 def _held(device: DeviceState) -> list[Allocation]:

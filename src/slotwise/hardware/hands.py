@@ -1,22 +1,22 @@
 """The only way in which a machine is changed."""
 
-import fcntl
 import os
 import shlex
+import shutil
 import signal
 import subprocess
 import tempfile
 import threading
 import time
-from collections.abc import Callable, Iterator, Mapping, MutableMapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Mapping, MutableMapping, Sequence
 from pathlib import Path
 
+from slotwise.hardware.locks import Lock
+from slotwise.model.access import SECRET_VARIABLES
 from slotwise.model.errors import DeviceFault, InUse, NotYet, SlotwiseError
 from slotwise.model.orders import Unit
 
 _WRITE_SECONDS = 20
-_SECRETS = ("SLOTWISE_TOKEN", "SLOTWISE_JOIN_TOKEN")
 _LAST_WORDS = 300
 
 
@@ -32,21 +32,36 @@ class Hands:
         root: Path,
         notes: MutableMapping[str, str],
         others: Sequence[Unit] = (),
-        _locks: Sequence[int] = (),
+        _locks: Sequence[Lock] = (),  # the unit's, and then the device's
         _announce: Callable[[str], object] = lambda _: None,
     ) -> None:
         self.root, self.notes, self.others = root, notes, tuple(others)
-        self._locks, self._announce, self._has_left_a_child = _locks, _announce, False
+        self._locks, self._announce = _locks, _announce
 
     def write(self, path: Path, text: str) -> None:
         """One line to a sysfs file. Some writes block for as long as a VM runs, so a child makes it."""
         self._announce(f"echo {shlex.quote(text)} > {path}")
         self._write(path, text)
 
-    def run(self, command: Sequence[str], variables: Mapping[str, str] = {}, seconds: float = 600) -> None:
-        """No shell is involved. Raises `DeviceFault` unless it exits with 0 in time."""
+    def run(
+        self,
+        command: Sequence[str],
+        variables: Mapping[str, str] = {},
+        seconds: float = 600,
+        *,
+        only_its_unit: bool = False,
+    ) -> None:
+        """No shell is involved. Raises `DeviceFault` unless it exits with 0 in time.
+
+        If it touches `only_its_unit`, the device's other units are worked on meanwhile.
+        """
         self._announce(shlex.join(command))
+        shared = self._locks[1:] if only_its_unit else ()
+        for lock in shared:
+            lock.give_up()
         self._run(command, variables, seconds)
+        for lock in shared:
+            lock.take()
 
     def call(self, description: str, change: Callable[[], object]) -> None:
         """For a change that a library or an ioctl makes."""
@@ -73,7 +88,12 @@ class Hands:
             raise DeviceFault(f"writing {text!r} to {path} failed: {words.rpartition(': ')[2]}")
 
     def _run(self, command: Sequence[str], variables: Mapping[str, str], seconds: float) -> None:
-        status, words = self._child(command, variables, None, seconds)
+        if not shutil.which(command[0]):
+            raise DeviceFault(f"{command[0]} cannot be run: there is no such program")
+        # So that the limit holds even if this agent does not live to enforce it.
+        status, words = self._child(
+            ["timeout", "-s", "KILL", f"{seconds + 1:g}", *command], variables, None, seconds
+        )
         if status != 0:
             ending = f"ran over {seconds:g} seconds" if status is None else f"exited with {status}"
             raise DeviceFault(f"{command[0]} {ending}" + (f": {words}" if words else ""))
@@ -84,8 +104,8 @@ class Hands:
     def _child(
         self, command: Sequence[str], variables: Mapping[str, str], line: str | None, seconds: float
     ) -> tuple[int | None, str]:
-        """It inherits the device's lock, so nothing else is done to the device while it lives."""
-        inherited = {name: value for name, value in os.environ.items() if name not in _SECRETS}
+        """It inherits the locks, so nothing is done beside it for as long as it lives."""
+        inherited = {name: value for name, value in os.environ.items() if name not in SECRET_VARIABLES}
         with tempfile.TemporaryFile() as output:
             try:
                 child = subprocess.Popen(
@@ -94,7 +114,7 @@ class Hands:
                     stdout=subprocess.DEVNULL if line else output,
                     stderr=output,
                     env=inherited | dict(variables),
-                    pass_fds=self._locks,
+                    pass_fds=[lock.descriptor for lock in self._locks if lock.descriptor is not None],
                     start_new_session=True,
                 )
             except OSError as error:
@@ -104,7 +124,8 @@ class Hands:
             except subprocess.TimeoutExpired:
                 if line is None:  # a blocked write cannot be killed
                     os.killpg(child.pid, signal.SIGKILL)
-                self._has_left_a_child = True
+                for lock in self._locks:
+                    lock.is_left_to_a_child = True
                 threading.Thread(target=child.wait, daemon=True).start()
                 return None, ""
             output.seek(max(output.seek(0, os.SEEK_END) - _LAST_WORDS, 0))
@@ -125,21 +146,3 @@ class DryHands(Hands):
 
     def _call(self, change: Callable[[], object]) -> None:
         pass
-
-
-@contextmanager
-def exclusive_hands(
-    root: Path, notes: MutableMapping[str, str], lock: Path, announce: Callable[[str], object]
-) -> Iterator[Hands]:
-    """Raises `NotYet` while a child of earlier hands lives, be it of an agent that has died."""
-    descriptor = os.open(lock, os.O_RDWR | os.O_CREAT, 0o600)
-    try:
-        try:
-            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            raise NotYet("an earlier write or command for it has not ended") from None
-        yield (hands := Hands(root, notes, (), [descriptor], announce))
-        if not hands._has_left_a_child:  # a daemon that a command started must not keep the lock
-            fcntl.flock(descriptor, fcntl.LOCK_UN)
-    finally:
-        os.close(descriptor)

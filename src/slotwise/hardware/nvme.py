@@ -1,6 +1,8 @@
 """NVMe namespaces, and erasing them."""
 
 import re
+import subprocess
+from contextlib import suppress
 from pathlib import Path
 
 from slotwise.hardware import sysfs
@@ -34,3 +36,21 @@ def erase(hands: Hands, folder: Path, seconds: float) -> None:
     while left := [node for node in namespaces(folder) if node not in done]:  # the scan may still be going
         hands.run(["nvme", "format", left[0], "--ses=1", "--force"], seconds=seconds)
         done.add(left[0])
+    hands.call("check for detached namespaces", lambda: _require_no_others(folder, len(done)))
+
+
+def _require_no_others(folder: Path, erased: int) -> None:
+    if detached := max(_allocated(folder) - erased, 0):
+        raise DeviceFault(f"{folder.name} has {detached} detached namespaces, which were not erased")
+
+
+def _allocated(folder: Path) -> int:
+    """A drive that cannot list them cannot detach any."""
+    for controller in sysfs.names(folder / "nvme"):
+        with suppress(OSError, subprocess.SubprocessError):
+            command = ["nvme", "list-ns", f"/dev/{controller}", "--all"]
+            listing = subprocess.run(
+                command, capture_output=True, text=True, timeout=_APPEAR_SECONDS, check=True
+            )
+            return listing.stdout.count("]:")
+    return 0

@@ -44,6 +44,7 @@ class Credential(Value, frozen=True):
     digest: str
 
 
+SECRET_VARIABLES = ("SLOTWISE_TOKEN", "SLOTWISE_JOIN_TOKEN", "PGPASSWORD")  # which no child process inherits
 ADMIN = Token("admin", "admin")  # the one that servers are started with
 
 

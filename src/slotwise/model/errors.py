@@ -133,6 +133,7 @@ _KINDS = (
     NameTaken,
     InUse,
     WrongUuid,
+    NotReady,
     Unavailable,
 )
 

@@ -53,8 +53,6 @@ class EventPage(Value, frozen=True):
 
 
 class EventQuery(NamedTuple):
-    """If it must be `whole`, it is refused where events after `since` are no longer kept."""
-
     after: int | None = None
     since: datetime | None = None
     until: datetime | None = None
@@ -62,4 +60,4 @@ class EventQuery(NamedTuple):
     device: str | None = None
     project: str | None = None
     claim: str | None = None
-    whole: bool = False
+    with_tokens: bool = True

@@ -108,6 +108,7 @@ class Restoration(Value, frozen=True):
 
     device: str
     skip_cleaning: bool = False
+    slots: tuple[int, ...] = ()
 
 
 class Adoption(Value, frozen=True):

@@ -18,6 +18,7 @@ class Unit(Value, frozen=True):
 
     `grant` is new each time that a slot is handed out, so an order about one tenant never touches
     another's. An `adopted` unit was in use before the ledger knew it, perhaps as the mdev `uuid`.
+    If it `is_new`, its tenant cannot have it yet, so whoever is using it is someone else.
     """
 
     grant: str
@@ -30,6 +31,7 @@ class Unit(Value, frozen=True):
     attach: Attach = "vm"
     adopted: bool = False
     uuid: str | None = None
+    is_new: bool = False
 
     @property
     def key(self) -> UnitKey:
@@ -37,7 +39,7 @@ class Unit(Value, frozen=True):
 
 
 class Order(Value, frozen=True):
-    """`clean` includes `release`. A `used` unit may have had its tenant, whatever the agent remembers.
+    """`clean` includes `release`. A `used` unit may have had its tenant, and one that `was_ready` has.
 
     `attempt` rises when a quarantine is lifted, so that the old failure is not taken for a new one.
     """
@@ -48,6 +50,7 @@ class Order(Value, frozen=True):
     cdi_name: str | None = None
     used: bool = False
     attempt: int = 0
+    was_ready: bool = False
 
 
 class Known(Value, frozen=True):
@@ -60,13 +63,14 @@ class Known(Value, frozen=True):
 class Orders(Value, frozen=True):
     """All that the ledger wants of one host. `version` changes whenever any of it does.
 
-    Unless `heard`, the ledger may not have the agent's last report.
+    Unless `heard`, the ledger may not have the agent's last report. They are for one `machine` alone.
     """
 
     version: str = ""
     heard: bool = False
     orders: tuple[Order, ...] = ()
     devices: dict[str, Known] = {}
+    machine: str | None = None
     heartbeat_seconds: float = 15
 
 

@@ -87,6 +87,7 @@ class Footprint(Value, frozen=True):
     nominal: bool = False
     grant: str = ""
     adopted: bool = False
+    as_found: bool = False  # an operator has said that whoever is using it is this tenant
     uuids: tuple[tuple[int, str], ...] = ()
 
     @property
@@ -160,6 +161,11 @@ class Consumer(Value, frozen=True):
     @property
     def attach(self) -> Attach:
         return self.request.attach if self.request else "vm"
+
+    def was_ready_on(self, host: str) -> bool:
+        """Nova does not wait for an agent, so an allocation that was never ready may or may not have run."""
+        is_known = self.request is not None or self.state in ("ready", "blocked")
+        return host not in self.pending or (is_known and self.may_be_used_on(host))
 
     def may_be_used_on(self, host: str) -> bool:
         return self.deadline is None or host not in self.pending

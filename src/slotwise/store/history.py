@@ -58,8 +58,8 @@ def page(connection: sa.Connection, query: EventQuery, limit: int) -> EventPage:
             f"What follows event {query.after} {why}. Read the present state, and go on from {last}."
         )
     began_late = first and (first.id > 1 or first.kind == "history.began")
-    if first and began_late and query.whole and query.since and first.at > query.since:
-        raise HistoryGone(f"History reaches back to {first.at:%Y-%m-%d %H:%M:%S}Z. Ask about a later moment.")
+    if first and began_late and query.since and first.at > query.since:
+        raise HistoryGone(f"History reaches back to {first.at:%Y-%m-%d %H:%M:%S}Z. Give a later time.")
     after = max(start, query.after or 0, _first_since(connection, query.since) - 1 if query.since else 0)
     end = _first_since(connection, query.until) - 1 if query.until else last
     chosen = sa.select(events.c.body).where(events.c.id > after, events.c.id <= min(end, last))
@@ -72,7 +72,8 @@ def page(connection: sa.Connection, query: EventQuery, limit: int) -> EventPage:
         map(_decode, connection.scalars(chosen.order_by(events.c.id).limit(most)).all()), 1
     ):
         devices = (None, event.device, *(units.device for units in event.units))
-        if any(own in devices for own in spellings) and query.claim in (None, event.claim):
+        is_hidden = event.kind.startswith("token.") and not query.with_tokens
+        if any(own in devices for own in spellings) and query.claim in (None, event.claim) and not is_hidden:
             items.append(event)
         if len(items) == limit or count == most:
             return EventPage(tuple(items), event.id, more=True)

@@ -1,6 +1,7 @@
 """What an operator adds to preparing and cleaning, in any rule of the config."""
 
 import shlex
+from collections.abc import Callable
 
 from slotwise.documents.fields import Field
 from slotwise.hardware.hands import Hands
@@ -18,15 +19,26 @@ class Care(Value, frozen=True):
     reset: bool = True
     timeout: int = 600
 
-    def run_prepare(self, unit: Unit, hands: Hands, location: str) -> None:
-        """Once for a tenant and a boot. An adopted unit was prepared by whoever had it first."""
-        if self.prepare and _key(unit) not in hands.notes and not unit.adopted:
-            hands.run(self.prepare, variables_of(unit, location), self.timeout)
-            hands.notes[_key(unit)] = "done"
+    def run_prepare(
+        self, unit: Unit, hands: Hands, location: str, require_idle: Callable[[], object] = lambda: None
+    ) -> None:
+        """Once for a tenant and a boot, so a command that is added later does not run under a tenant.
+
+        An adopted unit was prepared by whoever had it first.
+        """
+        if _key(unit) in hands.notes or unit.adopted:
+            return
+        if unit.is_new or self.prepare:
+            require_idle()
+        self._run(self.prepare, unit, hands, location)
+        hands.notes[_key(unit)] = "done"
+
+    def _run(self, command: tuple[str, ...], unit: Unit, hands: Hands, location: str) -> None:
+        if command:
+            hands.run(command, variables_of(unit, location), self.timeout, only_its_unit=not unit.whole)
 
     def run_clean(self, unit: Unit, hands: Hands, location: str) -> None:
-        if self.clean:
-            hands.run(self.clean, variables_of(unit, location), self.timeout)
+        self._run(self.clean, unit, hands, location)
         hands.notes.pop(_key(unit), None)
 
 

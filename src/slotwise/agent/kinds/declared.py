@@ -33,16 +33,19 @@ class DeclaredDevices(Kind):
 
     def prepare(self, unit: Unit, hands: Hands) -> None:
         own = self._declared[unit.device]
-        own.care.run_prepare(unit, hands, _location(own))
+        own.care.run_prepare(unit, hands, _location(own), lambda: self._require_idle(own, unit))
 
     def clean(self, unit: Unit, hands: Hands) -> None:
         if (own := self._declared.get(unit.device)) is None:
             raise DeviceFault("the config no longer declares it, so nothing says how to clean it")
+        self._require_idle(own, unit)
+        own.care.run_clean(unit, hands, _location(own))
+
+    def _require_idle(self, own: Declared, unit: Unit) -> None:
         # Units of a counted device share its nodes, so a user of those may be another tenant.
         nodes = own.handle.device_nodes if unit.whole else ()
         if use := self._lifeline(own, read_lifelines(self.root)) or user_of(self.root, nodes):
             raise NotYet(use)
-        own.care.run_clean(unit, hands, _location(own))
 
     def _lifeline(self, own: Declared, lifelines: Lifelines) -> str | None:
         """By the kernel's own names, since people declare links such as /dev/disk/by-id/…"""

@@ -54,7 +54,7 @@ class Usb(Kind):
         """For a VM its drivers go, so that the host cannot start to use it meanwhile."""
         device, rule = self._now(unit)
         if rule:
-            rule.care.run_prepare(unit, hands, device.port)
+            rule.care.run_prepare(unit, hands, device.port, lambda: self._require_idle(device))
         if unit.attach == "vm" and any(device.drivers.values()) and not device.in_use:
             self._require_idle(device)
             usb.unbind(hands, device)

@@ -83,7 +83,7 @@ ROUTES = (
         "GET",
         f"{_CLAIM}/attachment",
         get_attachment,
-        {200: "The text that attaches it."} | _ABSENT,
+        {200: "The text that attaches it.", 409: "`not_ready`"} | _ABSENT,
         reply=Attachment,
         query=PROJECT | {"replica": "Which replica, from 0."},
         roles=VIEWERS,

@@ -3,8 +3,10 @@
 from slotwise.api.native.calls import VIEWERS, WAIT, Call, Reply, Route
 from slotwise.api.native.hosts import HOST
 from slotwise.api.native.lists import PAGING, page_size
+from slotwise.commands.hosts import find_device, rooted_host
 from slotwise.documents.times import read_moment
 from slotwise.model.answers import Tenancy
+from slotwise.model.errors import NotFound
 from slotwise.model.events import EventPage, EventQuery
 from slotwise.model.handles import pci_address
 
@@ -20,6 +22,7 @@ async def list_events(call: Call) -> Reply:
         device=given["device"].optional_text(),
         project=call.caller.project or given["project"].optional_text(),
         claim=given["claim"].optional_text(),
+        with_tokens=call.caller.role == "admin",
     )
     return Reply(200, await call.services.archive.events(query, page_size(call), call.wait))
 
@@ -27,6 +30,7 @@ async def list_events(call: Call) -> Reply:
 async def list_holders(call: Call) -> Reply:
     """Who held a host's devices at a moment."""
     device = call.query["device"].optional_text()
+    await _require_known(call, device)
     found = await call.services.archive.holders(call.host, read_moment(call.query["at"]))
     return Reply(
         200,
@@ -36,6 +40,18 @@ async def list_holders(call: Call) -> Reply:
             if call.may_see(own.project) and (not device or own.device in (device, pci_address(device)))
         ],
     )
+
+
+async def _require_known(call: Call, device: str | None) -> None:
+    """So that a slip of the pen is not answered with "nobody". What is gone is known by its events."""
+    try:
+        host = rooted_host(call.ledger.fleet, call.host)
+        if device and not any(own.provider.device in (device, pci_address(device)) for own in host.devices):
+            find_device(host, device)
+    except NotFound:
+        page = await call.services.archive.events(EventQuery(host=call.host, device=device), 1)
+        if not (page.items or page.more):
+            raise
 
 
 _GONE = {410: "`history_gone`"}
@@ -52,7 +68,7 @@ ROUTES = (
         "GET",
         f"{HOST}/holders",
         list_holders,
-        {200: "The holders."} | _GONE,
+        {200: "The holders.", 404: "There never was such a host, or device."} | _GONE,
         None,
         list[Tenancy],
         _DEVICE | {"at": _MOMENT},

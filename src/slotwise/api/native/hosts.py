@@ -84,7 +84,7 @@ ROUTES = (
     Route("PATCH", f"{HOST}/labels", label_host, _SHOWN, LabelChange, HostStatus),
     Route("PUT", f"{HOST}/cordon", cordon, _DONE, Cordon),
     Route("DELETE", f"{HOST}/cordon", uncordon, _DONE, query={"device": "The device's, not the host's."}),
-    Route("POST", f"{HOST}/restoration", restore_device, _DONE | {409: "`refused`"}, Restoration),
+    Route("POST", f"{HOST}/quarantine/end", restore_device, _DONE | {409: "`refused`"}, Restoration),
     Route("POST", f"{HOST}/adoption", adopt, _ADOPTED, Adoption, list[Claim], PROJECT),
     Route(
         "GET",

@@ -50,7 +50,7 @@ def prepare(site: Site, unit: Unit, hands: Hands) -> None:
     sriov.create(hands, site.card.name, len(site.selection.vfs))
     if (address := _address(site, unit)) is None:
         raise NotYet(f"VF {unit.slot} has not appeared")
-    rule.care.run_prepare(unit, hands, address)
+    rule.care.run_prepare(unit, hands, address, lambda: require_idle(site.root, [address]))
     vf = read_function(site.root, address)
     if unit.attach == "container":
         to_container(hands, address)

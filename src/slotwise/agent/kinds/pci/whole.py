@@ -46,7 +46,7 @@ def uses(site: Site) -> Iterator[str]:
 
 def prepare(site: Site, unit: Unit, hands: Hands) -> None:
     card, rule = site.card, selected(site.selection.whole)
-    rule.care.run_prepare(unit, hands, card.name)
+    rule.care.run_prepare(unit, hands, card.name, lambda: _require_idle(site))
     if unit.attach == "container":
         to_container(hands, card.name)
         return
