@@ -7,7 +7,7 @@ RIG := tests/hardware/rig
 # Named by content, so that several checkouts can share one GUEST.
 GUEST_BUILT := $(GUEST)/.built-$(firstword $(shell cat $(RIG)/build.sh $(RIG)/initramfs.sh | cksum))
 
-.PHONY: run test lint test-system test-faults test-placement test-hardware lock clean
+.PHONY: run test lint test-system test-faults test-placement test-hardware bench lock clean
 
 run: .venv/.run  ## This machine and an example fleet, in a ledger of their own
 	@$(BIN)/slotwise up --example --listen $(LISTEN) --db .run/example.db
@@ -21,8 +21,8 @@ lint: .venv/.dev
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-test-system: .venv/.dev  ## Needs PostgreSQL, lspci, virt-xml-validate, and CAPTURES: a folder of sysfs archives
-	$(BIN)/pytest -q -o addopts= tests/system
+test-system: .venv/.dev  ## Needs PostgreSQL, lspci, lstopo, virt-xml-validate, and CAPTURES: a folder of sysfs archives
+	$(BIN)/pytest -q -n 2 --dist loadfile -o addopts= tests/system
 
 # Its mounts are in a namespace of its own, so they end with it.
 test-faults: .venv/.dev  ## Needs PostgreSQL and root. SEED, OPERATIONS and FAULTS choose the run; ARGS go to pytest
@@ -35,6 +35,9 @@ test-placement: .venv/peers/.ready  ## Against real Placement, Keystone, Nova an
 test-hardware: .venv/.dev $(GUEST_BUILT)  ## As root in a QEMU guest with emulated devices. ARGS go to pytest
 	@$(BIN)/python -m compileall -q src tests
 	$(RIG)/boot.sh $(GUEST) $(BIN)/pytest -v -o addopts= --disable-plugin-autoload -p no:cacheprovider tests/hardware $(ARGS)
+
+bench: .venv/.dev
+	$(BIN)/python -m benchmarks.plans
 
 lock: COMPILE := $(BIN)/uv pip compile --quiet --universal --python-version 3.11 --no-header --no-annotate
 lock:  ## After a change to the dependencies in pyproject.toml

@@ -4,6 +4,7 @@ import pytest
 
 from slotwise import Client
 from slotwise.store.opening import open_store
+from tests.support.placement import Api
 from tests.support.processes import User
 
 
@@ -48,3 +49,9 @@ def client(server):
         while hosts := list(client.hosts()):  # Nova's root stays when its agent's report is removed
             for host in hosts:
                 client.remove_host(host.name)
+
+
+@pytest.fixture
+def api(server, client):
+    with Api(f"{server.url}/placement", server.token) as own:
+        yield own

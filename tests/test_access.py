@@ -17,6 +17,7 @@ from tests.support.processes import User, eventually
 PUBLIC = {"GET /healthz", "GET /readyz", "GET /openapi.json", "GET /placement/"}
 # Open to any member, for they show the fleet. Tests below check what each leaves out.
 FLEET = {"GET /v1/hosts", "GET /v1/hosts/{name}", "GET /v1/devices", "GET /v1/hosts/{name}/holders"}
+FLEET |= {"GET /v1/quotas", "GET /v1/profiles"}
 ROUTES = sorted(
     {
         f"{method} {route.path.replace(':path', '')}"
@@ -98,7 +99,7 @@ def test_a_reader_changes_nothing(site):
         "GET /v1/tokens",
         "GET /v1/hosts/{name}/orders",
     }
-    assert admitted(site, "reader", 403) == reads | {"POST /v1/capacity", "POST /v1/plan"}
+    assert admitted(site, "reader", 403) == reads | {"POST /v1/capacity", "POST /v1/plan", "POST /v1/fixes"}
 
 
 def test_a_member_learns_nothing_of_other_projects(site):
@@ -113,12 +114,16 @@ def test_a_member_learns_nothing_of_other_projects(site):
             list(member.claims(host="a")),
             list(member.devices()),
             list(member.events()),
+            list(member.quotas()),
+            member.fixes(ONE),
             member.holders("a", at=datetime.now(UTC)),
         ]
         assert all("'theirs'" in repr(own) for own in seen)
         assert not re.search(f"ours|{site.admin.get_claim('a').uuid}", repr((seen, refusal.value.problem)))
         with pytest.raises(Forbidden, match="needs admin"):
             member.cordon("a")
+        with pytest.raises(Forbidden, match="priority up to 0"):
+            member.claim("urgent", ONE | {"priority": 1})
         member.release("a")
 
 

@@ -41,7 +41,7 @@ def test_the_life_of_a_claim(http):
     assert problem(http.put("/v1/claims/a", json=ask(other=GPU))) == (409, "name_taken")
     assert http.put("/v1/claims/a?project=lab", json=ask(g=GPU)).json()["uuid"] != first.json()["uuid"]
     assert problem(http.put("/v1/claims/b", json=ask(g=GPU))) == (409, "no_fit")
-    assert http.post("/v1/plan", json={"requests": [ask(g=GPU)], "without": ["a"]}).json() == {"fits": True}
+    assert http.post("/v1/plan", json={"requests": [ask(g=GPU)], "without": ["a"]}).json()["fits"] is True
     assert problem(http.delete("/v1/hosts/h")) == (409, "in_use")
     assert problem(http.delete("/v1/claims/a", headers={"If-Match": '"other"'})) == (412, "wrong_uuid")
     assert http.delete("/v1/claims/a", headers={"If-Match": first.headers["etag"]}).status_code == 204

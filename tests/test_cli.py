@@ -45,7 +45,7 @@ def test_a_day_at_the_shell(slotwise):
     assert "gpu-01 has 1 free PGPU" in slotwise("claim more PGPU=2", expect=1)
     assert json.loads(slotwise("claim more PGPU=2 --json", expect=1))["code"] == "no_fit"
     slotwise("plan {examples}/request.yaml", expect=1)
-    assert slotwise("plan {examples}/request.yaml --without train") == "It fits.\n"
+    assert slotwise("plan {examples}/request.yaml --without train").startswith("It fits.\n")
     slotwise("plan {examples}/request.yaml {examples}/request.yaml --without train", expect=1)
     assert "zone=a CUSTOM_X" in slotwise("hosts label gpu-01 zone=a custom_x")
     assert "mig-01" not in slotwise("hosts --where zone=a")
@@ -60,7 +60,7 @@ def test_a_day_at_the_shell(slotwise):
 def test_a_gang_is_attached_one_replica_at_a_time(slotwise):
     slotwise("load {examples}/fleet.yaml")
     slotwise("claim gang PGPU -n 2 --host-distinct host --attach container")
-    assert "--replica 0 to 1" in slotwise("attach gang", expect=2)
+    assert "one of 0-1" in slotwise("attach gang", expect=2)
     assert "cdiVersion" in slotwise("attach gang --replica 1")
 
 

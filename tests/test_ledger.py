@@ -10,12 +10,14 @@ from msgspec.structs import replace
 
 from slotwise import NoFit, Refused, Unavailable
 from slotwise.commands import claims
+from slotwise.commands.questions import Question, propose, solver
 from slotwise.control import ledger as ledger_module
 from slotwise.control import operations
 from slotwise.control.ledger import Ledger
 from slotwise.control.writer import Writer
 from slotwise.model.records import Change
 from slotwise.scheduler import decisions
+from slotwise.scheduler.wishes import Wish
 from slotwise.store import store as store_module
 from tests.support.ledgers import picture, random_step, rows, running
 from tests.support.memory import GPU, MIG, NOW, Memory, as_host, as_request, ask, device, gpus, host, vgpu
@@ -138,10 +140,12 @@ def test_long_searches_that_race_never_share_a_device(store, monkeypatch):
 
 def test_a_proposal_is_dropped_once_its_iommu_group_is_taken():
     memory = Memory(host("h", device("a", GPU, iommu_group=1), device("b", GPU, iommu_group=1)))
-    proposal = claims.Proposal(decisions.place(memory.fleet.hosts, ONE_GPU), memory.fleet.hosts.copy())
+    proposal = propose(Question((Wish(ONE_GPU),)), memory.fleet.hosts.copy())
     memory.claim(ask(g=GPU | {"where": {"device": "b"}}) | {"attach": "container"})
     with pytest.raises(NoFit):
-        claims.grant(memory.fleet, claims.NewClaim("default", "vm", ONE_GPU, "u", NOW), 10**6, proposal)
+        claims.grant(
+            memory.fleet, claims.NewClaim("default", "vm", ONE_GPU, "u", NOW), solver(10**6, proposal)
+        )
 
 
 def test_a_full_queue_refuses_at_once(store, monkeypatch):

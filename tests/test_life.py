@@ -10,6 +10,7 @@ import pytest
 from slotwise import InUse, NoFit, Refused
 from slotwise.commands import adoption, hosts, progress, service
 from slotwise.commands.placement import allocations
+from slotwise.commands.sandbox import copy_of
 from slotwise.fleet.audit import verdict
 from slotwise.fleet.lookups import every_node, node_by_name
 from slotwise.fleet.orders import orders_of
@@ -18,7 +19,7 @@ from slotwise.fleet.views import device_state
 from slotwise.model.hosts import Adoption, Restoration
 from slotwise.model.orders import Outcome, Progress
 from slotwise.model.placement import ConsumerWrite, PlacementError
-from slotwise.model.records import Change, cells_of
+from slotwise.model.records import cells_of
 from tests.support.generators import random_host, random_request
 from tests.support.memory import GPU, MIG, NOW, VF, Memory, ask, device, gpus, host, picked, vgpu
 
@@ -288,13 +289,7 @@ def test_any_history_leaves_a_sound_ledger_and_can_be_rewound(seed):
                 memory.enact(service.restore(fleet, name, Restoration(card, rng.random() < 0.5)))
             else:
                 memory.say(name, lambda _: rng.choice(["done"] * 6 + ["waiting", "refused", "failed"]))
-        records = Change(
-            providers=tuple(fleet.providers.values()),
-            generations=fleet.generations,
-            consumers=tuple(fleet.consumers.values()),
-            cleanups=tuple(fleet.cleanups.values()),
-            terms=tuple(fleet.terms),
-        )
+        records = copy_of(fleet).records
         assert verdict(0, records, set(cells_of(records.consumers)), fleet).faults == ()
         pasts.append((len(memory.events), rewound(tenancies(fleet, "a"), ())))
     for count, held in pasts:

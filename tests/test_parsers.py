@@ -20,10 +20,12 @@ from slotwise.agent.survey import survey
 from slotwise.api.placement import schemas
 from slotwise.api.placement.queries import read_query
 from slotwise.api.placement.versions import Since, requested_version
-from slotwise.documents import hosts, requests, service, shorthand, times, tokens
+from slotwise.documents import hosts, requests, service, sharing, shorthand, times, tokens
 from slotwise.documents.fields import Field
 from slotwise.documents.snapshots import read_snapshot
 from slotwise.documents.syntax import parse_file, parse_json
+from slotwise.documents.traces import read_trace
+from slotwise.hardware.hwloc import host_document
 from slotwise.model.placement import PlacementError
 from tests.support.sysfs import Sysfs
 
@@ -165,6 +167,10 @@ DOCUMENTS = {
     service.read_cordon: "{device: d, reason: r}",
     service.read_restoration: "{device: d, skip_cleaning: true}",
     service.read_progress: "outcomes: [{grant: g, device: d, slot: 0, goal: clean, result: done}]",
+    sharing.read_quota: "{limits: {PGPU: 1, 'VGPU:t': 2}, priority: 1}",
+    sharing.read_batch: "{claims: {c: {needs: {a: [{class: PGPU, else: {class: VGPU}}]}}}, release: [d]}",
+    sharing.read_resize: "{replicas: 2, remove: [0]}",
+    sharing.read_move: "{replicas: [0], to: [h], avoid: {d: [1]}}",
     tokens.read_new_token: f"{{role: member, project: p, digest: {'a' * 64}, expires_in: 1d}}",
     tokens.read_enrolment: f"digest: {'a' * 64}",
     read_config: CONFIG,
@@ -305,3 +311,21 @@ def test_sysfs(machine, odd):
                 reads(survey, machine, config)
         finally:
             path.write_bytes(good)
+
+
+@seeded(st.binary(max_size=3), 10, [b'"', b"\0", b",,", b"\n", b" else ", b"-1", b"<a>", b"9" * 5000])
+def test_traces_and_topologies(odd):
+    trace = b"at,duration,needs,same\n0,1h,PGPU=2 else VGPU:t,numa\n"
+    topology = (
+        b'<topology><object cpuset="0x3"><object type="NUMANode" os_index="0" cpuset="0x3" local_memory="9"/>'
+        b'<object type="Bridge" bridge_pci="0000:[10-10]">'
+        b'<object pci_busid="0000:10:00.0" pci_type="0302 [10de:20b0]"/></object></object></topology>'
+    )
+
+    def read_topology(data):
+        hosts.read_host(Field(host_document(data.decode(errors="replace"), "h", "f"), "f"))
+
+    for good, read in ((trace, lambda data: read_trace(data, "f.csv")), (topology, read_topology)):
+        assert reads(read, good)
+        for data in spliced(good, odd):
+            reads(read, data)

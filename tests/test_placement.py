@@ -1,21 +1,13 @@
 """The Placement API where it meets the rest of the ledger. tests/openstack compares it with the original."""
 
-from concurrent.futures import ThreadPoolExecutor
-
 import pytest
 
 from slotwise import InUse, NameTaken, NoFit
 from slotwise.api.placement.routes import ROUTES
 from tests.support.memory import GPU, MIG, VF, ask, device, gpus, host, vgpu
-from tests.support.placement import GENERATION, Api, holding, ident
+from tests.support.placement import GENERATION, holding, ident
 
 CARD = "0000:3b:00.0"
-
-
-@pytest.fixture
-def api(server, client):
-    with Api(f"{server.url}/placement", server.token) as own:
-        yield own
 
 
 def stock(api, name):
@@ -301,24 +293,3 @@ class TestUnderNovasRoot:
         assert client.get_host("cn1").waiting
         new = api.ok("POST", "/resource_providers", {"name": "cn1"})["uuid"]
         assert api.get(f"/resource_providers/{card}")["root_provider_uuid"] == new != root
-
-
-@pytest.mark.parametrize("rival", ["placement", "native"])
-def test_two_claims_at_once_on_one_gpu_have_one_winner_in_1000_rounds(api, client, rival):
-    if rival == "native":
-        client.report(host("h", *gpus(1)))
-    amounts = {api.uuid("h_dev_gpu0") if rival == "native" else api.provider("h", PGPU=1): {"PGPU": 1}}
-
-    def attempt(side):
-        """The uuid of its consumer, if it won."""
-        if side == "native":
-            try:
-                return client.claim("c", ask(g=GPU)).uuid
-            except NoFit:
-                return None
-        return ident(side) if api.allocate(side, amounts) == 204 else None
-
-    with ThreadPoolExecutor(2) as pool:
-        for turn in range(1000):
-            (winner,) = filter(None, pool.map(attempt, ["first", rival][:: 1 if turn % 2 else -1]))
-            api.ok("DELETE", f"/allocations/{winner}")

@@ -5,6 +5,7 @@ import pytest
 from slotwise import BadInput, InUse, NameTaken, NoFit, Undecided
 from slotwise.commands import hosts
 from slotwise.scheduler import decisions, trials
+from slotwise.scheduler.wishes import Wish
 from tests.support.memory import GPU, MIG, VF, Memory, as_request, ask, device, gpus, host, picked, vgpu
 
 TYPED = [GPU, vgpu("small", 4), vgpu("large", 2)]
@@ -68,10 +69,10 @@ def test_a_search_that_runs_out_says_undecided_and_never_no_fit():
     outcomes = set()
     for steps in (0, 100, 1000, 10_000, 100_000, 1_000_000):
         try:
-            outcomes.add(len(decisions.place(index, request, steps).placed))
+            outcomes.add(len(decisions.place(index, [Wish(request)], steps=steps)[0].seats))
         except Undecided:
             outcomes.add("undecided")
-        count = decisions.capacity(index, request, steps)
+        count = decisions.capacity(index, request, steps=steps)
         assert count.fits == 9 if count.exact else count.fits <= 9
     assert outcomes == {9, "undecided"}
 
@@ -85,9 +86,9 @@ def test_crossing_rules_on_hosts_are_not_decided_greedily():
 
 
 def test_equal_requests_in_a_plan_are_as_easy_as_replicas():
-    index = Memory(*(host(f"h{i}", *gpus(8)) for i in range(40))).fleet.hosts
-    request = as_request(ask(g=times(5, GPU)))
-    assert [decisions.plan(index, [request] * n, {}, decisions.QUICK) for n in (40, 41)] == [True, False]
+    memory = Memory(*(host(f"h{i}", *gpus(8)) for i in range(40)))
+    assert [memory.plan([ask(g=times(5, GPU))] * n) for n in (40, 41)] == [True, False]
+    assert memory.answer([ask(g=times(5, GPU))] * 40, steps=decisions.QUICK).fits
 
 
 def test_ranking_the_positions_of_a_huge_device_is_paid_for():
@@ -95,8 +96,8 @@ def test_ranking_the_positions_of_a_huge_device_is_paid_for():
     with pytest.raises(Undecided):
         decisions.place(
             Memory(host("h", device("a", *offers))).fleet.hosts,
-            as_request(ask(v={"class": "VGPU"})),
-            decisions.QUICK,
+            [Wish(as_request(ask(v={"class": "VGPU"})))],
+            steps=decisions.QUICK,
         )
 
 

@@ -100,6 +100,7 @@ def test_a_ledger_of_format_2_opens_whole(path):
     ]
     assert fleet.tokens[digest_of("a secret")].project == "lab"
     assert fleet.hosts["box"].record.cordon == "fan"
+    assert (fleet.quotas["lab"].limits, fleet.profiles["large"].needs["gpu"].count) == ({"PGPU": 8}, 2)
 
 
 def test_a_server_stops_serving_once_a_newer_one_has_migrated(path):

@@ -17,6 +17,7 @@ from slotwise.model.answers import (
     HostStatus,
     NumaStatus,
     PlanAnswer,
+    Shortfall,
     Tenancy,
     Verdict,
 )
@@ -32,6 +33,7 @@ from slotwise.model.errors import (
     NotFound,
     NotReady,
     NotYet,
+    OverQuota,
     Refused,
     SlotwiseError,
     TooLarge,
@@ -45,6 +47,7 @@ from slotwise.model.handles import Handle
 from slotwise.model.hosts import Device, Host, Labels, NumaNode, Offer
 from slotwise.model.orders import Unit
 from slotwise.model.requests import HostSelector, Need, Request, Rule
+from slotwise.model.sharing import Fix, Fixes, Profile, QuotaStatus, Relocation
 
 if TYPE_CHECKING:
     from slotwise.agent.kinds.interface import Kind
@@ -74,6 +77,8 @@ __all__ = [
     "DeviceStatus",
     "Event",
     "Explanation",
+    "Fix",
+    "Fixes",
     "Forbidden",
     "Handle",
     "Hands",
@@ -94,11 +99,16 @@ __all__ = [
     "NumaNode",
     "NumaStatus",
     "Offer",
+    "OverQuota",
     "PlanAnswer",
+    "Profile",
+    "QuotaStatus",
     "Refused",
+    "Relocation",
     "Replica",
     "Request",
     "Rule",
+    "Shortfall",
     "SlotwiseError",
     "Tenancy",
     "Token",

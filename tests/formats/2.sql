@@ -81,6 +81,10 @@ CREATE TABLE modes (
 	CONSTRAINT a_held_device_stays FOREIGN KEY(device) REFERENCES providers (uuid)
 );
 INSERT INTO "modes" VALUES('de97acb3-84f9-53f2-bb4c-29ff00000000','whole:CUSTOM_WIDGET:');
+CREATE TABLE profiles (name TEXT NOT NULL, body TEXT NOT NULL, PRIMARY KEY (name));
+INSERT INTO "profiles" VALUES('large','{"needs":{"gpu":{"class":"PGPU","count":2,"else":[{"class":"VGPU"}]}}}');
+CREATE TABLE quotas (name TEXT NOT NULL, body TEXT NOT NULL, PRIMARY KEY (name));
+INSERT INTO "quotas" VALUES('lab','{"limits":{"PGPU":8},"priority":5}');
 CREATE TABLE providers (
 	uuid TEXT NOT NULL, 
 	name TEXT NOT NULL, 

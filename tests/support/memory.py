@@ -5,14 +5,14 @@ from datetime import UTC, datetime
 
 import msgspec
 
-from slotwise.commands import claims, hosts
-from slotwise.commands.consequences import enact
+from slotwise.commands import advice, claims, plans, sharing
+from slotwise.commands.questions import solver
+from slotwise.commands.sandbox import Sandbox
 from slotwise.documents.fields import Field
 from slotwise.documents.hosts import read_host
 from slotwise.documents.requests import read_request
-from slotwise.fleet.fleet import Fleet
 from slotwise.fleet.views import claim_view
-from slotwise.model.events import Stamp
+from slotwise.model.sharing import Quota, Resize
 from slotwise.scheduler import decisions
 
 NOW = datetime(2030, 1, 1, tzinfo=UTC)
@@ -31,6 +31,10 @@ def as_host(document):
 
 def as_request(document):
     return read_request(Field(document, "request"))
+
+
+def as_document(value):
+    return msgspec.json.decode(msgspec.json.encode(value))
 
 
 def host(name, *devices, cpus=None, **more):
@@ -69,38 +73,54 @@ def picked(claim):
     return [(r["host"], a["device"]) for r in claim["replicas"] for a in r["assignments"] if a["device"]]
 
 
-class Memory:
+class Memory(Sandbox):
     def __init__(self, *documents):
-        self.fleet = Fleet()
-        self._numbers, self._grants, self.events = itertools.count(), itertools.count(), []
+        super().__init__(now=NOW)
+        self._names, self.events = itertools.count(), []
         for document in documents:
             self.report(document)
 
     def enact(self, change):
-        self.events += enact(self.fleet, change, Stamp(NOW, "tester", f"grant-{next(self._grants)}"))[1]
+        self.events += (events := super().enact(change))
+        return events
 
     def report(self, document):
-        self.enact(hosts.report(self.fleet, as_host(document)))
+        self.add(as_host(document))
 
-    def claim(self, request, name=None):
-        number = next(self._numbers)
-        name = name or f"claim-{number}"
-        new = claims.NewClaim("default", name, as_request(request), f"uuid-{number}", NOW)
-        self.enact(claims.grant(self.fleet, new, decisions.THOROUGH))
-        return self.show(name)
+    def claim(self, request, name=None, project="default"):
+        name = name or f"claim-{next(self._names)}"
+        self.grant(project, name, as_request(request))
+        return self.show(name, project)
 
-    def show(self, name):
-        view = claim_view(self.fleet, self.fleet.claims["default", name])
-        return msgspec.json.decode(msgspec.json.encode(view))
+    def show(self, name, project="default"):
+        return as_document(claim_view(self.fleet, self.fleet.claims[project, name]))
 
     def release(self, name):
         self.enact(claims.release(self.fleet, "default", name))
 
+    def resize(self, name, replicas, remove=()):
+        claim = self.fleet.claims["default", name]
+        self.enact(claims.resize(self.fleet, claim, Resize(replicas, remove), self.now, solver()))
+        return self.show(name)
+
+    def limit(self, limits, project="default"):
+        self.enact(sharing.set_quota(self.fleet, project, Quota(limits)))
+
     def capacity(self, request):
-        answer = decisions.capacity(self.fleet.hosts, as_request(request))
+        answer = plans.counted(
+            plans.capacity_question(self.fleet, "default", as_request(request)), self.fleet.hosts
+        )
         assert answer.exact
         return answer.fits
 
     def plan(self, requests, without=()):
-        released = self.fleet.holdings(self.fleet.claims["default", name] for name in without)
-        return decisions.plan(self.fleet.hosts, list(map(as_request, requests)), released)
+        return self.answer(requests, without).fits
+
+    def answer(self, requests, without=(), steps=decisions.THOROUGH):
+        released = [self.fleet.claims["default", name] for name in without]
+        question = plans.plan_question(self.fleet, "default", list(map(as_request, requests)), released)
+        return plans.plan_answer(question, self.fleet.hosts, steps)
+
+    def fixes(self, request):
+        question = plans.plan_question(self.fleet, "default", [as_request(request)])
+        return {own.kind: own for own in advice.fixes(self.fleet.outlook(), question, None).fixes}

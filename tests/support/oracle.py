@@ -59,6 +59,8 @@ def candidates(host, request, name):
         for offer in device["offers"]:
             if offer["class"] != need["class"] or need.get("type", offer.get("type")) != offer.get("type"):
                 continue
+            if offer.get("type") in need.get("not_types", ()):
+                continue
             shape = "starts" if "starts" in offer else "count" if "count" in offer else "whole"
             own_mode = (shape,) if shape == "starts" else (shape, offer["class"], offer.get("type"))
             for slot in offer.get("starts", range(offer.get("count", 1))):

@@ -52,7 +52,14 @@ def familiar_values(name):
         "where": ("rack=r1",),
         "project": ("default",),
         "class": ("PGPU", "VGPU"),
-        "state": ("free", "held"),
+        "state": ("free", "held", "granted"),
+        "profile": (None, None, name),
+        "to": (name,),
+        "release": (name,),
+        **dict.fromkeys(("remove", "priority"), (0,)),
+        **dict.fromkeys(("lease", "notice"), (60,)),
+        "limits": ({"PGPU": 99},),
+        "claims": ({"new": ask(g=GPU)},),
         "all_projects": ("true",),
         "digest": (hashlib.sha256(name.encode()).hexdigest(),),
     }
@@ -61,7 +68,11 @@ def familiar_values(name):
 def swapped(value, familiar, rng, key=None):
     if isinstance(value, list) and key != "rules":
         return [swapped(item, familiar, rng, key) for item in value]
-    if key in familiar and isinstance(value, dict) == (key in ("needs", "resources")) and rng.random() < 0.9:
+    if (
+        key in familiar
+        and isinstance(value, dict) == (key in ("needs", "resources", "limits", "claims"))
+        and rng.random() < 0.9
+    ):
         return rng.choice(familiar[key])
     if isinstance(value, dict):
         return {own: swapped(item, familiar, rng, own) for own, item in value.items()}
@@ -73,7 +84,10 @@ def furnish(owner, route, name):
     with Client(owner.url, token=owner.token) as client:
         client.report(host(name, *gpus(4, GPU, *MIG), device("busy", GPU | {"occupied": [0]}), cpus=8))
         if route.handler.__name__ not in ("put_claim", "remove_host"):
-            client.claim(name, ask(g=GPU) | {"hosts": {"where": {"host": name}}})
+            client.claim(name, ask(g=GPU) | {"hosts": {"where": {"host": name}}, "lease": "1h"})
+        if route.handler.__name__ in ("confirm_move", "revert_move"):
+            client.move(name, to=name)
+        client.set_profile(name, ask(g=GPU))
         join = route.handler.__name__ != "create_token" and client.create_token(name, "join", host=name)
     return owner.token if "admin" in route.roles else join
 

@@ -11,7 +11,7 @@ from slotwise.control.ledger import Ledger
 from slotwise.fleet.census import Census, census
 
 _BUCKETS = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 10)
-_CLAIM_STATES = ("granted", "ready", "blocked", "failed")
+_CLAIM_STATES = ("waiting", "granted", "ready", "blocked", "failed")
 
 
 class Metrics:

@@ -13,7 +13,7 @@ from slotwise.control.ledger import actor
 
 _GIVEN_ID = re.compile(r"[A-Za-z0-9._:-]{1,100}")
 _METHODS = ("GET", "HEAD", "PUT", "POST", "PATCH", "DELETE", "OPTIONS")
-_ROUTINE = ("/v1/hosts/{name}/progress", "/v1/capacity", "/v1/plan")
+_ROUTINE = ("/v1/hosts/{name}/progress", "/v1/capacity", "/v1/plan", "/v1/fixes", "/v1/claims/{name}/renewal")
 
 _log = structlog.get_logger()
 

@@ -7,18 +7,21 @@ from slotwise.attach.numa import libvirt_numa
 from slotwise.model.answers import HostStatus
 from slotwise.model.claims import Assignment, Attachment, Claim, cdi_name
 from slotwise.model.errors import NotFound, NotReady
+from slotwise.model.ranges import ranges
 
 
-def attachment(claim: Claim, replica: int, status_of: Callable[[str], HostStatus]) -> Attachment:
-    if not claim.replicas:
-        raise NotFound(f"Claim {claim.name!r} has failed, and holds nothing: {claim.reason}")
-    if not 0 <= replica < len(claim.replicas):
-        raise NotFound(f"Claim {claim.name!r} has no replica {replica}. Use 0 to {len(claim.replicas) - 1}.")
-    units = [own for own in claim.replicas[replica].assignments if own.device is not None]
+def attachment(claim: Claim, replica: int | None, status_of: Callable[[str], HostStatus]) -> Attachment:
+    """`replica` is an id, and may be that of a destination."""
+    by_id = {own.id: own for own in reversed((*claim.replicas, *claim.destinations.values()))}
+    if not by_id:
+        raise NotFound(f"Claim {claim.name!r} is {claim.state}, and holds nothing: {claim.reason}")
+    if (chosen := claim.replicas[0] if replica is None else by_id.get(replica)) is None:
+        raise NotFound(f"Claim {claim.name!r} has no replica {replica}. Use {ranges(by_id)}.")
+    units = [own for own in chosen.assignments if own.device is not None]
     for_vm = claim.request is None or claim.request.attach == "vm"
     handles = [unit.handle for unit in units if unit.handle]
     notes = dict.fromkeys(note for unit in units if (note := _obstacle(unit, for_vm)))
-    host, name = status_of(claim.replicas[replica].host), cdi_name(claim.name, claim.uuid, replica)
+    host, name = status_of(chosen.host), cdi_name(claim.name, claim.uuid, chosen.id)
     if notes and claim.state != "blocked" and host.name in claim.pending:
         why = claim.pending[host.name]  # used now, it might be neither prepared nor cleaned
         raise NotReady(
@@ -33,7 +36,7 @@ def attachment(claim: Claim, replica: int, status_of: Callable[[str], HostStatus
         qemu=qemu_arguments(handles, claim.uuid),
         cdi=cdi_spec(name, handles) if handles else None,
         notes=tuple(notes),
-        libvirt_numa=libvirt_numa(claim.replicas[replica].assignments, cpusets),
+        libvirt_numa=libvirt_numa(chosen.assignments, cpusets),
         cdi_device=f"{CDI_KIND}={name}" if host.managed and handles and not for_vm else None,
         variables=variables(handles),
     )

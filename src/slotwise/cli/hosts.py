@@ -4,7 +4,8 @@ from typing import Annotated
 
 from cyclopts import App, Parameter
 
-from slotwise.cli.options import Class, File, Json, OnHost, Server, Traits, Where, read_file
+from slotwise.cli.fleets import read_hosts
+from slotwise.cli.options import Class, File, Json, OnHost, Server, Traits, Where
 from slotwise.cli.output import print_json, say, warn
 from slotwise.cli.tables import print_devices, print_host, print_hosts
 from slotwise.model import requests
@@ -128,11 +129,9 @@ def load(file: File, /, *, as_json: Json = False, server: Server = Server()) -> 
     """Report the hosts of a fleet file. The whole file is checked before any is sent.
 
     Args:
-        file: YAML or JSON with a list under hosts; or one host. Use - for standard input.
+        file: YAML or JSON with a list under hosts; one host; or hwloc XML. Use - for standard input.
     """
-    from slotwise.documents.hosts import read_fleet
-
-    hosts = read_fleet(read_file(file))
+    hosts = read_hosts(file)
     names: list[str] = []
     with server.connect() as client:
         try:

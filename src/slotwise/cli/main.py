@@ -8,14 +8,18 @@ from typing import Any, Literal
 from cyclopts import App, CycloptsError, Group, Parameter
 
 from slotwise.cli import (
+    changes,
     claims,
     device,
     history,
     hosts,
     machine,
     migration,
+    planning,
     processes,
     running,
+    sharing,
+    simulation,
     tokens,
     upkeep,
 )
@@ -75,6 +79,7 @@ _register(
     hosts.app,
     hosts.devices,
     device.app,
+    changes.drain,
     history.events,
     hosts.load,
     migration.import_app,
@@ -89,9 +94,13 @@ _register(
     claims.release,
     running.execute,
     device.adopt,
-    claims.capacity,
-    claims.plan,
+    changes.resize,
+    changes.move,
+    changes.renew,
+    changes.commit,
 )
+_register("Planning", planning.capacity, planning.plan, planning.fix, simulation.simulate)
+_register("Sharing", claims.queue, sharing.quotas, sharing.profiles)
 _register("Upkeep", tokens.app, upkeep.backup, upkeep.restore, upkeep.verify)
 
 

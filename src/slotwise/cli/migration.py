@@ -1,4 +1,4 @@
-"""Commands that move a Placement service in and out."""
+"""Commands that copy a ledger in and out."""
 
 import sys
 from collections.abc import Iterable
@@ -24,7 +24,7 @@ Url = Annotated[
 ]
 
 import_app = App(name="import", help="Copy another service into the ledger.")
-export_app = App(name="export", help="Copy the ledger into another service.")
+export_app = App(name="export", help="Copy the ledger into another service, or a file.")
 
 
 @import_app.command(name="placement")
@@ -43,6 +43,13 @@ def import_placement(source: Url, /, *, as_json: Json = False, server: Server = 
         return _conclude(
             "Imported", original, differences(original, ledger.call(Snapshot, "GET", _PATH)), as_json
         )
+
+
+@export_app.command(name="fleet")
+def export_fleet(*, server: Server = Server()) -> None:
+    """Print the hosts, claims, quotas and profiles as they are now, for `slotwise plan --fleet`."""
+    with server.connect() as client:
+        sys.stdout.buffer.write(client.export_fleet() + b"\n")
 
 
 @export_app.command(name="placement")

@@ -1,5 +1,8 @@
 """Options that several commands share."""
 
+import dataclasses
+import os
+import re
 import sys
 from collections.abc import Sequence
 from contextlib import nullcontext
@@ -86,6 +89,20 @@ class RequestOptions:
     """How long agents have to prepare it, before it fails. Default: 5m"""
     replace: bool = False
     """If it cannot be prepared, place it elsewhere."""
+    profile: str | None = None
+    """Start from the request of this name. `slotwise profiles` lists them."""
+    policy: str | None = None
+    """pack (the default), or spread over the emptiest hosts."""
+    queue: bool = False
+    """If there is no room, wait for it in the queue."""
+    priority: str | None = None
+    """Higher goes first in the queue, and displaces preemptible claims. Default: 0"""
+    preemptible: bool = False
+    """A higher priority may end it."""
+    notice: str | None = None
+    """How long it is warned before that. Default: 60s"""
+    lease: str | None = None
+    """It ends unless it is renewed within this time, such as 10m."""
     same: tuple[str, ...] = ()
     """Units share one value: ATTRIBUTE[:NEED,...][@preferred|@if_known]"""
     distinct: tuple[str, ...] = ()
@@ -114,7 +131,7 @@ class RequestOptions:
             raise BadInput(
                 f"{self.file} is the whole request. Leave out the other needs and options, or the file."
             )
-        if not (self.file or needs):
+        if not (self.file or needs or self.profile):
             raise BadInput("Say what is needed, such as PGPU=2, or give a request with --file.")
         document = read_file(self.file) if self.file else Field(self._document(needs), "the request")
         request = read_request(document)
@@ -132,6 +149,10 @@ class RequestOptions:
             "attach": self.attach,
             "ready_within": self.ready_within,
             "replace": self.replace,
+            **{
+                key: getattr(self, key)
+                for key in ("profile", "policy", "queue", "priority", "preemptible", "notice", "lease")
+            },
             "rules": rules(same=self.same, distinct=self.distinct, paired=self.paired),
             "hosts": {
                 "traits": list(self.host_trait),
@@ -151,19 +172,32 @@ def read_file(path: Path) -> "Field":
     from slotwise.documents.fields import Field
     from slotwise.documents.syntax import parse_file
 
-    return Field(parse_file(read_bytes(path), _source(path)), _source(path))
+    return Field(parse_file(read_bytes(path), source_of(path)), source_of(path))
 
 
-def read_bytes(path: Path) -> bytes:
+def read_bytes(path: Path, limit: int = limits.FILE_BYTES) -> bytes:
     try:
         with nullcontext(sys.stdin.buffer) if str(path) == "-" else path.open("rb") as file:
-            data = file.read(limits.FILE_BYTES + 1)
+            data = file.read(limit + 1)
     except OSError as error:
-        raise BadInput(f"{_source(path)}: cannot be read: {error.strerror}. Check the path.") from None
-    if len(data) > limits.FILE_BYTES:
-        raise TooLarge(f"{_source(path)}: is over {limits.FILE_BYTES >> 20} MiB. Split it.")
+        raise BadInput(f"{source_of(path)}: cannot be read: {error.strerror}. Check the path.") from None
+    if len(data) > limit:
+        raise TooLarge(f"{source_of(path)}: is over {limit >> 20} MiB. Split it.")
     return data
 
 
-def _source(path: Path) -> str:
+def source_of(path: Path) -> str:
     return "standard input" if str(path) == "-" else str(path)
+
+
+def request_from(options: RequestOptions, words: tuple[str, ...], attach: str | None = None) -> Request:
+    """A lone word may be a request file."""
+    if len(words) == 1 and is_file(words[0]) and not options.file:
+        return dataclasses.replace(options, file=Path(words[0])).request((), attach)
+    return options.request(words, attach)
+
+
+def is_file(word: str) -> bool:
+    """No class has a dot, a slash or a dash in its name."""
+    head = re.split(r"[:=,]", word)[0]
+    return bool(set(head) & set("./-")) or os.path.isfile(word)  # noqa: PTH113 (it never raises)

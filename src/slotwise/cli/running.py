@@ -4,6 +4,8 @@ import os
 import shlex
 import signal
 import subprocess
+import threading
+import time
 from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -11,9 +13,8 @@ from uuid import uuid4
 
 from cyclopts import Parameter
 
-from slotwise.cli.claims import request_from
 from slotwise.cli.machine import Config, MachineOptions
-from slotwise.cli.options import Project, RequestOptions, Server
+from slotwise.cli.options import Project, RequestOptions, Server, request_from
 from slotwise.cli.output import warn
 from slotwise.model.access import SECRET_VARIABLES
 from slotwise.model.errors import BadInput, NotFound, Refused, SlotwiseError
@@ -77,7 +78,8 @@ def _claim_and_run(client: "Client", name: str, request: Request, command: tuple
         except (Refused, BadInput):
             may_hold = False
             raise
-        client.wait(name)
+        if (granted := client.wait(name).request) and granted.lease:
+            threading.Thread(target=_keep_renewing, args=(client, name, granted.lease), daemon=True).start()
         found = client.attachment(name)
         for note in found.notes:
             warn(f"note: {note}")
@@ -91,6 +93,13 @@ def _claim_and_run(client: "Client", name: str, request: Request, command: tuple
                     client.release(name)
         except SlotwiseError as error:
             warn(f"warning: {name} may still be held: {error.detail} Then run: slotwise release {name}")
+
+
+def _keep_renewing(client: "Client", name: str, lease: int) -> None:
+    while True:
+        time.sleep(lease / 3)
+        with suppress(SlotwiseError, RuntimeError):  # the latter once the client is closed
+            client.renew(name)
 
 
 def _run(command: tuple[str, ...], variables: dict[str, str]) -> int:

@@ -28,6 +28,7 @@ from slotwise.cli.options import ServeOptions, database, read_bytes
 from slotwise.client import local
 from slotwise.control.archive import Archive
 from slotwise.control.callers import Callers
+from slotwise.control.dispatcher import dispatch
 from slotwise.control.ledger import Ledger
 from slotwise.control.watchdog import Watchdog
 from slotwise.control.watchers import Watchers
@@ -133,14 +134,15 @@ async def _serve(
 ) -> None:
     server = _Server(config, services.ledger.watchers, stop := threading.Event())
     async with services.ledger.running():
-        watching = asyncio.create_task(services.watchdog.run())
+        duties = [asyncio.create_task(own) for own in (services.watchdog.run(), dispatch(services.ledger))]
         beside = asyncio.create_task(asyncio.to_thread(companion, stop))
         beside.add_done_callback(lambda _: setattr(server, "should_exit", True))
         try:
             await server.serve(listeners)
         finally:
             stop.set()
-            watching.cancel()
+            for duty in duties:
+                duty.cancel()
         await beside  # raises what ended it
 
 

@@ -2,33 +2,83 @@
 
 from collections import Counter
 from collections.abc import Iterable
+from datetime import datetime
 from itertools import groupby
 
 from slotwise.cli.output import print_table, say
 from slotwise.model.answers import Count, DeviceStatus, HostStatus
-from slotwise.model.claims import Assignment, Claim
+from slotwise.model.claims import Assignment, Claim, Replica
 from slotwise.model.ranges import ranges
+from slotwise.model.requests import Need, Request
 
 _NAMES_SHOWN = 3
 
 
 def print_claim(claim: Claim, *, state: str | None = None) -> None:
     say(f"Claim {claim.name}: {state}" if state else f"Claim {claim.name}: {claim.state} (uuid {claim.uuid})")
-    if claim.reason and claim.state != "blocked":
-        say(f"{'Placed again, because' if claim.state != 'failed' else 'Because'} {claim.reason}")
+    notes = {
+        f"It is number {claim.position} in the queue: {claim.reason}.": claim.position,
+        f"Note: {claim.reason}": claim.reason and claim.state not in ("waiting", "blocked"),
+        f"It is {claim.lapsed}, but holds its devices until it is released.": claim.lapsed,
+        f"Its lease ends at {_time(claim.expires_at)}.": claim.expires_at and not claim.lapsed,
+        f"A claim of a higher priority displaces it at {_time(claim.displaced_at)}.": claim.displaced_at
+        and not claim.lapsed,
+    }
+    for note in (note for note, applies in notes.items() if applies):
+        say(note)
     for host, why in claim.pending.items():
         say(f"Waiting for {host}: {why}")
     for rule in claim.relaxed:
         say(f"Could not keep the preference: {rule}")
-    say()
+    moving = [
+        (f"{own.id} (from {claim.replicas[source].id})", own) for source, own in claim.destinations.items()
+    ]
+    print_replicas([*((str(own.id), own) for own in claim.replicas), *moving])
+
+
+def print_replicas(replicas: Iterable[tuple[str, Replica]]) -> None:
     rows = [
-        (number, replica.host, first.need, _kind(first), first.numa, first.device, *_units([first, *rest]))
-        for number, replica in enumerate(claim.replicas)
+        (label, replica.host, first.need, _kind(first), first.numa, first.device, *_units([first, *rest]))
+        for label, replica in replicas
         for _, (first, *rest) in groupby(
             replica.assignments, lambda a: (a.need, a.numa, a.device, a.type, a.handle)
         )
     ]
+    if rows:
+        say()
     print_table(("REPLICA", "HOST", "NEED", "CLASS", "NUMA", "DEVICE", "UNITS", "HANDLE"), rows)
+
+
+def print_queue(claims: Iterable[Claim]) -> None:
+    rows = (
+        (
+            own.position,
+            own.name,
+            own.project,
+            request.priority,
+            wanted(request),
+            _time(own.created_at),
+            own.reason,
+        )
+        for own in claims
+        if (request := own.request)
+    )
+    print_table(
+        ("TURN", "NAME", "PROJECT", "PRIORITY", "WANTS", "SINCE", "BECAUSE"), rows, "No claim is waiting."
+    )
+
+
+def wanted(request: Request) -> str:
+    """Its needs, much as they are typed."""
+    each = (
+        " else ".join(f"{_kind(own)}={own.count}" for own in (need, *need.otherwise))
+        for need in request.needs.values()
+    )
+    return f"{request.replicas} x " * (request.replicas > 1) + " ".join(each)
+
+
+def _time(moment: datetime | None) -> str:
+    return f"{moment:%Y-%m-%d %H:%M:%S}Z" if moment else ""
 
 
 def print_claims(claims: Iterable[Claim]) -> None:
@@ -43,7 +93,7 @@ def print_claims(claims: Iterable[Claim]) -> None:
         return (
             claim.name,
             claim.project,
-            claim.state,
+            claim.lapsed or claim.state + ", moving" * bool(claim.destinations),
             len(claim.replicas),
             hosts,
             _pairs(held.items()),
@@ -105,7 +155,7 @@ def _state(host: HostStatus) -> str:
     return ", ".join(state for state, holds in states.items() if holds)
 
 
-def _kind(own: Assignment | Count) -> str:
+def _kind(own: Assignment | Count | Need) -> str:
     return f"{own.resource_class}:{own.type}" if own.type else own.resource_class
 
 

@@ -21,6 +21,7 @@ from slotwise.model.errors import NotReady
 from slotwise.model.events import Event, EventPage
 from slotwise.model.hosts import Adoption, Cordon, Host, LabelChange, Restoration
 from slotwise.model.requests import Attach, Request, Where
+from slotwise.model.sharing import Fixes, Move, Profile, Quota, QuotaStatus, Relocation, Resize
 
 T = TypeVar("T")
 Document = Mapping[str, Any]
@@ -57,14 +58,14 @@ class Client:
         self._transport.close()
 
     def claim(self, name: str, request: Request | Document) -> Claim:
-        """Raises `NoFit`, `Undecided` or `NameTaken`. The same request again returns the same claim."""
+        """Raises `NoFit`, `OverQuota`, `Undecided` or `NameTaken`. Sent again, it returns the same claim."""
         return self._transport.call(Claim, "PUT", _path("claims", name), request, project=self.project)
 
     def get_claim(self, name: str) -> Claim:
         return self._transport.call(Claim, "GET", _path("claims", name), project=self.project)
 
     def wait(self, name: str, *, timeout: float | None = None) -> Claim:
-        """Until its devices are prepared, or at once on unmanaged hosts. Raises `NotReady` if it fails."""
+        """Until it has its devices, and any agents have prepared them. Raises `NotReady` if it fails."""
         end = time.monotonic() + (math.inf if timeout is None else timeout)
         while True:
             seconds = self._transport.poll_seconds(end - time.monotonic())
@@ -75,20 +76,25 @@ class Client:
                 raise NotReady(
                     f"Claim {name!r} has failed: {claim.reason}. Release it, to use its name again."
                 )
-            if not claim.pending:
+            if not claim.pending and claim.state != "waiting":
                 return claim
             if time.monotonic() >= end:
-                host, why = next(iter(claim.pending.items()))
-                raise NotReady(f"Claim {name!r} is still {claim.state}: on {host}, {why}.")
+                why = next((f"on {host}, {why}" for host, why in claim.pending.items()), claim.reason)
+                raise NotReady(f"Claim {name!r} is still {claim.state}: {why}.")
 
     def claims(
-        self, *, host: str | None = None, resource_class: str | None = None, all_projects: bool = False
+        self,
+        *,
+        host: str | None = None,
+        resource_class: str | None = None,
+        state: str | None = None,
+        all_projects: bool = False,
     ) -> Iterator[Claim]:
         query = {"project": self.project, "all_projects": all_projects, "host": host, "class": resource_class}
-        return self._pages(Page[Claim], "/v1/claims", query)
+        return self._pages(Page[Claim], "/v1/claims", query | {"state": state})
 
-    def attachment(self, name: str, *, replica: int = 0) -> Attachment:
-        """The libvirt XML, QEMU arguments and CDI spec for one replica."""
+    def attachment(self, name: str, *, replica: int | None = None) -> Attachment:
+        """The libvirt XML, QEMU arguments and CDI spec for the replica of this id, or else the first."""
         path = f"{_path('claims', name)}/attachment"
         return self._transport.call(Attachment, "GET", path, project=self.project, replica=replica)
 
@@ -96,6 +102,41 @@ class Client:
         """With `uuid`, a newer claim of the same name is left alone, and `WrongUuid` is raised."""
         headers = {"If-Match": f'"{read_name(Field(str(uuid), "uuid"))}"'} if uuid is not None else {}
         self._transport.send("DELETE", _path("claims", name), None, {"project": self.project}, headers)
+
+    def resize(self, name: str, replicas: int, *, remove: Iterable[int] = ()) -> Claim:
+        """Replicas that stay keep their devices. Those whose ids are in `remove` go first, then the last."""
+        return self._alter("PATCH", name, "", Resize(replicas, tuple(_listed(remove))))
+
+    def move(
+        self,
+        name: str,
+        *,
+        replicas: Iterable[int] = (),
+        to: Iterable[str] = (),
+        avoid: Mapping[str, Iterable[int]] | None = None,
+    ) -> Claim:
+        """Hold `destinations` for these replicas, or all: on the hosts `to`, or else on any but their own."""
+        cells = {device: tuple(own) for device, own in (avoid or {}).items()}
+        return self._alter("POST", name, "/move", Move(tuple(_listed(replicas)), tuple(_listed(to)), cells))
+
+    def confirm_move(self, name: str) -> Claim:
+        return self._alter("POST", name, "/move/confirmation")
+
+    def revert_move(self, name: str) -> Claim:
+        return self._alter("DELETE", name, "/move")
+
+    def renew(self, name: str) -> Claim:
+        """Start its lease afresh."""
+        return self._alter("POST", name, "/renewal")
+
+    def commit(self, claims: Mapping[str, Request | Document], *, release: Iterable[str] = ()) -> list[Claim]:
+        """Claim, resize and release together: all of it, or nothing."""
+        body = {"claims": claims, "release": _listed(release)}
+        return self._transport.call(list[Claim], "POST", "/v1/batch", body, project=self.project)
+
+    def fixes(self, request: Request | Document) -> Fixes:
+        """The smallest changes after which it would be granted."""
+        return self._transport.call(Fixes, "POST", "/v1/fixes", request, project=self.project)
 
     def capacity(self, request: Request | Document) -> Capacity:
         return self._transport.call(Capacity, "POST", "/v1/capacity", request, project=self.project)
@@ -151,6 +192,12 @@ class Client:
     def cordon(self, host: str, *, device: str | None = None, reason: str | None = None) -> None:
         """Keep new claims off a host, or one of its devices."""
         self._transport.send("PUT", f"{_path('hosts', host)}/cordon", Cordon(device, reason), {}, {})
+
+    def drain(self, host: str, *, device: str | None = None, reason: str | None = None) -> list[Relocation]:
+        """Cordon it, and say where each of its claims could go. None is moved."""
+        return self._transport.call(
+            list[Relocation], "POST", f"{_path('hosts', host)}/drain", Cordon(device, reason)
+        )
 
     def uncordon(self, host: str, *, device: str | None = None) -> None:
         self._transport.send("DELETE", f"{_path('hosts', host)}/cordon", None, {"device": device}, {})
@@ -246,9 +293,37 @@ class Client:
     def revoke_token(self, name: str) -> None:
         self._transport.send("DELETE", _path("tokens", name), None, {}, {})
 
+    def set_quota(self, project: str, limits: Mapping[str, int], *, priority: int = 0) -> QuotaStatus:
+        """`limits` are by `CLASS` or `CLASS:TYPE`, and replace all that it had."""
+        return self._transport.call(
+            QuotaStatus, "PUT", _path("quotas", project), Quota(dict(limits), priority)
+        )
+
+    def quotas(self) -> Iterator[QuotaStatus]:
+        return self._pages(Page[QuotaStatus], "/v1/quotas", {})
+
+    def remove_quota(self, project: str) -> None:
+        self._transport.send("DELETE", _path("quotas", project), None, {}, {})
+
+    def set_profile(self, name: str, request: Request | Document) -> Profile:
+        return self._transport.call(Profile, "PUT", _path("profiles", name), request)
+
+    def profiles(self) -> Iterator[Profile]:
+        return self._pages(Page[Profile], "/v1/profiles", {})
+
+    def remove_profile(self, name: str) -> None:
+        self._transport.send("DELETE", _path("profiles", name), None, {}, {})
+
+    def export_fleet(self) -> bytes:
+        """A file for `slotwise plan --fleet`."""
+        return self._transport.send("GET", "/v1/fleet", None, {}, {}).content
+
     def verify(self) -> Verdict:
         """Check the ledger's invariants, and one server's memory against the database."""
         return self._transport.call(Verdict, "POST", "/v1/verification")
+
+    def _alter(self, method: str, name: str, below: str, body: object = None) -> Claim:
+        return self._transport.call(Claim, method, _path("claims", name) + below, body, project=self.project)
 
     def _pages(self, page_type: type[Page[T]], path: str, query: dict[str, Any]) -> Iterator[T]:
         after = None

@@ -12,7 +12,7 @@ from slotwise.fleet.fleet import Fleet
 from slotwise.model.errors import NameTaken
 from slotwise.model.hosts import Adoption
 from slotwise.model.records import Allocation, Change, Consumer, Footprint, mode_of
-from slotwise.model.requests import HostSelector, Need, Request
+from slotwise.model.requests import Need, Request
 from slotwise.solver.devices import DeviceState
 from slotwise.solver.state import HostState
 
@@ -42,7 +42,7 @@ def adopt(fleet: Fleet, name: str, project: str, wish: Adoption, seed: UUID, now
                 claim,
                 "granted",
                 now,
-                _request(name, share, wish),
+                _request(share, wish),
                 (),
                 (tuple(share),),
             )
@@ -79,10 +79,10 @@ def _clear_of_claims(host: HostState, units: list[Allocation]) -> list[Allocatio
     ]
 
 
-def _request(host: str, share: list[Allocation], wish: Adoption) -> Request:
+def _request(share: list[Allocation], wish: Adoption) -> Request:
     counts = Counter(own.need for own in share)
     needs = {own.need: Need(own.resource_class, counts[own.need], own.type) for own in share}
-    return Request(needs, attach=wish.attach, hosts=HostSelector(where={"host": host}))
+    return Request(needs, attach=wish.attach)
 
 
 def _name(text: str) -> str:

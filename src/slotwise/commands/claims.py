@@ -1,15 +1,24 @@
-"""Granting and releasing claims."""
+"""Granting, resizing and releasing claims. Each is a case of one edit, which happens whole or not at all."""
 
-from datetime import datetime
+from collections.abc import Sequence
+from datetime import datetime, timedelta
 from typing import NamedTuple
+from uuid import UUID, uuid5
+
+from msgspec.structs import replace
 
 from slotwise.commands.consequences import raised
+from slotwise.commands.questions import Question, Solve, outranks_the_queue
 from slotwise.fleet.fleet import Fleet
-from slotwise.fleet.index import HostIndex
-from slotwise.model.errors import NameTaken, NotFound, WrongUuid
-from slotwise.model.records import Change, Consumer
+from slotwise.fleet.quotas import rooms_of, within_reach
+from slotwise.model import limits
+from slotwise.model.errors import BadInput, NameTaken, NoFit, NotFound, OverQuota, Refused, WrongUuid
+from slotwise.model.life import after
+from slotwise.model.records import Change, Consumer, Share, usage_of
 from slotwise.model.requests import Request
-from slotwise.scheduler import decisions
+from slotwise.model.sharing import Batch, Resize
+from slotwise.scheduler.decisions import Grant
+from slotwise.scheduler.wishes import Wish, rules_of, without
 
 
 class NewClaim(NamedTuple):
@@ -19,50 +28,173 @@ class NewClaim(NamedTuple):
     uuid: str
     now: datetime
 
-
-class Proposal(NamedTuple):
-    """A grant found outside the write lock, and the hosts as they were then."""
-
-    grant: decisions.Grant
-    seen: HostIndex
+    @property
+    def blank(self) -> Consumer:
+        return Consumer(self.uuid, self.project, self.name, "granted", self.now, self.request, (), ())
 
 
-def find_claim(fleet: Fleet, project: str, name: str) -> Consumer:
+class Edit(NamedTuple):
+    """A claim as it is, the request that it is to meet, and which of its replicas stay."""
+
+    claim: Consumer
+    request: Request
+    staying: Sequence[int] = ()
+
+
+def find_claim(fleet: Fleet, project: str, name: str, uuid: str | None = None) -> Consumer:
     if (consumer := fleet.claims.get((project, name))) is None:
         raise NotFound(f"There is no claim {name!r} in project {project!r}. `slotwise claims` lists them.")
+    if uuid not in (None, consumer.uuid):
+        raise WrongUuid(f"Claim {name!r} now has the uuid {consumer.uuid}: it is not the one that you meant.")
     return consumer
 
 
-def grant(fleet: Fleet, new: NewClaim, steps: int, proposal: Proposal | None = None) -> Change:
+def request_to_change(claim: Consumer) -> Request:
+    if claim.request is None:
+        raise Refused(f"Claim {claim.name!r} was made through Placement. Change it there.")
+    if claim.moving:
+        raise Refused(f"Claim {claim.name!r} is moving. Confirm or revert that first.")
+    if claim.lapsed or (claim.state == "failed" and not claim.shares):
+        raise Refused(f"Claim {claim.name!r} is {claim.lapsed or claim.state}. Release it, and claim again.")
+    return claim.request
+
+
+def grant(fleet: Fleet, new: NewClaim, solve: Solve) -> Change:
     """The same request again changes nothing, which makes it safe to retry."""
     if existing := fleet.claims.get((new.project, new.name)):
         if existing.request != new.request:
-            raise NameTaken(
-                f"Claim {new.name!r} exists with another request. Pick another name, or release it first."
-            )
+            raise _name_taken(new.name)
         return Change()
-    if proposal and _still_stands(fleet.hosts, proposal):
-        placed, relaxed = proposal.grant
-    else:
-        placed, relaxed = decisions.place(fleet.hosts, new.request, steps)
-    shares = tuple(share for _, share in placed)
-    consumer = Consumer(new.uuid, new.project, new.name, "granted", new.now, new.request, relaxed, shares)
+    try:
+        return edit(fleet, new.project, [Edit(new.blank, new.request)], (), new.now, solve)
+    except (NoFit, OverQuota):
+        if not new.request.queue:
+            raise
+    if len(fleet.queue) >= limits.WAITING_CLAIMS:
+        raise Refused(f"{limits.WAITING_CLAIMS:,} claims are waiting, which is the limit. Try again later.")
+    before = next(fleet.queue.irange(maximum=(-new.request.priority, 2**62), reverse=True), (0, 0))
     return Change(
-        consumers=(consumer,), generations=raised(fleet, (own.provider for own in consumer.allocations))
+        consumers=(replace(new.blank, state="waiting", ticket=before[1] + 1, reason="there is no room"),)
     )
 
 
+def resize(fleet: Fleet, claim: Consumer, wish: Resize, now: datetime, solve: Solve) -> Change:
+    request = replace(request_to_change(claim), replicas=wish.replicas)
+    if strays := set(wish.remove).difference(claim.share_ids):
+        if request == claim.request and strays == set(wish.remove):  # sent again
+            return Change()
+        raise BadInput(f"Claim {claim.name!r} has no replica {min(strays)}. `slotwise show` lists them.")
+    if request == claim.request and not wish.remove:
+        return Change()
+    if claim.state == "waiting":
+        return Change(progressed=(replace(claim, request=request, kept_at=None),))
+    staying = [position for position, own in enumerate(claim.share_ids) if own not in wish.remove]
+    return edit(fleet, claim.project, [Edit(claim, request, staying[: wish.replicas])], (), now, solve)
+
+
+def commit(fleet: Fleet, project: str, batch: Batch, seed: UUID, now: datetime, solve: Solve) -> Change:
+    edits = []
+    for name, request in batch.claims.items():
+        if (claim := fleet.claims.get((project, name))) is None:
+            edits.append(Edit(NewClaim(project, name, request, str(uuid5(seed, name)), now).blank, request))
+        elif claim.request != request:
+            if replace(request_to_change(claim), replicas=request.replicas) != request:
+                raise _name_taken(name)
+            edits.append(Edit(claim, request, range(min(len(claim.shares), request.replicas))))
+    is_repeated = (
+        batch.claims and not edits and not any((project, name) in fleet.claims for name in batch.release)
+    )
+    released = [] if is_repeated else [find_claim(fleet, project, name) for name in batch.release]
+    return edit(fleet, project, edits, released, now, solve)
+
+
 def release(fleet: Fleet, project: str, name: str, uuid: str | None = None) -> Change:
-    consumer = find_claim(fleet, project, name)
-    if uuid not in (None, consumer.uuid):
-        raise WrongUuid(f"Claim {name!r} now has the uuid {consumer.uuid}: it is not the one that you meant.")
-    return Change(dropped_consumers=(consumer.uuid,))
+    return Change(dropped_consumers=(find_claim(fleet, project, name, uuid).uuid,))
 
 
-def _still_stands(hosts: HostIndex, proposal: Proposal) -> bool:
-    return all(
-        (host := hosts.get(name)) is not None
-        and host.providers == proposal.seen[name].providers
-        and host.admits(own)
-        for name, own in decisions.by_host(proposal.grant.placed).items()
+def edit(
+    fleet: Fleet,
+    project: str,
+    edits: Sequence[Edit],
+    released: Sequence[Consumer],
+    now: datetime,
+    solve: Solve,
+) -> Change:
+    growing = [own for own in edits if own.request.replicas > len(own.staying)]
+    grants = solve(fleet, question_of(fleet, project, edits, released))
+    added = {own.claim.uuid: grant for own, grant in zip(growing, grants, strict=True)}
+    return Change(
+        consumers=tuple(edited(own, added.get(own.claim.uuid, Grant([], ())), now) for own in edits),
+        dropped_consumers=tuple(own.uuid for own in released),
+        generations=raised(
+            fleet, (own.provider for grant in grants for seat in grant.seats for own in seat.share)
+        ),
+    )
+
+
+def question_of(
+    fleet: Fleet, project: str, edits: Sequence[Edit], released: Sequence[Consumer] = ()
+) -> Question:
+    """What is given up counts as free, unless it must be cleaned first."""
+    wishes = tuple(
+        Wish(
+            replace(as_kept(own.claim, own.request), replicas=own.request.replicas - len(own.staying)),
+            gang,
+            beside=tuple(fleet.host_name(own.claim.shares[position][0].provider) for position in own.staying),
+        )
+        for gang, own in enumerate(edits)
+        if own.request.replicas > len(own.staying)
+    )
+    leaving = [*released, *(replace(own.claim, shares=_others(own)) for own in edits if own.claim.shares)]
+    free = {
+        name: [own for own in held if not (own.allocation.footprint and fleet.hosts[name].record.managed)]
+        for name, held in fleet.holdings(leaving).items()
+    }
+    rooms = rooms_of(fleet, project, usage_of(share for own in leaving for share in own.replicas))
+    rank = min((own.request.priority for own in wishes), default=0)
+    return Question(
+        wishes, within_reach(rooms, (own.request for own in wishes)), free, outranks_the_queue(fleet, rank)
+    )
+
+
+def as_kept(claim: Consumer, request: Request) -> Request:
+    """A preference that the claim has lost does not bind its new replicas."""
+    return without(
+        request, [position for position, rule in enumerate(rules_of(request)) if rule in claim.relaxed]
+    )
+
+
+def with_more_ids(claim: Consumer, staying: Sequence[int], added: int) -> tuple[int, ...]:
+    first = max(claim.share_ids, default=-1) + 1
+    ids = (*(claim.share_ids[position] for position in staying), *range(first, first + added))
+    return () if ids == tuple(range(len(ids))) else ids
+
+
+def edited(own: Edit, grant: Grant, now: datetime) -> Consumer:
+    claim, lease = own.claim, own.request.lease
+    return replace(
+        claim,
+        state=after(claim.state, "placed"),
+        request=own.request,
+        relaxed=claim.relaxed + grant.relaxed,
+        shares=(*(claim.shares[position] for position in own.staying), *(seat.share for seat in grant.seats)),
+        ids=with_more_ids(claim, own.staying, len(grant.seats)),
+        established=sum(claim.deadline is None or position < claim.established for position in own.staying),
+        generation=claim.generation + bool(claim.shares),
+        placements=1,
+        reason=None if claim.state in ("waiting", "granted", "ready") else claim.reason,
+        keeps=(),
+        kept_at=None,
+        expires_at=claim.expires_at or (now + timedelta(seconds=lease) if lease else None),
+    )
+
+
+def _others(own: Edit) -> tuple[Share, ...]:
+    staying = set(own.staying)
+    return tuple(share for position, share in enumerate(own.claim.shares) if position not in staying)
+
+
+def _name_taken(name: str) -> NameTaken:
+    return NameTaken(
+        f"Claim {name!r} exists with another request. Pick another name, resize it, or release it."
     )

@@ -6,6 +6,7 @@ from msgspec.structs import replace
 
 from slotwise.commands.handovers import with_handovers
 from slotwise.commands.history import events_of
+from slotwise.commands.keeps import after_keeps, keeps_of
 from slotwise.fleet.fleet import Fleet, Touched
 from slotwise.fleet.trees import device_stock, nodes_of
 from slotwise.model.events import Event, Stamp
@@ -17,12 +18,15 @@ from slotwise.solver.state import HostState
 def enact(fleet: Fleet, change: Change, stamp: Stamp) -> tuple[list[Change], list[Event]]:
     """Apply a change and what follows from it. The result is all that must be stored."""
     change = with_handovers(fleet, change, stamp)
-    events = list(events_of(fleet, change, stamp))
-    follows = _following(fleet, change, fleet.apply(change))
-    if not follows:
-        return [change], events
-    fleet.apply(follows)
-    return [change, follows], events
+    events, keeps = list(events_of(fleet, change, stamp)), keeps_of(fleet, change)
+    changes = [change]
+    if follows := _following(fleet, change, fleet.apply(change)):
+        fleet.apply(follows)
+        changes.append(follows)
+    if kept := after_keeps(keeps, fleet, change):
+        more, told = enact(fleet, kept, stamp)
+        return changes + more, events + told
+    return changes, events
 
 
 def raised(fleet: Fleet, providers: Iterable[str]) -> dict[str, int]:

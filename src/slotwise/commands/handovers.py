@@ -40,11 +40,11 @@ def with_handovers(fleet: Fleet, change: Change, stamp: Stamp) -> Change:
     return replace(change, cleanups=(*change.cleanups, *_given_up(fleet, change, managed_host)))
 
 
-def cleanup_of(claim: Consumer, host: str, own: Allocation, slot: int) -> Cleanup:
+def cleanup_of(claim: Consumer, share: int, host: str, own: Allocation, slot: int) -> Cleanup:
     """One for each slot, since each is cleaned, or fails, by itself."""
     unit = own.with_slots((slot,))
     return Cleanup(
-        " ".join(map(str, unit.keys[0])), "cleaning", unit, claim.attach, claim.may_be_used_on(host)
+        " ".join(map(str, unit.keys[0])), "cleaning", unit, claim.attach, claim.may_be_used(share, host)
     )
 
 
@@ -53,7 +53,11 @@ def _taken_up(
 ) -> Consumer:
     if not any(map(managed_host, new.allocations)):
         untouched = not new.shares or (new.state == "granted" and not new.pending)
-        return new if untouched else replace(new, state="granted", pending={}, deadline=None, reason=None)
+        return (
+            new
+            if untouched
+            else replace(new, state="granted", pending={}, deadline=None, reason=new.lasting_reason)
+        )
 
     def granted(own: Allocation) -> Allocation:
         if own.footprint and not own.footprint.grant and managed_host(own):
@@ -69,6 +73,8 @@ def _taken_up(
     pending.update((host, "its agent has not answered yet") for host, _ in fresh)
     if not pending:
         return replace(new, state=after(new.state, "prepared"), pending={}, deadline=None)
+    if new.established >= len(new.shares):  # what the deadline was for has gone again
+        new = replace(new, deadline=None)
     if new.request and any(own.footprint and not own.footprint.adopted for _, own in fresh):
         new = replace(new, deadline=stamp.at + timedelta(seconds=new.request.ready_within))
     return replace(new, state=after(new.state, "grew") if fresh else new.state, pending=pending)
@@ -81,6 +87,6 @@ def _given_up(fleet: Fleet, change: Change, managed_host: _ManagedHost) -> Itera
     kept = {key for new in change.consumers for own in new.allocations for key in own.keys}
     kept.update(key for cleanup in change.cleanups for key in cleanup.allocation.keys)
     for old in before:
-        for own in old.allocations:
+        for share, own in ((position, own) for position, held in enumerate(old.shares) for own in held):
             if own.footprint and own.footprint.grant and (host := managed_host(own)):
-                yield from (cleanup_of(old, host, own, key[2]) for key in own.keys if key not in kept)
+                yield from (cleanup_of(old, share, host, own, key[2]) for key in own.keys if key not in kept)

@@ -33,7 +33,7 @@ def events_of(fleet: Fleet, change: Change, stamp: Stamp) -> Iterator[Event]:
     pairs = [(fleet.consumers[uuid], None) for uuid in change.dropped_consumers]
     pairs += ((fleet.consumers.get(own.uuid), own) for own in (*change.consumers, *change.progressed))
     for before, now in pairs:
-        yield from _of_a_claim(event, place, before, now)
+        yield from _of_a_claim(partial(event, detail=change.reason), place, before, now)
     for cleanup in change.cleanups:
         was = fleet.cleanups.get(cleanup.uuid)
         if cleanup.state == "quarantined" or (was and was.attempt != cleanup.attempt):
@@ -42,6 +42,11 @@ def events_of(fleet: Fleet, change: Change, stamp: Stamp) -> Iterator[Event]:
     for cleanup in (fleet.cleanups[uuid] for uuid in change.dropped_cleanups):
         skipped = cleanup.skip or not fleet.host_of(cleanup.allocation.provider).record.tended
         yield _of_a_cleanup(event, place, cleanup, "freed", "without cleaning" if skipped else None)
+    for project, quota in change.quotas.items():
+        limits = quota and " ".join(f"{key}={limit}" for key, limit in quota.limits.items())
+        yield event("quota.changed" if quota else "quota.removed", project=project, detail=limits or None)
+    for name, request in change.profiles.items():
+        yield event("profile.changed" if request else "profile.removed", detail=name)
     yield from (event("token.revoked", detail=name) for name in change.dropped_credentials)
     for token in (own.token for own in change.credentials):
         yield event(
@@ -83,6 +88,14 @@ def _of_a_claim(
     if new and old and new.state != old.state and new.state != "granted":
         for host in dict.fromkeys(place(own.provider)[0] for own in old.allocations):
             yield about(new, new.state, host=host, detail=None if new.state == "ready" else new.reason)
+    if old and new and new.lapsed != old.lapsed:
+        yield about(new, new.lapsed or "renewed")
+    if old and new and new.displaced_at != old.displaced_at:
+        yield (
+            about(new, "displaced", detail=f"at {new.displaced_at:%H:%M:%S}Z")
+            if new.displaced_at
+            else about(new, "spared")
+        )
     if old and new and (old.shares, old.project) == (new.shares, new.project):
         return
     same_owner = old and new and old.project == new.project
@@ -95,7 +108,7 @@ def _of_a_claim(
             by_host.setdefault(host, []).append(units_of(provider, own))
         yield from (about(claim, verb, host=host, units=tuple(units)) for host, units in by_host.items())
         if not claim.shares and other is None:
-            yield about(claim, verb)
+            yield about(claim, "waiting" if claim is new else verb)
 
 
 def _beyond(claim: Consumer, other: Consumer) -> Iterator[Allocation]:

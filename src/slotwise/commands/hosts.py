@@ -163,7 +163,12 @@ def _merged(fleet: Fleet, reported: list[Provider], old: Mapping[str, Provider])
     for uuid, was in old.items():
         if uuid in now:
             now[uuid] = replace(
-                now[uuid], labels=was.labels, aggregates=was.aggregates, cordon=was.cordon, agent=was.agent
+                now[uuid],
+                labels=was.labels,
+                aggregates=was.aggregates,
+                cordon=was.cordon,
+                agent=was.agent,
+                kept=was.kept,
             )
         elif was.reported:
             now[uuid] = replace(was, missing=True)

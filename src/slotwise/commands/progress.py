@@ -88,8 +88,13 @@ def _advanced(host: HostState, claim: Consumer, outcomes: _Outcomes) -> Consumer
     if worst.result == "done":
         if pending := {name: why for name, why in claim.pending.items() if name != host.name}:
             return replace(claim, pending=pending)
-        reason = claim.reason if claim.placements > 1 else None
-        return replace(claim, state=after(claim.state, "prepared"), pending={}, deadline=None, reason=reason)
+        return replace(
+            claim,
+            state=after(claim.state, "prepared"),
+            pending={},
+            deadline=None,
+            reason=claim.lasting_reason,
+        )
     why = f"{worst.device}: {worst.reason or worst.result}"
     state = after(claim.state, "delayed" if worst.result == "waiting" else "broke")
     reason = claim.reason if state == "granted" else f"on {host.name}, {why}"
@@ -98,8 +103,9 @@ def _advanced(host: HostState, claim: Consumer, outcomes: _Outcomes) -> Consumer
 
 def _broken(host: HostState, claim: Consumer, outcomes: _Outcomes) -> tuple[Cleanup, ...]:
     cleanups = (
-        (cleanup_of(claim, host.name, own, unit.slot), outcome)
-        for own in claim.allocations
+        (cleanup_of(claim, share, host.name, own, unit.slot), outcome)
+        for share in range(claim.established, len(claim.shares))
+        for own in claim.shares[share]
         for unit in units_of(host, own, claim.attach)
         if (outcome := outcomes.get(unit.key)) and outcome.result == "failed"
     )

@@ -1,4 +1,4 @@
-"""What becomes of a claim that could not be prepared: it gives up all, or is placed again."""
+"""What becomes of a claim that could not be prepared: it gives up what is new, or is placed again."""
 
 from collections.abc import Collection
 from contextlib import suppress
@@ -6,10 +6,13 @@ from contextlib import suppress
 from msgspec.structs import replace
 
 from slotwise.fleet.fleet import Fleet
-from slotwise.model.errors import NoFit, Undecided
-from slotwise.model.records import Allocation, Consumer
+from slotwise.fleet.quotas import rooms_of, within_reach
+from slotwise.model.errors import Refused
+from slotwise.model.records import Allocation, Consumer, usage_of
 from slotwise.model.requests import Request
 from slotwise.scheduler import decisions
+from slotwise.scheduler.together import by_host
+from slotwise.scheduler.wishes import Wish
 from slotwise.solver.devices import Holding
 from slotwise.solver.state import HostState
 
@@ -18,13 +21,26 @@ _STEPS = 2_000_000  # the write lock is held meanwhile
 
 
 def rolled_back(fleet: Fleet, claim: Consumer, failed_on: Collection[str]) -> Consumer:
+    if claim.request and claim.established:
+        return replace(
+            claim,
+            state="granted",
+            request=replace(claim.request, replicas=claim.established),
+            shares=claim.shares[: claim.established],
+            ids=claim.ids[: claim.established],
+            moving=(),
+            deadline=None,
+            reason=f"its {'move' if claim.moving else 'growth'} was undone: {claim.reason}",
+            placements=claim.placements + 1,
+            generation=claim.generation + 1,
+        )
     if claim.request and claim.request.replace and claim.placements < PLACEMENTS:
         held = fleet.holdings([claim])
         for reusable in (held.keys() - failed_on, set()):
-            with suppress(NoFit, Undecided):
+            with suppress(Refused):
                 if again := _placed_again(fleet, claim, claim.request, held, reusable):
                     return again
-    return replace(claim, shares=(), pending={}, deadline=None, generation=claim.generation + 1)
+    return replace(claim, shares=(), ids=(), pending={}, deadline=None, generation=claim.generation + 1)
 
 
 def _placed_again(
@@ -36,8 +52,9 @@ def _placed_again(
         index.put(
             index[name].minus([own for own in holdings if name in reusable or not own.allocation.footprint])
         )
-    placed, relaxed = decisions.place(index, request, _STEPS)
-    for name, wanted in decisions.by_host(placed).items():
+    rooms = within_reach(rooms_of(fleet, claim.project, usage_of(claim.shares)), [request])
+    ((seats, relaxed),) = decisions.place(index, [Wish(request)], rooms, _STEPS)
+    for name, wanted in by_host(seats).items():
         if name in reusable and not _spares_the_rest(index[name], held[name], wanted):
             return None
     # With its old grant, a unit that it keeps stays prepared.
@@ -46,7 +63,7 @@ def _placed_again(
         claim,
         state="granted",
         shares=tuple(
-            tuple(own.granted_as(grants.get(own.provider, "")) for own in share) for _, share in placed
+            tuple(own.granted_as(grants.get(own.provider, "")) for own in share) for _, share, _ in seats
         ),
         relaxed=relaxed,
         placements=claim.placements + 1,

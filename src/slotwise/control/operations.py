@@ -1,25 +1,27 @@
 """What can be done to the ledger, whichever API asks."""
 
 from collections.abc import Callable
-from contextlib import suppress
 from datetime import UTC, datetime
 from functools import partial
+from typing import TypeVar
 from uuid import uuid4
 
 from slotwise.commands import adoption, claims, hosts
 from slotwise.commands.placement import snapshots
+from slotwise.commands.questions import Solve, Unanswered, propose, solver
 from slotwise.control.ledger import Ledger
 from slotwise.fleet.fleet import Fleet
-from slotwise.fleet.index import HostIndex
 from slotwise.fleet.views import claim_view, status_of
-from slotwise.model.answers import Capacity, HostStatus, PlanAnswer
+from slotwise.model.answers import HostStatus
 from slotwise.model.claims import Claim
-from slotwise.model.errors import NoFit, Undecided
 from slotwise.model.hosts import Adoption, Host, LabelChange
 from slotwise.model.placement import Snapshot
-from slotwise.model.records import Change
-from slotwise.model.requests import Plan, Request
+from slotwise.model.records import Change, Consumer
+from slotwise.model.requests import Request
+from slotwise.model.sharing import Batch
 from slotwise.scheduler import decisions
+
+T = TypeVar("T")
 
 _PROPOSALS = 3
 
@@ -46,34 +48,60 @@ async def remove_host(ledger: Ledger, name: str) -> None:
     await ledger.change(lambda fleet: hosts.remove(fleet, name))
 
 
-async def claim(ledger: Ledger, project: str, name: str, request: Request) -> tuple[Claim, bool]:
-    """The claim, and whether it is new.
+async def decide(
+    ledger: Ledger, command: Callable[[Fleet, Solve], Change], reply: Callable[[Fleet, Change], T]
+) -> T:
+    """For a command that asks the scheduler.
 
     Most are decided at once, under the write lock. A longer search runs outside it, and what it
     proposes is checked again inside.
     """
-    new = claims.NewClaim(project, name, request, str(uuid4()), now())
 
-    def command(
-        steps: int, proposal: claims.Proposal | None, fleet: Fleet
-    ) -> tuple[Change, Callable[[], tuple[Claim, bool]]]:
-        change = claims.grant(fleet, new, steps, proposal)
-        return change, lambda: (claim_view(fleet, fleet.claims[project, name]), bool(change))
-
-    def propose(seen: HostIndex) -> claims.Proposal:
-        return claims.Proposal(decisions.place(seen, request), seen)
+    def attempt(solve: Solve, fleet: Fleet) -> tuple[Change, Callable[[], T]]:
+        change = command(fleet, solve)
+        return change, lambda: reply(fleet, change)
 
     proposal = None
     for _ in range(_PROPOSALS):
-        with suppress(Undecided):
-            return await ledger.write(partial(command, decisions.QUICK, proposal))
         try:
-            proposal = await ledger.search(propose)
-        except (NoFit, Undecided):
-            if (project, name) not in ledger.fleet.claims:  # or a twin of this call took the room
-                raise
+            return await ledger.write(partial(attempt, solver(decisions.QUICK, proposal)))
+        except Unanswered as error:
+            proposal = await ledger.search(partial(propose, error.question))
     # Smaller claims keep taking what it finds. Making them wait beats starving it.
-    return await ledger.write(partial(command, decisions.THOROUGH, proposal))
+    return await ledger.write(partial(attempt, solver(decisions.THOROUGH, proposal)))
+
+
+async def claim(ledger: Ledger, project: str, name: str, request: Request) -> tuple[Claim, bool]:
+    """The claim, and whether it is new."""
+    new = claims.NewClaim(project, name, request, str(uuid4()), now())
+    return await decide(
+        ledger,
+        lambda fleet, solve: claims.grant(fleet, new, solve),
+        lambda fleet, change: (claim_view(fleet, fleet.claims[project, name]), bool(change)),
+    )
+
+
+async def commit(ledger: Ledger, project: str, batch: Batch) -> list[Claim]:
+    seed, moment = uuid4(), now()
+    return await decide(
+        ledger,
+        lambda fleet, solve: claims.commit(fleet, project, batch, seed, moment, solve),
+        lambda fleet, _: [claim_view(fleet, fleet.claims[project, name]) for name in batch.claims],
+    )
+
+
+async def alter(
+    ledger: Ledger,
+    project: str,
+    name: str,
+    uuid: str | None,
+    command: Callable[[Fleet, Consumer, Solve], Change],
+) -> Claim:
+    return await decide(
+        ledger,
+        lambda fleet, solve: command(fleet, claims.find_claim(fleet, project, name, uuid), solve),
+        lambda fleet, _: claim_view(fleet, fleet.claims[project, name]),
+    )
 
 
 async def release(ledger: Ledger, project: str, name: str, uuid: str | None) -> None:
@@ -81,12 +109,12 @@ async def release(ledger: Ledger, project: str, name: str, uuid: str | None) -> 
 
 
 async def settled(ledger: Ledger, project: str, name: str, seconds: float) -> Claim:
-    """The claim, once no agent is at work on it or it has failed, or else when the time is up."""
+    """The claim, once it has failed or waits for nothing, or else when the time is up."""
     uuid = claims.find_claim(ledger.fleet, project, name).uuid
 
     def is_settled() -> bool:
         found = ledger.fleet.consumers.get(uuid)
-        return found is None or found.state == "failed" or not found.pending
+        return found is None or found.state == "failed" or not (found.pending or found.state == "waiting")
 
     await ledger.watchers.until(("claim", uuid), is_settled, seconds)
     return claim_view(ledger.fleet, claims.find_claim(ledger.fleet, project, name))
@@ -105,19 +133,3 @@ async def adopt(ledger: Ledger, host: str, project: str, wish: Adoption) -> list
 async def restore(ledger: Ledger, copy: Snapshot) -> None:
     moment = now()
     await ledger.change(lambda fleet: snapshots.restore(fleet, copy, moment))
-
-
-async def capacity(ledger: Ledger, request: Request) -> Capacity:
-    answer = decisions.capacity(ledger.fleet.hosts, request, decisions.QUICK)
-    return answer if answer.exact else await ledger.search(lambda seen: decisions.capacity(seen, request))
-
-
-async def plan(ledger: Ledger, project: str, question: Plan) -> PlanAnswer:
-    fleet = ledger.fleet
-    released = fleet.holdings(
-        claims.find_claim(fleet, project, name) for name in dict.fromkeys(question.without)
-    )
-    fits = decisions.plan(fleet.hosts, question.requests, released, decisions.QUICK)
-    if fits is None:
-        fits = await ledger.search(lambda seen: decisions.plan(seen, question.requests, released))
-    return PlanAnswer(fits)

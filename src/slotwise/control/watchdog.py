@@ -1,4 +1,4 @@
-"""All that happens because time has passed: silent agents, overdue claims and old events."""
+"""All that happens because time has passed: silent agents, overdue claims, leases and old events."""
 
 import asyncio
 import time
@@ -7,6 +7,7 @@ from functools import partial
 
 import structlog
 
+from slotwise.commands.leases import lapse
 from slotwise.commands.progress import expire, silence
 from slotwise.control.ledger import Ledger
 from slotwise.fleet import profile
@@ -57,6 +58,9 @@ class Watchdog:
         if steady_for >= min(_GRACE_SECONDS, self._silent_after / 2):
             for uuid in [uuid for uuid, deadline in self._ledger.fleet.deadlines.items() if deadline <= now]:
                 await self._ledger.change(partial(expire, uuid=uuid, now=now))
+        if steady_for >= self._silent_after:  # and owners to renew
+            for uuid in [uuid for uuid, end in self._ledger.fleet.endings.items() if end <= now]:
+                await self._ledger.change(partial(lapse, uuid=uuid, now=now))
         if self._clock - self._trimmed_at >= _TRIM_SECONDS:
             self._trimmed_at = self._clock
             await self._ledger.aside(partial(Store.trim_history, before=now - self._keep_events))

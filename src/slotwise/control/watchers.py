@@ -15,6 +15,7 @@ class Watchers:
 
     def __init__(self) -> None:
         self.count, self.closed = 0, False
+        self.stirred = asyncio.Event()  # by any change
         self._waiting: dict[Hashable, set[asyncio.Event]] = {}
 
     async def until(self, topic: Hashable, holds: Callable[[], object], seconds: float) -> None:
@@ -36,6 +37,7 @@ class Watchers:
                 del self._waiting[topic]
 
     def wake(self, topics: Iterable[Hashable] | None = None) -> None:
+        self.stirred.set()
         for topic in self._waiting if topics is None else topics:
             for woken in self._waiting.get(topic, ()):
                 woken.set()

@@ -1,26 +1,34 @@
 """Reading requests and plans. Equal requests read as equal values, however they were written."""
 
-from collections.abc import Collection
+import math
+from collections.abc import Collection, Iterator
+from typing import get_args
+
+from msgspec.structs import replace
 
 from slotwise.documents.fields import Field, quoted, suggestion
 from slotwise.documents.names import read_attribute, read_class, read_name, read_traits
 from slotwise.documents.times import read_duration
 from slotwise.model import limits
-from slotwise.model.requests import Attach, HostSelector, Need, Plan, Request, Rule, Strength, Where
+from slotwise.model.requests import Attach, HostSelector, Need, Plan, Policy, Request, Rule, Strength, Where
 
 _ATTACHES: tuple[Attach, ...] = ("vm", "container")
 _STRENGTHS: tuple[Strength, ...] = ("required", "if_known", "preferred")
 
 
-def read_request(field: Field) -> Request:
-    field.only("replicas", "attach", "needs", "rules", "hosts", "replace", "ready_within")
+def read_request(field: Field, also: tuple[str, ...] = ()) -> Request:
+    """`also` are keys that the caller reads."""
+    field.only(*Request.__struct_fields__, *also)
+    profile, default = read_name(field["profile"]) if field["profile"] else None, Request()
     needs = {read_name(key): _need(value) for key, value in field["needs"].entries(limits.NEEDS)}
-    if not needs:
+    if math.prod(1 + len(need.otherwise) for need in needs.values()) > limits.VARIANTS:
+        raise field["needs"].error(f"have over {limits.VARIANTS} combinations of alternatives. Give fewer.")
+    if not (needs or profile):
         raise field["needs"].error("is missing or empty. Name at least one, such as gpu: {class: PGPU}.")
     hosts = field["hosts"].only("traits", "where", "rules")
     return Request(
         needs=needs,
-        rules=tuple(_rule(item, needs) for item in field["rules"].items(limits.RULES)),
+        rules=tuple(_rule(item, None if profile else needs) for item in field["rules"].items(limits.RULES)),
         replicas=field["replicas"].integer(1, limits.REPLICAS, default=1),
         attach=field["attach"].choice(_ATTACHES),
         hosts=HostSelector(
@@ -29,9 +37,14 @@ def read_request(field: Field) -> Request:
             rules=tuple(_host_rule(item) for item in hosts["rules"].items(limits.RULES)),
         ),
         replace=field["replace"].boolean(),
-        ready_within=read_duration(field["ready_within"])
-        if field["ready_within"]
-        else Request({}).ready_within,
+        ready_within=read_duration(field["ready_within"]) if field["ready_within"] else default.ready_within,
+        profile=profile,
+        policy=field["policy"].choice(get_args(Policy)),
+        queue=field["queue"].boolean(),
+        priority=field["priority"].integer(-limits.PRIORITY, limits.PRIORITY, default=0),
+        preemptible=field["preemptible"].boolean(),
+        notice=_notice(field["notice"]) if field["notice"] else default.notice,
+        lease=read_duration(field["lease"]) if field["lease"] else None,
     )
 
 
@@ -54,23 +67,47 @@ def read_where(field: Field) -> Where:
     return where
 
 
+def _notice(field: Field) -> int:
+    if (seconds := read_duration(field)) > limits.NOTICE_SECONDS:
+        raise field.error(f"is over {limits.NOTICE_SECONDS // 60} minutes, which is the limit. Shorten it.")
+    return seconds
+
+
 def _need(field: Field) -> Need:
-    field.only("class", "count", "type", "traits", "where")
+    """A list is of choices, the best first."""
+    if not (choices := field.items(limits.VARIANTS)):
+        raise field.error("is empty. Give it a class, such as {class: PGPU}.")
+    first, *others = (own for choice in choices for own in _choices(choice))
+    return replace(first, otherwise=tuple(others))
+
+
+def _choices(field: Field) -> Iterator[Need]:
+    yield _choice(field.only(*Need.__struct_encode_fields__))
+    for other in field["else"].items(limits.VARIANTS):
+        yield from _choices(other)
+
+
+def _choice(field: Field) -> Need:
     return Need(
         resource_class=read_class(field["class"]),
         count=field["count"].integer(1, limits.AMOUNT, default=1),
         type=field["type"].optional_text(),
         traits=read_traits(field["traits"], may_forbid=True),
         where=read_where(field["where"]),
+        not_types=tuple(sorted({item.text() for item in field["not_types"].items()})),
     )
 
 
-def _rule(field: Field, needs: Collection[str]) -> Rule:
+def _rule(field: Field, needs: Collection[str] | None) -> Rule:
+    """`needs` are None where a profile has yet to give them."""
     field.only("same", "distinct", "paired", "needs", "strength")
-    covered = tuple(_need_name(item, needs) for item in field["needs"].items(limits.NEEDS))
+    covered = tuple(
+        item.text() if needs is None else _need_name(item, needs)
+        for item in field["needs"].items(limits.NEEDS)
+    )
     if field["needs"] and (not covered or len(set(covered)) < len(covered)):
         raise field["needs"].error("must name needs, each once. Leave it out to cover them all.")
-    if field["paired"] and not covered and len(needs) == 2:
+    if field["paired"] and not covered and needs and len(needs) == 2:
         covered = tuple(sorted(needs))
     if field["paired"] and len(covered) != 2:
         raise field.error("pairs two needs. Name them, such as needs: [gpu, nic].")

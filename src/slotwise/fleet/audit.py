@@ -7,10 +7,22 @@ from itertools import chain, islice
 from slotwise.fleet.fleet import Fleet
 from slotwise.model.answers import Verdict
 from slotwise.model.records import Cell, Change, Consumer, cells_of
+from slotwise.model.requests import variants_of
 from slotwise.solver.state import HostState
 
 _FAULTS = 100
-_RECORDS = ("providers", "generations", "consumers", "cleanups", "credentials", "reports", "terms")
+_RECORDS = (
+    "providers",
+    "generations",
+    "consumers",
+    "cleanups",
+    "credentials",
+    "reports",
+    "terms",
+    "quotas",
+    "profiles",
+    "usage",
+)
 
 
 def verdict(revision: int, stored: Change, cells: set[Cell], memory: Fleet | None = None) -> Verdict:
@@ -75,12 +87,15 @@ def _unguarded(held: set[Cell], rows: set[Cell]) -> Iterator[str]:
 
 
 def _partial(claim: Consumer) -> Iterator[str]:
-    if claim.request and (claim.shares or claim.state != "failed"):
-        wanted = Counter({name: need.count for name, need in claim.request.needs.items()})
+    if claim.request and (claim.shares or claim.state not in ("waiting", "failed")):
+        wanted = [
+            Counter({name: need.count for name, need in own.needs.items()})
+            for own in variants_of(claim.request)
+        ]
         got = [
             sum((Counter({own.need: own.amount}) for own in share), Counter[str]()) for share in claim.shares
         ]
-        if got != [wanted] * claim.request.replicas:
+        if len(claim.replicas) != claim.request.replicas or not all(own in wanted for own in got):
             yield f"claim {claim.name} of project {claim.project} does not hold what it asked for"
 
 

@@ -1,18 +1,23 @@
 """The records, and the one function that changes them."""
 
 import copy
-from collections.abc import Iterable, Iterator
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping
 from datetime import datetime
+from typing import TypeVar
 
 from sortedcontainers import SortedDict, SortedSet
 
 from slotwise.fleet.index import HostIndex
 from slotwise.model.access import Credential, Token
 from slotwise.model.hosts import Host
-from slotwise.model.records import Change, Cleanup, Consumer, Provider, Term
+from slotwise.model.records import Change, Cleanup, Consumer, Provider, Term, usage_of
+from slotwise.model.requests import Request, Sort
+from slotwise.model.sharing import Quota
 from slotwise.solver.devices import Holding
 from slotwise.solver.state import HostState, host_state
 
+T = TypeVar("T")
 Touched = list[tuple[HostState | None, HostState]]  # hosts before and after a change
 
 
@@ -29,6 +34,11 @@ class Fleet:
         self.hosts = HostIndex()
         self.cleanups: dict[str, Cleanup] = {}
         self.deadlines: dict[str, datetime] = {}  # of the claims that have one
+        self.endings: dict[str, datetime] = {}  # likewise, of leases and notices
+        self.queue: SortedDict[tuple[int, int], Consumer] = SortedDict()  # by `turn_of`
+        self.usage: dict[str, Counter[Sort]] = {}  # by project; each is replaced, never altered
+        self.quotas: dict[str, Quota] = {}
+        self.profiles: dict[str, Request] = {}
         self.credentials: dict[str, Credential] = {}  # by name
         self.tokens: dict[str, Token] = {}  # by digest
         self._holders: dict[str, dict[str, None]] = {}  # the consumers and cleanups on each provider
@@ -39,8 +49,15 @@ class Fleet:
         other._holders = {provider: holders.copy() for provider, holders in self._holders.items()}
         return other
 
+    def outlook(self) -> "Fleet":
+        """A quicker copy, for long questions about hosts, claims and quotas. It takes no changes."""
+        other = Fleet()
+        for name in ("hosts", "providers", "consumers", "cleanups", "queue", "usage", "quotas", "endings"):
+            setattr(other, name, getattr(self, name).copy())
+        return other
+
     def host_of(self, provider: str) -> HostState:
-        return self.hosts[self._host_name(provider)]
+        return self.hosts[self.host_name(provider)]
 
     def holders(self, providers: Iterable[str]) -> list[Consumer]:
         return [self.consumers[uuid] for uuid in self._on(providers) if uuid in self.consumers]
@@ -60,7 +77,7 @@ class Fleet:
         """By host."""
         found: dict[str, list[Holding]] = {}
         for own in _holdings(consumers, cleanups):
-            found.setdefault(self._host_name(own.allocation.provider), []).append(own)
+            found.setdefault(self.host_name(own.allocation.provider), []).append(own)
         return found
 
     def apply(self, change: Change) -> Touched:
@@ -72,8 +89,14 @@ class Fleet:
         )
         self._let_go(left)
         before, trees = self._change_providers(change)
+        for consumer in change.progressed:
+            self._unlist(self.consumers[consumer.uuid])
         for consumer in (*change.consumers, *change.progressed):
-            self._put_consumer(consumer)
+            self._list(consumer)
+        for consumer in (own for own in change.consumers if own.shares):
+            self.usage[consumer.project] = self.usage.get(consumer.project, Counter()) + usage_of(
+                consumer.replicas
+            )
         self.cleanups.update((own.uuid, own) for own in change.cleanups)
         joined = self.holdings(change.consumers, change.cleanups)
         for own in (own for holdings in joined.values() for own in holdings):
@@ -96,23 +119,33 @@ class Fleet:
             (self.host_names.add if listed else self.host_names.discard)(name)
         return touched
 
-    def _host_name(self, provider: str) -> str:
+    def host_name(self, provider: str) -> str:
         return self.providers[self.providers[provider].root].name
 
     def _on(self, providers: Iterable[str]) -> Iterable[str]:
         return dict.fromkeys(uuid for provider in providers for uuid in self._holders.get(provider, ()))
 
     def _drop_consumer(self, uuid: str) -> Consumer:
-        consumer = self.consumers.pop(uuid)
+        self._unlist(consumer := self.consumers.pop(uuid))
         del self.claims[consumer.project, consumer.name]
-        self.deadlines.pop(uuid, None)
+        if left := self.usage.pop(consumer.project, Counter()) - usage_of(consumer.replicas):
+            self.usage[consumer.project] = left
         return consumer
 
-    def _put_consumer(self, consumer: Consumer) -> None:
+    def _list(self, consumer: Consumer) -> None:
         self.consumers[consumer.uuid] = self.claims[consumer.project, consumer.name] = consumer
-        self.deadlines.pop(consumer.uuid, None)
         if consumer.deadline:
             self.deadlines[consumer.uuid] = consumer.deadline
+        if consumer.ends_at:
+            self.endings[consumer.uuid] = consumer.ends_at
+        if consumer.state == "waiting":
+            self.queue[turn_of(consumer)] = consumer
+
+    def _unlist(self, consumer: Consumer) -> None:
+        self.deadlines.pop(consumer.uuid, None)
+        self.endings.pop(consumer.uuid, None)
+        if consumer.state == "waiting":
+            del self.queue[turn_of(consumer)]
 
     def _let_go(self, left: dict[str, list[Holding]]) -> None:
         for provider, uuid in {(h.allocation.provider, h.consumer) for own in left.values() for h in own}:
@@ -146,6 +179,8 @@ class Fleet:
         for name in change.dropped_reports:
             del self.reports[name]
         self.reports.update((host.name, host) for host in change.reports)
+        _update(self.quotas, change.quotas)
+        _update(self.profiles, change.profiles)
         for name in change.dropped_credentials:
             del self.tokens[self.credentials.pop(name).digest]
         for own in change.credentials:
@@ -154,6 +189,17 @@ class Fleet:
     def _rebuilt(self, tree: dict[str, Provider]) -> HostState:
         held = _holdings(self.holders(tree), self.cleanups_on(tree))
         return host_state(tree.values(), [own for own in held if own.allocation.provider in tree])
+
+
+def turn_of(claim: Consumer) -> tuple[int, int]:
+    return -claim.priority, claim.ticket
+
+
+def _update(records: dict[str, T], changes: Mapping[str, T | None]) -> None:
+    for name, new in changes.items():
+        records.pop(name, None)
+        if new is not None:
+            records[name] = new
 
 
 def _holdings(consumers: Iterable[Consumer], cleanups: Iterable[Cleanup]) -> Iterator[Holding]:

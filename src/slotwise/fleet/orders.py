@@ -59,16 +59,13 @@ def _orders(fleet: Fleet, host: HostState) -> Iterator[Order]:
     for claim in fleet.holders(host.providers):
         for replica, share in enumerate(claim.shares):
             for unit, footprint in (pair for own in share for pair in each(own, claim.attach)):
-                name = cdi_name(claim.name, claim.uuid, replica) if claim.attach == "container" else None
-                yield Order(
-                    "prepare",
-                    unit,
-                    footprint,
-                    name,
-                    claim.may_be_used_on(host.name),
-                    0,
-                    claim.was_ready_on(host.name),
+                name = (
+                    cdi_name(claim.name, claim.uuid, claim.share_ids[replica])
+                    if claim.attach == "container"
+                    else None
                 )
+                used, was_ready = claim.may_be_used(replica, host.name), claim.was_ready(replica, host.name)
+                yield Order("prepare", unit, footprint, name, used, was_ready=was_ready)
     for cleanup in fleet.cleanups_on(host.providers):
         for unit, footprint in each(cleanup.allocation, cleanup.attach):
             yield Order(goal_of(cleanup), unit, footprint, None, cleanup.used, cleanup.attempt)

@@ -15,7 +15,7 @@ ROOM = "room"  # sixteenths of a device
 # Facts are (family, value). A family is one of these, some joined with a class or an attribute's name.
 HOST_TRAIT, HOST_HAS, HOST_ATTRIBUTE = "host trait", "host has", "host attribute"
 OFFERS, FREE_MODEL, FREE_ON_USED_DEVICE = "offers", "free model", "free on a used device"
-ROOT, MACHINE, AGENT = "root", "machine", "agent"
+ROOT, MACHINE, AGENT, KEPT = "root", "machine", "agent", "kept"
 TREE_TRAIT, TREE_AGGREGATE = "tree trait", "tree aggregate"  # on any provider of the host
 FREE_TRAITS, FREE_ATTRIBUTE = "free traits", "free attribute"
 
@@ -52,6 +52,7 @@ def fixed_facts(host: HostState) -> set[Fact]:
     for provider in host.providers.values():
         if provider.parent is None:
             facts |= {(ROOT, provider.uuid), (MACHINE, provider.machine), (AGENT, provider.agent)}
+        facts.add((KEPT, provider.kept))
         facts.update((TREE_TRAIT, trait) for trait in traits_of(provider))
         facts.update((TREE_TRAIT, type_trait(offer.type)) for offer in provider.offers if offer.type)
         facts.update((TREE_AGGREGATE, aggregate) for aggregate in provider.aggregates)

@@ -1,16 +1,18 @@
 """Records as the documents that users read."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from itertools import chain
 
 from msgspec.structs import replace
 
-from slotwise.fleet.fleet import Fleet
+from slotwise.fleet.fleet import Fleet, turn_of
 from slotwise.model.answers import Count, DeviceStatus, Holder, HostStatus, NumaStatus
 from slotwise.model.claims import Assignment, Claim, Replica
 from slotwise.model.handles import Handle, mdev_uuid, pci_address
 from slotwise.model.hosts import Labels, Offer
 from slotwise.model.ranges import ranges
 from slotwise.model.records import Allocation, Consumer, Provider, Share, is_whole, mode_name, mode_of
+from slotwise.model.requests import Attach
 from slotwise.solver.devices import DeviceState, came_from, most_of
 from slotwise.solver.state import HostState, Pool
 
@@ -29,19 +31,14 @@ DEVICE_STATES = (
 
 
 def claim_view(fleet: Fleet, consumer: Consumer) -> Claim:
-    for_vm = consumer.attach == "vm"
-
-    def replicas(share: Share) -> Iterator[Replica]:
-        """One, unless Placement spread the share over several trees."""
-        by_host: dict[str, list[Assignment]] = {}
-        for own in share:
-            host = fleet.host_of(own.provider)
-            units = _assignments(host.name, host.roles[own.provider], own, for_vm)
-            by_host.setdefault(host.name, []).extend(
-                units if consumer.was_ready_on(host.name) else map(_unprepared, units)
-            )
-        return (Replica(name, tuple(assignments)) for name, assignments in by_host.items())
-
+    each = [
+        replica
+        if consumer.was_ready(position, replica.host)
+        else replace(replica, assignments=tuple(map(_unprepared, replica.assignments)))
+        for position, share in enumerate(consumer.shares)
+        for replica in _replicas(fleet, share, consumer.attach, consumer.share_ids[position])
+    ]
+    staying = len(each) - len(consumer.moving)
     return Claim(
         name=consumer.name,
         project=consumer.project,
@@ -50,10 +47,28 @@ def claim_view(fleet: Fleet, consumer: Consumer) -> Claim:
         created_at=consumer.created_at,
         request=consumer.request,
         relaxed=consumer.relaxed,
-        replicas=tuple(replica for share in consumer.shares for replica in replicas(share)),
+        replicas=tuple(each[:staying]),
         pending=consumer.pending,
         reason=consumer.reason,
+        destinations=dict(zip(consumer.moving, each[staying:], strict=True)),
+        position=fleet.queue.index(turn_of(consumer)) + 1 if consumer.state == "waiting" else None,
+        expires_at=consumer.expires_at,
+        displaced_at=consumer.displaced_at,
+        lapsed=consumer.lapsed,
     )
+
+
+def replica_on(host: HostState, share: Iterable[Allocation], attach: Attach, number: int) -> Replica:
+    units = (_assignments(host.name, host.roles[own.provider], own, attach == "vm") for own in share)
+    return Replica(host.name, tuple(chain.from_iterable(units)), number)
+
+
+def _replicas(fleet: Fleet, share: Share, attach: Attach, number: int) -> list[Replica]:
+    """One, unless Placement spread the share over several trees."""
+    by_host: dict[str, list[Allocation]] = {}
+    for own in share:
+        by_host.setdefault(fleet.host_name(own.provider), []).append(own)
+    return [replica_on(fleet.hosts[name], by_host[name], attach, n) for n, name in enumerate(by_host, number)]
 
 
 def host_view(host: HostState) -> HostStatus:

@@ -1,6 +1,7 @@
 """PCI functions: what they are, where they sit, and whether something is using them."""
 
 import re
+from collections.abc import Sequence
 from functools import lru_cache
 from pathlib import Path
 from typing import Literal
@@ -15,7 +16,12 @@ Kind = Literal["gpu", "fpga", "nic", "nvme", "bridge", "other"]
 
 NVIDIA, XILINX = "10de", "10ee"
 
-_BMC_VENDORS = {"102b", "1a03", "19e5"}  # Matrox, ASPEED and Huawei: a server's console is no GPU
+_BMC_VENDORS = {
+    "102b",
+    "1a03",
+    "19e5",
+    "1d0f",
+}  # Matrox, ASPEED, Huawei and AWS: a server's console is no GPU
 _INTEL_FPGAS = {"bcbd", "bcbf", "bcc0", "bcc1", "09c4", "09c5", "0b30", "0b2b", "0b2c", "bcce", "bccf"}
 _NODE_FOLDERS = {
     "drm": "/dev/dri",
@@ -82,7 +88,7 @@ def read_function(root: Path, address: str) -> Function:
     )
     numa, driver = sysfs.number(folder / "numa_node"), sysfs.link_name(folder / "driver")
     group, pf = sysfs.integer(sysfs.link_name(folder / "iommu_group")), sysfs.link_name(folder / "physfn")
-    kind = _kind(vendor_id, product_id, pci_class or "", entries)
+    kind = kind_of(vendor_id, product_id, pci_class or "", entries)
     on_vfio = is_on_vfio(folder)
     interfaces = _interfaces(folder, entries)
     vendor, product = product_names(root, vendor_id, product_id)
@@ -121,7 +127,7 @@ def _hex(path: Path, shift: int = 0) -> str | None:
     return None if value is None else f"{value >> shift:04x}"
 
 
-def _kind(vendor_id: str | None, product_id: str | None, pci_class: str, entries: set[str]) -> Kind:
+def kind_of(vendor_id: str | None, product_id: str | None, pci_class: str, entries: set[str]) -> Kind:
     if pci_class.startswith("06"):
         return "bridge"
     if entries & MARKS or (vendor_id == "8086" and product_id in _INTEL_FPGAS):
@@ -139,13 +145,23 @@ def _kind(vendor_id: str | None, product_id: str | None, pci_class: str, entries
 
 
 def _position(folder: Path) -> tuple[str | None, str | None]:
-    """The root complex, and the topmost switch by its upstream port: traffic below it stays off the CPU."""
+    """Its root complex and its switch."""
     parts = sysfs.link_parts(folder)
     roots = [index for index, part in enumerate(parts) if re.fullmatch(r"pci[0-9a-f]+:[0-9a-f]{2}", part)]
     if not roots:
         return None, None
     bridges = parts[roots[-1] + 1 : -1]  # Intel VMD nests a second root inside a device
-    return parts[roots[0]], bridges[1] if len(bridges) >= 3 else None
+    return parts[roots[0]], switch_of(parts[roots[0]], bridges)
+
+
+def switch_of(root: str, bridges: Sequence[str]) -> str | None:
+    """The topmost, by its upstream port: traffic below it stays off the CPU.
+
+    Clouds show their guests each switch as a further root bus, with the devices right on it.
+    """
+    if not bridges and not root.endswith(":00"):
+        return root
+    return bridges[1] if len(bridges) >= 3 else None
 
 
 def _path(folder: Path, pcie_root: str) -> str:

@@ -5,6 +5,7 @@ from typing import Generic, TypeVar
 from msgspec import field
 
 from slotwise.model.base import Value
+from slotwise.model.claims import Replica
 from slotwise.model.hosts import Labels
 
 T = TypeVar("T")
@@ -24,10 +25,25 @@ class Capacity(Value, frozen=True):
     exact: bool
 
 
+class Shortfall(Value, frozen=True):
+    """Beside those before it, request number `request` is so many replicas `short`.
+
+    Unless `exact`, it may be fewer.
+    """
+
+    request: int
+    short: int
+    exact: bool
+    detail: str
+
+
 class PlanAnswer(Value, frozen=True):
-    """`fits` is null where the search ran out of budget."""
+    """`fits` is null where the search ran out of budget. `placements` has each request's replicas."""
 
     fits: bool | None
+    placements: tuple[tuple[Replica, ...], ...] = ()
+    shortfalls: tuple[Shortfall, ...] = ()
+    detail: str | None = None
 
     def __bool__(self) -> bool:
         return bool(self.fits)
@@ -66,6 +82,7 @@ class Problem(Value, frozen=True):
     code: str
     detail: str
     explanation: Explanation | None = None
+    shortfalls: tuple[Shortfall, ...] = ()
 
 
 class Count(Value, frozen=True):

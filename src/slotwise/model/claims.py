@@ -28,18 +28,21 @@ class Assignment(Value, frozen=True, omit_defaults=False):
 
 
 class Replica(Value, frozen=True):
-    """What one replica got, all on one host."""
+    """What one replica got, all on one host. Its `id` stays the same while its position may not."""
 
     host: str
     assignments: tuple[Assignment, ...]
+    id: int = 0
 
 
 class Claim(Value, frozen=True):
     """A granted request. `relaxed` lists the preferred rules that could not be kept.
 
     An allocation made through Placement is a claim too, named by its uuid, and without a `request`.
-    `state` is `granted`, `ready`, `blocked` or `failed`. `pending` has the hosts whose agents are not done,
-    and what each waits for. `reason` says why it failed, or was placed again.
+    `state` is `waiting`, `granted`, `ready`, `blocked` or `failed`. `pending` has the hosts whose agents
+    are not done, and what each waits for. `reason` says why it waits, failed, or was placed again.
+    `destinations` are held for replicas that are moving. It ends at `expires_at` unless it is renewed, or at
+    `displaced_at`. Where no agent can take its devices back it is only `lapsed`: `expired` or `preempted`.
     """
 
     name: str
@@ -52,6 +55,11 @@ class Claim(Value, frozen=True):
     replicas: tuple[Replica, ...]
     pending: dict[str, str] = {}
     reason: str | None = None
+    destinations: dict[int, Replica] = {}
+    position: int | None = None  # in the queue, from 1
+    expires_at: datetime | None = None
+    displaced_at: datetime | None = None
+    lapsed: str | None = None
 
 
 class Attachment(Value, frozen=True):
@@ -73,5 +81,5 @@ class Attachment(Value, frozen=True):
     variables: dict[str, str] = {}
 
 
-def cdi_name(claim: str, uuid: str, replica: int) -> str:
-    return f"{claim}-{uuid[:8]}-{replica}"
+def cdi_name(claim: str, uuid: str, replica_id: int) -> str:
+    return f"{claim}-{uuid[:8]}-{replica_id}"

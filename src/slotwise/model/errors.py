@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from http import HTTPStatus
 from typing import ClassVar
 
-from slotwise.model.answers import Explanation, Problem
+from slotwise.model.answers import Explanation, Problem, Shortfall
 
 
 class SlotwiseError(Exception):
@@ -14,14 +14,24 @@ class SlotwiseError(Exception):
     code: str = "internal"
     status: ClassVar[int] = 500
 
-    def __init__(self, detail: str, *, explanation: Explanation | None = None) -> None:
+    def __init__(
+        self, detail: str, *, explanation: Explanation | None = None, shortfalls: tuple[Shortfall, ...] = ()
+    ) -> None:
         super().__init__(detail)
         self.detail = detail
         self.explanation = explanation
+        self.shortfalls = shortfalls
 
     @property
     def problem(self) -> Problem:
-        return Problem(HTTPStatus(self.status).phrase, self.status, self.code, self.detail, self.explanation)
+        return Problem(
+            HTTPStatus(self.status).phrase,
+            self.status,
+            self.code,
+            self.detail,
+            self.explanation,
+            self.shortfalls,
+        )
 
 
 class BadInput(SlotwiseError):
@@ -64,6 +74,12 @@ class NoFit(Refused):
     """No placement exists."""
 
     code = "no_fit"
+
+
+class OverQuota(Refused):
+    """The project's quota does not allow it."""
+
+    code = "over_quota"
 
 
 class Undecided(Refused):
@@ -129,6 +145,7 @@ _KINDS = (
     NotFound,
     Refused,
     NoFit,
+    OverQuota,
     Undecided,
     NameTaken,
     InUse,
@@ -143,7 +160,9 @@ def error_from(problem: Problem) -> SlotwiseError:
     alike = [kind for kind in _KINDS if kind.code == problem.code] or [
         kind for kind in _KINDS if kind.status == problem.status
     ]
-    error = (alike[0] if alike else SlotwiseError)(problem.detail, explanation=problem.explanation)
+    error = (alike[0] if alike else SlotwiseError)(
+        problem.detail, explanation=problem.explanation, shortfalls=problem.shortfalls
+    )
     error.code = problem.code
     return error
 

@@ -1,14 +1,15 @@
-"""The life of a claim, and of the units that it gives up. Only managed hosts move either along."""
+"""The life of a claim, and of the units that it gives up. Past `granted`, only managed hosts move them."""
 
 from typing import Literal, TypeVar, cast
 
-ClaimState = Literal["granted", "ready", "blocked", "failed"]
+ClaimState = Literal["waiting", "granted", "ready", "blocked", "failed"]
 CleanupState = Literal["cleaning", "quarantined", "free"]
 State = Literal[ClaimState, CleanupState]
 S = TypeVar("S", ClaimState, CleanupState)
-Happening = Literal["prepared", "delayed", "broke", "overdue", "grew", "cleaned", "restored"]
+Happening = Literal["placed", "prepared", "delayed", "broke", "overdue", "grew", "cleaned", "restored"]
 
 _TRANSITIONS: dict[tuple[State, Happening], State] = {
+    ("waiting", "placed"): "granted",
     ("granted", "prepared"): "ready",
     ("granted", "broke"): "failed",
     ("granted", "overdue"): "failed",

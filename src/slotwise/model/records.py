@@ -3,7 +3,8 @@
 These are stored as JSON. A new field needs a default; any other change needs a migration.
 """
 
-from collections.abc import Iterable, Iterator
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
 from datetime import datetime
 from typing import Literal, NamedTuple
 
@@ -14,7 +15,8 @@ from slotwise.model.access import Credential
 from slotwise.model.base import Value
 from slotwise.model.hosts import Host, Labels, Offer
 from slotwise.model.life import ClaimState, CleanupState
-from slotwise.model.requests import Attach, Request, Rule
+from slotwise.model.requests import Attach, Request, Rule, Sort
+from slotwise.model.sharing import Quota
 
 
 class Inventory(Value, frozen=True):
@@ -61,6 +63,7 @@ class Provider(Value, frozen=True):
     agent: Literal["alive", "silent"] | None = None
     cordon: str | None = None
     fault: str | None = None
+    kept: bool = False  # for the first claim in the queue
 
     @property
     def reported(self) -> bool:
@@ -153,6 +156,16 @@ class Consumer(Value, frozen=True):
     reason: str | None = None
     deadline: datetime | None = None
     placements: int = 1
+    ids: tuple[int, ...] = ()  # of the shares, if they are not simply 0, 1, 2…
+    established: int = 0  # how many shares were there before the deadline was set, and stay if it is missed
+    moving: tuple[int, ...] = ()  # the replicas whose destinations are the last shares
+    ticket: int = 0  # its turn among the waiting claims of its priority
+    keeps: tuple[str, ...] = ()  # providers on which nothing new is granted while it waits
+    kept_at: datetime | None = None
+    expires_at: datetime | None = None
+    displaced_at: datetime | None = None
+    displaced_by: str | None = None
+    lapsed: Literal["expired", "preempted"] | None = None
 
     @property
     def allocations(self) -> list[Allocation]:
@@ -162,13 +175,44 @@ class Consumer(Value, frozen=True):
     def attach(self) -> Attach:
         return self.request.attach if self.request else "vm"
 
-    def was_ready_on(self, host: str) -> bool:
+    @property
+    def replicas(self) -> tuple[Share, ...]:
+        """Its shares, without the destinations of a move."""
+        return self.shares[: len(self.shares) - len(self.moving)]
+
+    @property
+    def share_ids(self) -> Sequence[int]:
+        return self.ids or range(len(self.shares))
+
+    @property
+    def priority(self) -> int:
+        return self.request.priority if self.request else 0
+
+    @property
+    def ends_at(self) -> datetime | None:
+        return None if self.lapsed else min(filter(None, (self.expires_at, self.displaced_at)), default=None)
+
+    @property
+    def lasting_reason(self) -> str | None:
+        """Why it was placed again, or lost what it had grown by, is still news once it is ready."""
+        return self.reason if self.placements > 1 else None
+
+    def was_ready(self, share: int, host: str) -> bool:
         """Nova does not wait for an agent, so an allocation that was never ready may or may not have run."""
         is_known = self.request is not None or self.state in ("ready", "blocked")
-        return host not in self.pending or (is_known and self.may_be_used_on(host))
+        return host not in self.pending or (is_known and self.may_be_used(share, host))
 
-    def may_be_used_on(self, host: str) -> bool:
-        return self.deadline is None or host not in self.pending
+    def may_be_used(self, share: int, host: str) -> bool:
+        return self.deadline is None or share < self.established or host not in self.pending
+
+
+def usage_of(shares: Iterable[Share]) -> Counter[Sort]:
+    """By class and type, and by class alone."""
+    used: Counter[Sort] = Counter()
+    for own in (own for share in shares for own in share):
+        for of_type in {own.type, None}:
+            used[own.resource_class, of_type] += own.amount
+    return used
 
 
 class Cleanup(Value, frozen=True):
@@ -228,6 +272,9 @@ class Change(Value, frozen=True):
     dropped_cleanups: tuple[str, ...] = ()
     credentials: tuple[Credential, ...] = ()
     dropped_credentials: tuple[str, ...] = ()
+    quotas: dict[str, Quota | None] = {}  # by project; None drops it
+    profiles: dict[str, Request | None] = {}
+    reason: str | None = None  # for history, why the consumers were dropped
 
     def __bool__(self) -> bool:
         return any(astuple(self))

@@ -1,25 +1,31 @@
 """A request: what a workload wants, and the rules that bind its units."""
 
 from collections.abc import Collection, Mapping
+from itertools import product
 from typing import Literal
 
 from msgspec import field
+from msgspec.structs import replace
 
 from slotwise.model.base import Value
 
 Where = dict[str, str | tuple[str, ...]]
 Strength = Literal["required", "if_known", "preferred"]
 Attach = Literal["vm", "container"]
+Policy = Literal["pack", "spread"]
+Sort = tuple[str, str | None]  # a class and a type; None is any type
 
 
 class Need(Value, frozen=True):
-    """`count` units of a class."""
+    """`count` units of a class. `otherwise` has what will do instead, the better first."""
 
     resource_class: str = field(name="class")
     count: int = 1
     type: str | None = None
     traits: tuple[str, ...] = ()
     where: Where = {}
+    not_types: tuple[str, ...] = ()
+    otherwise: tuple["Need", ...] = field(default=(), name="else")
 
 
 class Rule(Value, frozen=True):
@@ -55,15 +61,24 @@ class Request(Value, frozen=True):
     """`replicas` copies of `needs`, each on one host. All are placed, or none.
 
     Agents have `ready_within` seconds to prepare them. If they cannot, `replace` allows another placement.
+    A `profile` gives whatever is left out. With `queue`, it waits for room and is not refused. If it is
+    `preemptible`, a higher `priority` may end it, after `notice` seconds. So does a `lease` that runs out.
     """
 
-    needs: dict[str, Need]
+    needs: dict[str, Need] = {}
     rules: tuple[Rule, ...] = ()
     replicas: int = 1
     attach: Attach = "vm"
     hosts: HostSelector = HostSelector()
     replace: bool = False
     ready_within: int = 300
+    profile: str | None = None
+    policy: Policy = "pack"
+    queue: bool = False
+    priority: int = 0
+    preemptible: bool = False
+    notice: int = 60
+    lease: int | None = None
 
 
 class Plan(Value, frozen=True):
@@ -71,6 +86,22 @@ class Plan(Value, frozen=True):
 
     requests: tuple[Request, ...]
     without: tuple[str, ...] = ()
+
+
+def variants_of(request: Request) -> tuple[Request, ...]:
+    """What one replica could be, the best first, with no alternatives and only what bears on a placement."""
+    each = [(replace(need, otherwise=()), *need.otherwise) for need in request.needs.values()]
+    return tuple(
+        Request(
+            dict(zip(request.needs, needs, strict=True)),
+            request.rules,
+            1,
+            request.attach,
+            request.hosts,
+            policy=request.policy,
+        )
+        for needs in product(*each)
+    )
 
 
 def choices(wanted: str | tuple[str, ...]) -> tuple[str, ...]:

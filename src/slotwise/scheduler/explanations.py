@@ -1,6 +1,6 @@
 """Why a request was refused: the hosts that each condition removed, and the nearest miss."""
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterator
 from contextlib import suppress
 
 from slotwise.fleet import profile
@@ -8,7 +8,7 @@ from slotwise.fleet.index import HostIndex
 from slotwise.model.answers import Condition, Explanation
 from slotwise.model.errors import NoFit
 from slotwise.model.requests import Request
-from slotwise.scheduler.filters import filters, free_on_host
+from slotwise.scheduler.filters import equipped, filters, free_on_host
 from slotwise.scheduler.gangs import Gang
 from slotwise.scheduler.misses import miss
 from slotwise.scheduler.wording import counted, listed
@@ -49,7 +49,18 @@ def refusal(index: HostIndex, request: Request, steps: int) -> NoFit:
                 index, hosts, free_on_host(next(iter(request.needs.values()))), request, budget
             )
     explanation = Explanation(index.everyone.bit_count(), tuple(conditions), nearest)
-    return NoFit(f"{headline} Nearest miss: {nearest}." if nearest else headline, explanation=explanation)
+    sentences = [headline, *([f"Nearest miss: {nearest}."] if nearest else ()), *_set_aside(index, request)]
+    return NoFit(" ".join(sentences), explanation=explanation)
+
+
+def _set_aside(index: HostIndex, request: Request) -> Iterator[str]:
+    """What the counts of free units leave out, on whichever host it is."""
+    for fact, words in (
+        ((profile.KEPT, True), "devices are kept for a claim that is waiting"),
+        ((profile.AGENT, "silent"), "the agent is silent"),
+    ):
+        if (hosts := index.facts.hosts(*fact)) and (count := (hosts & equipped(index, request)).bit_count()):
+            yield f"On {counted(count, 'suitable host')}, {words}."
 
 
 def _none_that(index: HostIndex, hosts: int, words: str) -> str:

@@ -26,6 +26,16 @@ def survivors(index: HostIndex, request: Request) -> int:
     return hosts
 
 
+def equipped(index: HostIndex, request: Request) -> int:
+    """The hosts that have what it needs, free or not."""
+    hosts = index.everyone
+    for condition in _host_filters(index, request.hosts):
+        hosts &= condition.hosts
+    for need in request.needs.values():
+        hosts &= index.facts.hosts((profile.OFFERS, need.resource_class), need.type)
+    return hosts
+
+
 def filters(index: HostIndex, request: Request) -> Iterator[Filter]:
     yield from _host_filters(index, request.hosts)
     wanted = totals(request.needs.values())

@@ -7,13 +7,9 @@ solver proves that it holds. Only rules across hosts complicate that.
 from collections.abc import Iterator, Sequence
 from itertools import islice
 
-from msgspec.structs import replace
-
 from slotwise.fleet import profile
 from slotwise.fleet.index import HostIndex
-from slotwise.model import limits
 from slotwise.model.answers import Capacity
-from slotwise.model.errors import BadInput
 from slotwise.model.records import Share
 from slotwise.model.requests import Request, Rule
 from slotwise.scheduler import joint
@@ -28,8 +24,8 @@ Placed = list[tuple[str, Share]]  # each replica's host and share
 
 
 class Gang:
-    def __init__(self, index: HostIndex, request: Request, budget: Budget) -> None:
-        self._index, self._request = index, request
+    def __init__(self, index: HostIndex, request: Request, budget: Budget, hosts: int = -1) -> None:
+        self._index, self._request, self._hosts = index, request, hosts
         self._trials = Trials([request], index.worth, budget)
         self._order = walking_order(index, request)
         self._apart = sorted({rule.distinct for rule in request.hosts.rules if rule.distinct})
@@ -40,8 +36,11 @@ class Gang:
         for domain in self._domains():
             if self._at_most(domain) < wanted:
                 continue
-            spread = list(self._fill(domain, wanted, ranked=True))
-            if sum(count for _, count in spread) < wanted:
+            for ceiling in self._ceilings(domain, wanted):
+                spread = list(self._fill(domain, wanted, ceiling, ranked=True))
+                if sum(count for _, count in spread) == wanted:
+                    break
+            else:
                 spread = self._search(domain, wanted)
             if spread:
                 return self._shares(spread)
@@ -56,7 +55,7 @@ class Gang:
                 if (limit := min(self._at_most(domain), ceiling)) <= best:
                     continue
                 found = 0
-                for _, count in self._fill(domain, ceiling, ranked=False):
+                for _, count in self._fill(domain, ceiling, ceiling, ranked=False):
                     found += count
                     best = max(best, found)
                 while best < limit and self._search(domain, best + 1):
@@ -68,7 +67,7 @@ class Gang:
     def _domains(self) -> Iterator[int]:
         """The largest sets of hosts that agree on each `same` rule, the best first."""
         together = [rule for rule in self._request.hosts.rules if rule.same]
-        return self._agreeing(survivors(self._index, self._request), together)
+        return self._agreeing(survivors(self._index, self._request) & self._hosts, together)
 
     def _agreeing(self, hosts: int, rules: Sequence[Rule]) -> Iterator[int]:
         if not rules:
@@ -91,14 +90,23 @@ class Gang:
         needs = self._request.needs.values()
         return min(self._index.quantities.total(free_on_host(need), hosts) // need.count for need in needs)
 
-    def _fill(self, pending: int, wanted: int, *, ranked: bool) -> Iterator[tuple[HostState, int]]:
+    def _ceilings(self, domain: int, wanted: int) -> Iterator[int]:
+        """The most replicas to put on one host, in the order in which to try them."""
+        ceiling = -(-wanted // domain.bit_count()) if self._request.policy == "spread" else wanted
+        while ceiling < wanted:
+            yield ceiling
+            ceiling *= 2
+        yield wanted
+
+    def _fill(
+        self, pending: int, wanted: int, ceiling: int, *, ranked: bool
+    ) -> Iterator[tuple[HostState, int]]:
         index, trials = self._index, self._trials
-        ceiling = wanted
         while pending and wanted:
             hosts = list(islice(index.walk(pending, self._order if ranked else ()), SHORTLIST))
             trials.budget.spend(40)
             shortlist = sum(map(index.bit, hosts))
-            if ranked:
+            if ranked and self._request.policy == "pack":
                 hosts = sorted((host for host in hosts if trials.most(host, 1)), key=trials.cost)
             for host in hosts:
                 apart = [name for name in self._apart if name in host.attributes]
@@ -115,19 +123,10 @@ class Gang:
         """Filling can go wrong only where two `distinct` rules cross, such as rack and power feed."""
         if len(set(self._apart) - {"host"}) < 2:
             return []
-        request = replace(self._request, replicas=wanted)
-        found = joint.search(self._index, self._trials, [request], [domain])
+        found = joint.search(
+            self._index, self._trials, [joint.Demand((self._request,), wanted, hosts=domain)]
+        )
         return [(host, counts[0]) for host, counts in found or ()]
 
     def _shares(self, spread: Spread) -> Placed:
-        shares: Placed = []
-        units = 0
-        for host, count in spread:
-            own = self._trials.shares(host, count)
-            units += sum(a.amount if a.footprint else 1 for share in own for a in share)
-            if units > limits.UNITS_IN_A_CLAIM:
-                raise BadInput(
-                    f"a claim holds at most {limits.UNITS_IN_A_CLAIM:,} units. Split it into several."
-                )
-            shares += ((host.name, share) for share in own)
-        return shares
+        return [(host.name, share) for host, count in spread for share in self._trials.shares(host, (count,))]

@@ -23,6 +23,12 @@ Cost = tuple[float, int, float]
 def walking_order(index: HostIndex, request: Request) -> list[int]:
     """Sets of hosts to leave for later, the weightiest first. This picks the shortlist."""
     kinds = list(dict.fromkeys((need.resource_class, need.type) for need in request.needs.values()))
+    if request.policy == "spread":
+        return [
+            ~digit
+            for key in ((*kinds[0], profile.ON_HOST), profile.ROOM)
+            for digit in index.quantities.digits(key)
+        ]
     later = [~index.facts.hosts(profile.FREE_ON_USED_DEVICE, kind) for kind in kinds[:1]]
     later += (index.facts.hosts(profile.FREE_MODEL, model) for model in islice(index.worth, _SCARCE_MODELS))
     later += index.quantities.digits(profile.ROOM)

@@ -27,7 +27,8 @@ class Trials:
         self._by_name: dict[str, int] = {}
         self._problems: dict[int, Problem] = {}
         self._most: dict[tuple[int, int, int], Most] = {}
-        self._picks: dict[tuple[int, int], list[list[Pick]]] = {}
+        self._fits: dict[tuple[int, tuple[int, ...]], bool] = {}
+        self._picks: dict[tuple[int, tuple[int, ...]], list[list[Pick]]] = {}
         self._costs: dict[int, Cost] = {}
 
     def most(self, host: HostState, ceiling: int, request: int = 0) -> int:
@@ -38,21 +39,26 @@ class Trials:
         return self._most[key].replicas
 
     def fits(self, host: HostState, replicas: Sequence[int]) -> bool:
-        return self._problem(host).fits(replicas)
+        if (key := (self._likeness(host), tuple(replicas))) not in self._fits:
+            self._fits[key] = self._problem(host).fits(replicas)
+        return self._fits[key]
 
     def cost(self, host: HostState) -> Cost:
         """Of one replica of the only request, which must fit."""
         if (key := self._likeness(host)) not in self._costs:
-            self._costs[key] = cost(host, self._place(host, 1)[0], self._worth)
+            self._costs[key] = cost(host, self._place(host, (1,))[0], self._worth)
         return self._costs[key]
 
-    def shares(self, host: HostState, replicas: int) -> list[Share]:
-        """For replicas of the only request, which must fit."""
-        return [share_of(host, self.requests[0], picks) for picks in self._place(host, replicas)]
+    def shares(self, host: HostState, replicas: tuple[int, ...]) -> list[Share]:
+        """For so many replicas of each request, in that order. They must fit."""
+        requests = (
+            request for request, count in zip(self.requests, replicas, strict=True) for _ in range(count)
+        )
+        return [share_of(host, *pair) for pair in zip(requests, self._place(host, replicas), strict=True)]
 
-    def _place(self, host: HostState, replicas: int) -> list[list[Pick]]:
+    def _place(self, host: HostState, replicas: tuple[int, ...]) -> list[list[Pick]]:
         if (key := (self._likeness(host), replicas)) not in self._picks:
-            self._picks[key] = self._problem(host).place([replicas])
+            self._picks[key] = self._problem(host).place(replicas)
         self.budget.spend(sum(20 + len(pick.slots) for picks in self._picks[key] for pick in picks))
         return self._picks[key]
 

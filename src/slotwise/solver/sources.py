@@ -22,6 +22,7 @@ def origins(host: HostState, need: Need) -> Iterator[Origin]:
             if (
                 offer.resource_class == need.resource_class
                 and need.type in (None, offer.type or "")
+                and offer.type not in need.not_types
                 and (not need.traits or has_traits(need.traits, device.provider.traits))
                 and all(device.attribute(offer, name) in choices(v) for name, v in need.where.items())
             ):

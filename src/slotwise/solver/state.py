@@ -1,5 +1,6 @@
 """A host now: its providers, its pools and devices, and what is held on them."""
 
+from collections import Counter
 from collections.abc import Iterable, Sequence
 from typing import Any
 
@@ -11,6 +12,8 @@ from slotwise.model.records import Allocation, Inventory, Provider
 from slotwise.solver.bits import mask_of
 from slotwise.solver.devices import DeviceState, Holding, came_from, idle_device, with_holdings
 from slotwise.solver.roles import with_roles
+
+KEPT = "some of it is kept for a claim that is waiting"
 
 
 class Pool(Value, frozen=True):
@@ -47,6 +50,7 @@ class HostState(Value, frozen=True):
     pools: tuple[Pool, ...] = ()
     devices: tuple[DeviceState, ...] = ()
     usage: dict[tuple[str, str], int] = {}
+    counted: tuple[Holding, ...] = ()  # what is held that is on no device
     busy_groups: frozenset[str] = frozenset()
     taken_groups: frozenset[str] = frozenset()
     views: dict[str, Any] = {}
@@ -54,6 +58,14 @@ class HostState(Value, frozen=True):
     @property
     def record(self) -> Provider:
         return self.providers[self.root]
+
+    @property
+    def holdings(self) -> list[Holding]:
+        return [*self.counted, *(own for device in self.devices for own in device.holdings)]
+
+    def unkept(self) -> "HostState":
+        """As the claim that it is kept for sees it."""
+        return host_state((replace(own, kept=False) for own in self.providers.values()), self.holdings)
 
     def blocks(self, device: DeviceState, offer: Offer, *, for_vm: bool) -> bool:
         """Whether a new replica cannot have this offer, although it has free units."""
@@ -129,7 +141,9 @@ def _withheld(root: Provider, provider: Provider) -> str | None:
         return "the host's agent is silent"
     if provider.cordon:
         return f"{provider.device} is cordoned: {provider.cordon}"
-    return provider.fault and f"{provider.device} is unhealthy: {provider.fault}"
+    if provider.fault:
+        return f"{provider.device} is unhealthy: {provider.fault}"
+    return KEPT if provider.kept else None
 
 
 def _attributes(provider: Provider, inherited: dict[str, str]) -> dict[str, str]:
@@ -179,14 +193,35 @@ def _changed(host: HostState, holdings: Sequence[Holding], sign: int) -> HostSta
             return device
         if sign > 0:
             return with_holdings(device, (*device.holdings, *changed))
-        leaving = set(changed)
-        return with_holdings(device, tuple(own for own in device.holdings if own not in leaving))
+        return with_holdings(device, _less(device.holdings, changed))
 
     devices, pools = tuple(map(device_now, host.devices)), tuple(map(pool_now, host.pools))
     busy, taken = groups_in_use(devices)
+    on_devices = {device.provider.uuid for device in devices}
+    rest = [own for own in holdings if own.allocation.provider not in on_devices]
+    counted = (*host.counted, *rest) if sign > 0 else _less(host.counted, rest)
     return replace(
-        host, pools=pools, devices=devices, usage=usage, busy_groups=busy, taken_groups=taken, views={}
+        host,
+        pools=pools,
+        devices=devices,
+        usage=usage,
+        counted=counted,
+        busy_groups=busy,
+        taken_groups=taken,
+        views={},
     )
+
+
+def _less(held: tuple[Holding, ...], leaving: list[Holding]) -> tuple[Holding, ...]:
+    """Replicas may hold equal amounts, and only some of them leave."""
+    left = Counter(leaving)
+    consumers, staying = {own.consumer for own in leaving}, []
+    for own in held:
+        if own.consumer in consumers and left[own]:
+            left[own] -= 1
+        else:
+            staying.append(own)
+    return tuple(staying)
 
 
 def _strays(host: HostState, usage: dict[tuple[str, str], int]) -> dict[str, int]:

@@ -88,8 +88,9 @@ cleanups = Table(
     "cleanups", metadata, Column("uuid", Text, primary_key=True), Column("body", Text, nullable=False)
 )
 
-credentials = Table(
-    "credentials", metadata, Column("name", Text, primary_key=True), Column("body", Text, nullable=False)
+credentials, quotas, profiles = (
+    Table(name, metadata, Column("name", Text, primary_key=True), Column("body", Text, nullable=False))
+    for name in ("credentials", "quotas", "profiles")
 )
 
 events = Table(

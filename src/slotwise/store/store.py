@@ -1,7 +1,7 @@
 """Reading and writing records, under the lock on the head row."""
 
 import secrets
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from datetime import datetime
 from typing import Any, NamedTuple, TypeVar
@@ -15,6 +15,8 @@ from slotwise.model.errors import Unavailable
 from slotwise.model.events import Event, EventPage, EventQuery
 from slotwise.model.hosts import Host
 from slotwise.model.records import Cell, Change, Cleanup, Consumer, Provider, cells_of
+from slotwise.model.requests import Request
+from slotwise.model.sharing import Quota
 from slotwise.store import history
 from slotwise.store.schema import (
     FORMAT,
@@ -27,7 +29,9 @@ from slotwise.store.schema import (
     log,
     metadata,
     modes,
+    profiles,
     providers,
+    quotas,
     reports,
     terms,
 )
@@ -152,6 +156,12 @@ class Store:
             )
             return tuple(map(msgspec.json.Decoder(record).decode, rows))
 
+        def by_name(table: sa.Table, record: type[T]) -> dict[str, T | None]:
+            return {
+                row.name: msgspec.json.decode(row.body, type=record)
+                for row in self._connection.execute(sa.select(table))
+            }
+
         generations = self._connection.execute(sa.select(providers.c.uuid, providers.c.generation))
         return Change(
             providers=bodies(providers, Provider),
@@ -161,6 +171,8 @@ class Store:
             reports=bodies(reports, Host),
             cleanups=bodies(cleanups, Cleanup),
             credentials=bodies(credentials, Credential),
+            quotas=by_name(quotas, Quota),
+            profiles=by_name(profiles, Request),
         )
 
     def held_cells(self) -> set[Cell]:
@@ -244,7 +256,14 @@ class Store:
         self._each(
             sa.insert(credentials), [{"name": c.token.name, "body": _json(c)} for c in change.credentials]
         )
+        self._replace(quotas, change.quotas)
+        self._replace(profiles, change.profiles)
         self._hold_cells(change)
+
+    def _replace(self, table: sa.Table, records: Mapping[str, msgspec.Struct | None]) -> None:
+        for name, record in records.items():
+            self._connection.execute(sa.delete(table).where(table.c.name == name))
+            self._each(sa.insert(table), [{"name": name, "body": _json(record)}] if record else [])
 
     def _hold_cells(self, change: Change) -> None:
         held = [cell._asdict() for cell in cells_of(change.consumers)]

@@ -4,10 +4,11 @@ import asyncio
 from collections.abc import Awaitable, Callable
 from typing import NamedTuple, TypeVar
 
-from starlette.requests import Request
+from starlette import requests
 
 from slotwise.api.bodies import read_body
 from slotwise.api.metrics import Metrics
+from slotwise.commands.sharing import resolved
 from slotwise.control.archive import Archive
 from slotwise.control.callers import Callers
 from slotwise.control.ledger import Ledger
@@ -18,6 +19,9 @@ from slotwise.documents.syntax import parse_json
 from slotwise.model import limits
 from slotwise.model.access import Role, Token
 from slotwise.model.claims import DEFAULT_PROJECT
+from slotwise.model.errors import Forbidden
+from slotwise.model.requests import Request
+from slotwise.model.sharing import Quota
 
 T = TypeVar("T")
 
@@ -41,7 +45,9 @@ class Services(NamedTuple):
 
 
 class Call:
-    def __init__(self, http: Request, services: Services, caller: Token, known_query: dict[str, str]) -> None:
+    def __init__(
+        self, http: requests.Request, services: Services, caller: Token, known_query: dict[str, str]
+    ) -> None:
         self.http, self.services, self.ledger, self.caller = http, services, services.ledger, caller
         given: dict[str, list[str]] = {}
         for key, value in http.query_params.multi_items():
@@ -69,6 +75,24 @@ class Call:
     @property
     def wait(self) -> int:
         return self.query["wait"].integer(0, limits.WAIT_SECONDS, default=0)
+
+    @property
+    def uuid(self) -> str | None:
+        """That which the claim must have."""
+        given = self.http.headers.get("if-match", "*").strip().strip('"').lower()
+        return None if given == "*" else given
+
+    async def whole(self, request: Request) -> Request:
+        """With its profile filled in, if the caller may ask for it."""
+        if request.profile:
+            await self.ledger.catch_up()
+        request = resolved(self.ledger.fleet, request)
+        highest = self.ledger.fleet.quotas.get(self.project, Quota()).priority
+        if self.caller.role == "member" and request.priority > highest:
+            raise Forbidden(
+                f"Project {self.project!r} may ask for a priority up to {highest}. Its quota sets that."
+            )
+        return request
 
     def may_see(self, project: str) -> bool:
         return self.caller.project in (None, project)

@@ -1,59 +1,123 @@
-"""Routes about claims, and about what would fit."""
+"""Routes about claims."""
+
+from collections.abc import Awaitable, Callable
 
 from slotwise.api.native import lists
 from slotwise.api.native.calls import CLAIMANTS, PROJECT, VIEWERS, WAIT, Call, Reply, Route
 from slotwise.attach.attachments import attachment
-from slotwise.commands.claims import find_claim
+from slotwise.commands import moves
+from slotwise.commands.claims import find_claim, resize
+from slotwise.commands.leases import renew
+from slotwise.commands.questions import Solve
 from slotwise.control import operations
-from slotwise.documents.requests import read_plan, read_request
+from slotwise.documents.requests import read_request
+from slotwise.documents.sharing import read_batch, read_move, read_resize
+from slotwise.fleet.fleet import Fleet
 from slotwise.fleet.views import claim_view, status_of
 from slotwise.model import limits
-from slotwise.model.answers import Capacity, Page, PlanAnswer
+from slotwise.model.answers import Page
 from slotwise.model.claims import Attachment, Claim
-from slotwise.model.requests import Plan, Request
+from slotwise.model.errors import BadInput
+from slotwise.model.records import Change, Consumer
+from slotwise.model.requests import Request
+from slotwise.model.sharing import Batch, Move, Resize
 
 
 async def put_claim(call: Call) -> Reply:
     """Claim devices. It is safe to send again."""
-    claim, is_new = await operations.claim(
-        call.ledger, call.project, call.name, await call.body(read_request)
-    )
-    return Reply(201 if is_new else 200, claim, claim.uuid)
+    request = await call.whole(await call.body(read_request))
+    claim, is_new = await operations.claim(call.ledger, call.project, call.name, request)
+    return Reply(202 if claim.state == "waiting" else 201 if is_new else 200, claim, claim.uuid)
+
+
+async def commit_batch(call: Call) -> Reply:
+    """Claim, resize and release several claims: all of it, or nothing."""
+    batch = await call.body(read_batch)
+    requests = {name: await call.whole(request) for name, request in batch.claims.items()}
+    if waiting := [
+        name
+        for name, request in requests.items()
+        if request.queue and (call.project, name) not in call.ledger.fleet.claims
+    ]:
+        raise BadInput(
+            f"the body: claims.{waiting[0]}: asks to queue, but a batch cannot wait. Claim it by itself."
+        )
+    return Reply(200, await operations.commit(call.ledger, call.project, Batch(requests, batch.release)))
 
 
 async def get_claim(call: Call) -> Reply:
-    """Show a claim. With `wait`, only once it has failed, or no agent is at work on it."""
+    """Show a claim. With `wait`, only once it has failed, or waits for neither room nor agents."""
     claim = await operations.settled(call.ledger, call.project, call.name, call.wait)
     return Reply(200, claim, claim.uuid)
 
 
 async def get_attachment(call: Call) -> Reply:
     """The libvirt XML, QEMU arguments and CDI spec for one replica."""
-    fleet, replica = call.ledger.fleet, call.query["replica"].integer(0, limits.REPLICAS, default=0)
+    fleet, replica = (
+        call.ledger.fleet,
+        call.query["replica"].integer(0, limits.AMOUNT) if call.query["replica"] else None,
+    )
     claim = claim_view(fleet, find_claim(fleet, call.project, call.name))
     return Reply(200, attachment(claim, replica, lambda host: status_of(fleet, host)))
 
 
 async def release_claim(call: Call) -> Reply:
     """Release a claim."""
-    uuid = call.http.headers.get("if-match", "*").strip().strip('"').lower()
-    await operations.release(call.ledger, call.project, call.name, None if uuid == "*" else uuid)
+    await operations.release(call.ledger, call.project, call.name, call.uuid)
     return Reply(204)
 
 
-async def capacity(call: Call) -> Reply:
-    """How many replicas of a request fit now."""
-    return Reply(200, await operations.capacity(call.ledger, await call.body(read_request)))
+async def resize_claim(call: Call) -> Reply:
+    """Change a claim's number of replicas. Those that stay keep their devices."""
+    wish, now = await call.body(read_resize), operations.now()
+    return await _alter(call, lambda fleet, claim, solve: resize(fleet, claim, wish, now, solve))
 
 
-async def plan(call: Call) -> Reply:
-    """Whether several requests would fit together. Nothing is held."""
-    return Reply(200, await operations.plan(call.ledger, call.project, await call.body(read_plan)))
+async def start_move(call: Call) -> Reply:
+    """Hold a destination for replicas, beside what they have."""
+    move = await call.body(read_move)
+    return await _alter(call, lambda fleet, claim, solve: moves.start(fleet, claim, move, solve))
 
 
+async def confirm_move(call: Call) -> Reply:
+    """Keep the destination, and release the source."""
+    return await _alter(call, lambda _, claim, __: moves.finish(claim, confirm=True))
+
+
+async def revert_move(call: Call) -> Reply:
+    """Keep the source, and release the destination."""
+    return await _alter(call, lambda _, claim, __: moves.finish(claim, confirm=False))
+
+
+async def renew_claim(call: Call) -> Reply:
+    """Start a claim's lease afresh."""
+    now = operations.now()
+    return await _alter(call, lambda _, claim, __: renew(claim, now))
+
+
+async def _alter(call: Call, command: Callable[[Fleet, Consumer, Solve], Change]) -> Reply:
+    claim = await operations.alter(call.ledger, call.project, call.name, call.uuid, command)
+    return Reply(200, claim, claim.uuid)
+
+
+def _altering(
+    method: str, path: str, handler: Callable[[Call], Awaitable[Reply]], body: object = None
+) -> Route:
+    statuses = {200: "The claim.", 409: "Refused. Nothing has changed.", 412: "`wrong_uuid`"} | _ABSENT
+    return Route(method, _CLAIM + path, handler, statuses, body, Claim, PROJECT, _IF_MATCH, CLAIMANTS)
+
+
+_IF_MATCH = {"If-Match": "Only if the claim has this uuid."}
 _CLAIM = "/v1/claims/{name}"
 _ABSENT = {404: "There is no such claim."}
-_CLAIMED = {200: "The same request again.", 201: "Granted.", 409: "`no_fit`, `undecided` or `name_taken`"}
+_REFUSALS = "`no_fit`, `undecided`, `over_quota` or `name_taken`"
+_CLAIMED = {
+    200: "The same request again.",
+    201: "Granted.",
+    202: "Waiting.",
+    404: "No such profile.",
+    409: _REFUSALS,
+}
 
 ROUTES = (
     Route(
@@ -76,7 +140,7 @@ ROUTES = (
         release_claim,
         {204: "Released.", 412: "`wrong_uuid`"} | _ABSENT,
         query=PROJECT,
-        headers={"If-Match": "Release it only if it has this uuid."},
+        headers=_IF_MATCH,
         roles=CLAIMANTS,
     ),
     Route(
@@ -85,9 +149,22 @@ ROUTES = (
         get_attachment,
         {200: "The text that attaches it.", 409: "`not_ready`"} | _ABSENT,
         reply=Attachment,
-        query=PROJECT | {"replica": "Which replica, from 0."},
+        query=PROJECT | {"replica": "The replica's id. Default: the first."},
         roles=VIEWERS,
     ),
-    Route("POST", "/v1/capacity", capacity, {200: "The count."}, Request, Capacity, PROJECT, roles=VIEWERS),
-    Route("POST", "/v1/plan", plan, {200: "The answer."} | _ABSENT, Plan, PlanAnswer, PROJECT, roles=VIEWERS),
+    _altering("PATCH", "", resize_claim, Resize),
+    _altering("POST", "/move", start_move, Move),
+    _altering("POST", "/move/confirmation", confirm_move),
+    _altering("DELETE", "/move", revert_move),
+    _altering("POST", "/renewal", renew_claim),
+    Route(
+        "POST",
+        "/v1/batch",
+        commit_batch,
+        {200: "The claims.", 409: _REFUSALS} | _ABSENT,
+        Batch,
+        list[Claim],
+        PROJECT,
+        roles=CLAIMANTS,
+    ),
 )

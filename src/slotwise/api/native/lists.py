@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from itertools import chain, takewhile
-from typing import TypeVar
+from typing import TypeVar, get_args
 from urllib.parse import quote, unquote
 
 from msgspec.structs import replace
@@ -16,6 +16,7 @@ from slotwise.documents.shorthand import where_document
 from slotwise.fleet.views import DEVICE_STATES, claim_view, device_state, device_view, status_of
 from slotwise.model import limits
 from slotwise.model.answers import DeviceStatus, Page
+from slotwise.model.life import ClaimState
 from slotwise.model.requests import has_attributes, has_traits
 from slotwise.solver.devices import DeviceState
 from slotwise.solver.state import HostState
@@ -35,6 +36,7 @@ DEVICE_QUERY = HOST_QUERY | {"host": "Only on this host.", "state": f"One of {',
 CLAIM_QUERY = PAGING | {
     "class": "Only those that hold this class.",
     "host": "Only those with a replica on this host.",
+    "state": "Only those in this state.",
     "all_projects": "`true` lists every project.",
 }
 
@@ -95,6 +97,7 @@ async def list_claims(call: Call) -> Reply:
     """List claims, by project and name."""
     fleet, query, selects = call.ledger.fleet, call.query, _Selector(call.query)
     project = call.caller.project if query["all_projects"].boolean() else call.project
+    state = query["state"].choice(get_args(ClaimState)) if query["state"] else None
     start = max(_cursor(query["after"]), (project or "", ""))
     keys: Iterable[tuple[str, str]] = fleet.claims.irange(start, inclusive=(False, True))
     if query["host"]:
@@ -104,7 +107,9 @@ async def list_claims(call: Call) -> Reply:
     found = (
         (
             _key(own.project, own.name),
-            own if selects((a.resource_class for a in own.allocations), (), {}) else None,
+            own
+            if state in (None, own.state) and selects((a.resource_class for a in own.allocations), (), {})
+            else None,
         )
         for own in consumers
     )
@@ -113,9 +118,13 @@ async def list_claims(call: Call) -> Reply:
 
 async def list_tokens(call: Call) -> Reply:
     """List tokens, by name."""
-    credentials, after = call.ledger.fleet.credentials, call.query["after"].optional_text() or ""
-    names = sorted(name for name in credentials if name > after)
-    return _page(call, ((name, name) for name in names), lambda name: credentials[name].token)
+    credentials = call.ledger.fleet.credentials
+    return page_of_names(call, credentials, lambda name: credentials[name].token)
+
+
+def page_of_names(call: Call, names: Iterable[str], view: Callable[[str], object]) -> Reply:
+    after = call.query["after"].optional_text() or ""
+    return _page(call, ((name, name) for name in sorted(own for own in names if own > after)), view)
 
 
 def page_size(call: Call) -> int:

@@ -1,5 +1,9 @@
 """Every route that needs a token."""
 
-from slotwise.api.native import agents, claims, history, hosts, tokens, upkeep
+from slotwise.api.native import agents, claims, history, hosts, planning, sharing, tokens, upkeep
 
-ROUTES = (*hosts.ROUTES, *claims.ROUTES, *agents.ROUTES, *history.ROUTES, *tokens.ROUTES, *upkeep.ROUTES)
+ROUTES = tuple(
+    route
+    for room in (hosts, claims, planning, sharing, agents, history, tokens, upkeep)
+    for route in room.ROUTES
+)

@@ -21,7 +21,7 @@ from slotwise.api.placement.versions import LATEST, OLDEST, Since, requested_ver
 from slotwise.api.tracing import act_as
 from slotwise.control.ledger import Ledger
 from slotwise.model import limits
-from slotwise.model.errors import SlotwiseError
+from slotwise.model.errors import OverQuota, SlotwiseError
 from slotwise.model.placement import PlacementError
 
 _JSON = "application/json"
@@ -141,6 +141,8 @@ def _success(reply: Reply, version: int, root: str, headers: dict[str, str]) -> 
 
 
 def _as_placement_error(error: Exception, request_id: str) -> PlacementError:
+    if isinstance(error, OverQuota):
+        return PlacementError(error.status, error.detail, error.code)
     if isinstance(error, SlotwiseError):
         return PlacementError(error.status, error.detail)
     if isinstance(error, PlacementError):

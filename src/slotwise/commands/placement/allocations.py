@@ -15,6 +15,7 @@ from slotwise.commands.placement.inventories import (
     inventories_of,
     restocked,
 )
+from slotwise.commands.sharing import require_within_quotas
 from slotwise.fleet.fleet import Fleet
 from slotwise.fleet.lookups import amounts_of, generation_of, node_by_uuid
 from slotwise.fleet.trees import Node
@@ -63,12 +64,14 @@ def write(
     for uuid, (_, inventories) in reshapes.items():  # Placement sets them once before, and once after
         record = nodes[uuid].record.uuid
         generations[record] = generations.get(record, fleet.generations[record]) + 1 + bool(inventories)
-    return Change(
+    change = Change(
         providers=tuple(record for record in records if not record.reported),
         generations=generations,
         consumers=tuple(_consumer(fleet, own, shares[own.uuid], now) for own in writes if own.amounts),
         dropped_consumers=tuple(consumer.uuid for consumer in emptied),
     )
+    require_within_quotas(fleet, change)
+    return change
 
 
 def delete(fleet: Fleet, uuid: str) -> Change:

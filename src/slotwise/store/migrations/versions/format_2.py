@@ -1,4 +1,4 @@
-"""Cleanups, tokens, events and heartbeats."""
+"""Cleanups, tokens, events, heartbeats, quotas and profiles."""
 
 import json
 from datetime import UTC, datetime
@@ -15,6 +15,8 @@ def upgrade() -> None:
         ("cleanups", "uuid", "body"),
         ("credentials", "name", "body"),
         ("heartbeats", "host", "beat"),
+        ("quotas", "name", "body"),
+        ("profiles", "name", "body"),
     ):
         op.create_table(
             table, sa.Column(key, sa.Text, primary_key=True), sa.Column(value, sa.Text, nullable=False)

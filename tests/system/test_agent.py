@@ -220,7 +220,7 @@ def test_a_join_token_enrols_one_agent_once(box, user):
 
 
 def test_another_package_adds_a_kind(box, user):
-    docs = (Path(__file__).parents[1] / "docs/python.md").read_text()
+    docs = (Path(__file__).parents[2] / "docs/python.md").read_text()
     source = docs.split("```python")[2].split("```")[0].replace('"dev/tuner*"', '"dev/null"')
     (user.home / "tuner.py").write_text(textwrap.dedent(source))
     (package := user.home / "tuner-1.dist-info").mkdir()

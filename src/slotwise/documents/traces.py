@@ -1,0 +1,76 @@
+"""Reading a trace of requests: a list of them in YAML or JSON, or one on each line of a CSV file."""
+
+import csv
+from collections.abc import Iterator
+from itertools import zip_longest
+
+from slotwise.documents.fields import Field
+from slotwise.documents.requests import read_request
+from slotwise.documents.shorthand import needs_document, rule_document
+from slotwise.documents.syntax import decode, parse_file
+from slotwise.documents.times import read_duration
+from slotwise.model import limits
+from slotwise.model.errors import BadInput
+from slotwise.model.sharing import Arrival
+
+_RULES = ("same", "distinct", "paired")
+
+
+def read_trace(data: bytes, source: str) -> list[Arrival]:
+    """In the order of time. One without an `at` comes a second after the one before."""
+    rows = (
+        _lines(decode(data, source), source)
+        if source.lower().endswith((".csv", ".tsv"))
+        else _items(data, source)
+    )
+    arrivals: list[Arrival] = []
+    for row in rows:
+        if len(arrivals) == limits.ARRIVALS:
+            raise BadInput(f"{source}: has over {limits.ARRIVALS:,} requests, which is the limit. Split it.")
+        at = _seconds(row["at"]) if row["at"] else arrivals[-1].at + 1 if arrivals else 0
+        duration = _seconds(row["duration"]) if row["duration"] else None
+        arrivals.append(Arrival(at, duration, read_request(row, also=("at", "duration"))))
+    if not arrivals:
+        raise BadInput(f"{source}: has no requests. Give each `needs`, and perhaps `at` and `duration`.")
+    return sorted(arrivals, key=lambda own: own.at)
+
+
+def _seconds(field: Field) -> int:
+    return 0 if field.text().strip() in ("0", "0s") else read_duration(field)
+
+
+def _items(data: bytes, source: str) -> list[Field]:
+    return Field(parse_file(data, source), source).items(limits.ARRIVALS)
+
+
+def _lines(text: str, source: str) -> Iterator[Field]:
+    lines = text.splitlines(keepends=True)
+    head = next((line for line in lines if line.strip()), "")
+    reader = csv.reader(lines, delimiter=max(",;\t", key=head.count), skipinitialspace=True, strict=True)
+    names: list[str] = []
+    try:
+        for cells in ([cell.strip() for cell in row] for row in reader if any(map(str.strip, row))):
+            place = f"{source}:{reader.line_num}"
+            if not names:
+                names = [cell.lower() for cell in cells]
+                if "needs" not in names and "profile" not in names:
+                    raise BadInput(
+                        f"{place}: names no column `needs`. Begin with a line like at,duration,needs."
+                    )
+                if len({*names} - {""}) < len([name for name in names if name]):
+                    raise BadInput(f"{place}: names a column twice. Keep one.")
+            elif any(cell and not name for name, cell in zip_longest(names, cells)):
+                raise BadInput(f"{place}: has more cells than there are columns. Quote any that has a comma.")
+            else:
+                yield _document({name: cell for name, cell in zip(names, cells, strict=False) if cell}, place)
+    except csv.Error as error:
+        raise BadInput(f"{source}:{reader.line_num}: {error}. Check its quotes.") from None
+
+
+def _document(cells: dict[str, str], place: str) -> Field:
+    try:
+        needs = needs_document(cells.get("needs", "").split())
+    except BadInput as error:
+        raise BadInput(f"{place}: {error.detail}") from None
+    rules = [rule_document(kind, word) for kind in _RULES for word in cells.pop(kind, "").split()]
+    return Field({"rules": rules, **cells, "needs": needs}, place)

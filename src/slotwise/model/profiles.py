@@ -1,0 +1,19 @@
+"""A request that names a profile, made whole."""
+
+from msgspec.structs import asdict, replace
+
+from slotwise.model.requests import HostSelector, Request
+
+_DEFAULTS = asdict(Request())
+
+
+def on_top_of(profile: Request, request: Request) -> Request:
+    """Needs and conditions join the profile's, or replace those of their name. Other settings replace."""
+    given = {name: value for name, value in asdict(request).items() if value != _DEFAULTS[name]}
+    hosts = HostSelector(
+        traits=tuple(sorted({*profile.hosts.traits, *request.hosts.traits})),
+        where=profile.hosts.where | request.hosts.where,
+        rules=profile.hosts.rules + request.hosts.rules,
+    )
+    merged = {"needs": profile.needs | request.needs, "rules": profile.rules + request.rules, "hosts": hosts}
+    return replace(profile, **given | merged | {"profile": None})

@@ -1,0 +1,101 @@
+"""How a fleet is shared out: quotas, profiles, and changes to claims that exist."""
+
+from slotwise.model.base import Value
+from slotwise.model.requests import Request, Rule, Sort
+
+
+class Quota(Value, frozen=True):
+    """The most that a project may hold, by `CLASS` or `CLASS:TYPE`; and its members' highest priority."""
+
+    limits: dict[str, int] = {}
+    priority: int = 0
+
+
+class QuotaStatus(Value, frozen=True):
+    """A project's quota now. `used` has all that it holds, limited or not."""
+
+    project: str
+    limits: dict[str, int]
+    used: dict[str, int]
+    priority: int
+
+
+class Profile(Value, frozen=True):
+    """A request that others can use by its name."""
+
+    name: str
+    request: Request
+
+
+class Batch(Value, frozen=True):
+    """All of it happens, or none. A claim that exists with another number of replicas is resized."""
+
+    claims: dict[str, Request] = {}
+    release: tuple[str, ...] = ()
+
+
+class Resize(Value, frozen=True):
+    """Those in `remove` go first, and then the last ones."""
+
+    replicas: int
+    remove: tuple[int, ...] = ()
+
+
+class Move(Value, frozen=True):
+    """No `replicas` means all. They go to other hosts than their own, unless `to` names hosts.
+
+    On those, they `avoid` these cells of these devices; or all of a device that has none listed.
+    """
+
+    replicas: tuple[int, ...] = ()
+    to: tuple[str, ...] = ()
+    avoid: dict[str, tuple[int, ...]] = {}
+
+
+class Relocation(Value, frozen=True):
+    """Replicas of a claim, and a move that would work. `to` has a host for each, or none if none would."""
+
+    project: str
+    claim: str
+    replicas: tuple[int, ...] = ()
+    to: tuple[str, ...] = ()
+    avoid: dict[str, tuple[int, ...]] = {}
+
+
+class Fix(Value, frozen=True):
+    """One change after which a request would be granted.
+
+    By `kind`: `relax` these `rules`, `shrink` to so many `replicas`, `move` or `release` these `claims`,
+    or raise the `quota`. Unless `is_least`, a smaller change of this kind may do too.
+    """
+
+    kind: str
+    detail: str
+    is_least: bool
+    rules: tuple[Rule, ...] = ()
+    replicas: int | None = None
+    claims: tuple[Relocation, ...] = ()
+
+
+class Fixes(Value, frozen=True):
+    """`fits` is whether the request would be granted as it is; null where that is not known."""
+
+    fits: bool | None
+    fixes: tuple[Fix, ...]
+
+
+class Arrival(Value, frozen=True):
+    """In a trace: a request that comes `at` seconds from the start, and stays for `duration` or for ever."""
+
+    at: int
+    duration: int | None
+    request: Request
+
+
+def sort_of(key: str) -> Sort:
+    resource_class, _, of_type = key.partition(":")
+    return resource_class, of_type or None
+
+
+def key_of(sort: Sort) -> str:
+    return ":".join(filter(None, sort))

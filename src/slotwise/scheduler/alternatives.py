@@ -1,0 +1,71 @@
+"""Giving as many replicas as possible their first choice, then their second, and so on."""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+
+from slotwise.fleet.index import HostIndex
+from slotwise.scheduler.gangs import Gang
+from slotwise.scheduler.joint import Demand, Rooms
+from slotwise.scheduler.together import Seat, seat
+from slotwise.solver.budget import Budget, OutOfBudget
+
+_Part = tuple[int, int, Demand]  # which demand it is part of, and the number there of its first variant
+
+
+def improved(
+    index: HostIndex, demands: Sequence[Demand], rooms: Rooms, seats: list[list[Seat]], budget: Budget
+) -> tuple[list[list[Seat]], bool]:
+    """From a placement that fits, the best one; and whether it is known to be the best."""
+    settled: list[_Part] = []
+
+    def attempt(number: int, variant: int, left: int, wanted: int) -> bool:
+        nonlocal seats
+        whole = demands[number]
+        parts = [
+            *settled,
+            (number, variant, whole._replace(variants=(whole.variants[variant],), replicas=wanted)),
+            (number, variant, whole._replace(variants=whole.variants[variant:], replicas=left - wanted)),
+            *((later, 0, demands[later]) for later in range(number + 1, len(demands))),
+        ]
+        found = _seat_parts(index, [own for own in parts if own[2].replicas], len(demands), rooms, budget)
+        seats = found or seats
+        return found is not None
+
+    is_best = True
+    for number, demand in enumerate(demands):
+        left = demand.replicas
+        for variant, request in enumerate(demand.variants):
+            if (count := sum(own.variant == variant for own in seats[number])) < left:
+                with budget.share(2):
+                    most = Gang(index, request, budget, demand.hosts).capacity(left)
+                _, exact = largest(count, most.fits, partial(attempt, number, variant, left), budget)
+                is_best &= exact and most.exact
+                count = sum(own.variant == variant for own in seats[number])
+            settled.append((number, variant, demand._replace(variants=(request,), replicas=count)))
+            left -= count
+    return [sorted(own, key=lambda each: each.variant) for own in seats], is_best
+
+
+def largest(low: int, high: int, holds: Callable[[int], bool], budget: Budget) -> tuple[int, bool]:
+    """The most for which it holds, given that it does for `low`; and whether that is exact."""
+    exact, count = True, high  # the bound is usually right
+    while low < high:
+        try:
+            with budget.share(3):
+                held = holds(count)
+        except OutOfBudget:
+            held = exact = False
+        low, high = (count, high) if held else (low, count - 1)
+        count = (low + high + 1) // 2
+    return low, exact
+
+
+def _seat_parts(
+    index: HostIndex, parts: list[_Part], demands: int, rooms: Rooms, budget: Budget
+) -> list[list[Seat]] | None:
+    if (found := seat(index, [own for _, _, own in parts], rooms, budget)) is None:
+        return None
+    seats: list[list[Seat]] = [[] for _ in range(demands)]
+    for (number, first, _), own in zip(parts, found, strict=True):
+        seats[number] += (each._replace(variant=first + each.variant) for each in own)
+    return seats

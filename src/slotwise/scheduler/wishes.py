@@ -1,0 +1,93 @@
+"""From requests, as callers write them, to the demands that the searches take."""
+
+from collections import Counter
+from collections.abc import Collection, Sequence
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from slotwise.fleet.index import HostIndex
+from slotwise.model.requests import Request, Rule, Sort, variants_of
+from slotwise.scheduler.joint import Demand, Rooms
+from slotwise.scheduler.together import beside
+from slotwise.solver.bits import union
+
+Preference = tuple[int, int]  # a gang, and the position of a preferred rule in `rules_of`
+
+
+class Wish(NamedTuple):
+    """Replicas to place. Rules on hosts bind them to others on the hosts `beside`, and to their `gang`."""
+
+    request: Request
+    gang: int = 0
+    beside: tuple[str, ...] = ()
+    avoid: tuple[str, ...] = ()
+
+
+def apart(requests: Sequence[Request]) -> tuple[Wish, ...]:
+    return tuple(Wish(request, gang) for gang, request in enumerate(requests))
+
+
+def rules_of(request: Request) -> tuple[Rule, ...]:
+    return request.rules + request.hosts.rules
+
+
+def preferences(wishes: Sequence[Wish]) -> list[Preference]:
+    rules = (
+        (own.gang, position, rule) for own in wishes for position, rule in enumerate(rules_of(own.request))
+    )
+    return list(
+        dict.fromkeys((gang, position) for gang, position, rule in rules if rule.strength == "preferred")
+    )
+
+
+def without(request: Request, dropped: Collection[int]) -> Request:
+    if not dropped:
+        return request
+    rules = tuple(rule for i, rule in enumerate(request.rules) if i not in dropped)
+    across = tuple(rule for i, rule in enumerate(request.hosts.rules, len(request.rules)) if i not in dropped)
+    return replace(request, rules=rules, hosts=replace(request.hosts, rules=across))
+
+
+def demands_of(
+    index: HostIndex, wishes: Sequence[Wish], rooms: Rooms, dropped: Collection[Preference]
+) -> list[Demand]:
+    demands = []
+    for wish in wishes:
+        request = without(wish.request, [position for gang, position in dropped if gang == wish.gang])
+        avoided = union(index.bit(host) for name in wish.avoid if (host := index.get(name)))
+        hosts = beside(index, request.hosts.rules, wish.beside) & ~avoided
+        demands.append(Demand(variants_of(request), request.replicas, wish.gang, hosts))
+    if not (tight := _tight_types(demands, rooms)):
+        return demands
+    return [
+        own._replace(variants=tuple(_avoiding(variant, tight) for variant in own.variants)) for own in demands
+    ]
+
+
+def _tight_types(demands: Sequence[Demand], rooms: Rooms) -> list[Sort]:
+    """Those whose quota could not bear it, were all the needs that name no type to take them."""
+    worst: Counter[Sort] = Counter()
+    for resource_class, of_type in (sort for sort in rooms if sort[1] is not None):
+        for demand in demands:
+            worst[resource_class, of_type] += demand.replicas * max(
+                sum(
+                    n.count
+                    for n in own.needs.values()
+                    if n.resource_class == resource_class and n.type in (None, of_type)
+                )
+                for own in demand.variants
+            )
+    return [sort for sort, units in worst.items() if units > rooms[sort]]
+
+
+def _avoiding(request: Request, tight: list[Sort]) -> Request:
+    needs = {
+        name: need
+        if need.type
+        else replace(
+            need, not_types=(*need.not_types, *(t for c, t in tight if t and c == need.resource_class))
+        )
+        for name, need in request.needs.items()
+    }
+    return replace(request, needs=needs)

@@ -1,0 +1,234 @@
+"""Seeded histories with alternatives, quotas, resizes and fixes, held against the brute-force oracle."""
+
+import itertools
+import os
+import random
+from collections import Counter
+
+import pytest
+
+from slotwise import NoFit, OverQuota
+from slotwise.commands import moves
+from slotwise.commands.questions import solver
+from slotwise.model.sharing import Move
+from tests.support.generators import KINDS, random_host, random_request
+from tests.support.memory import Memory
+from tests.support.oracle import Oracle, keeping, spread_holds
+
+SEEDS = int(os.environ.get("SEEDS", "100"))
+
+
+def variants(request):
+    each = [[need, *need.get("else", [])] for need in request["needs"].values()]
+    return [
+        request | {"needs": dict(zip(request["needs"], own, strict=True))} for own in itertools.product(*each)
+    ]
+
+
+def keys_of(resource_class, of_type):
+    return {resource_class, f"{resource_class}:{of_type}"}
+
+
+class Referee(Oracle):
+    def __init__(self):
+        super().__init__()
+        self.limits = {}
+
+    def rooms(self):
+        units = (unit for own in self.claims.values() for _, held in own for unit in held)
+        used = Counter(
+            key
+            for unit in units
+            for key in keys_of(unit.resource_class, unit.type)
+            for _ in range(unit.amount)
+        )
+        return {key: max(limit - used[key], 0) for key, limit in self.limits.items()}
+
+    def choices(self, request, count, rooms):
+        """A need with no type avoids one whose quota could not bear all that might take it."""
+        tight = [
+            of_type
+            for of_type in "sl"
+            if count
+            * max(
+                sum(
+                    n["count"]
+                    for n in own["needs"].values()
+                    if n["class"] == "VGPU" and n.get("type", of_type) == of_type
+                )
+                for own in variants(request)
+            )
+            > rooms.get(f"VGPU:{of_type}", 99)
+        ]
+        return [
+            own
+            | {
+                "needs": {
+                    name: n if "type" in n else n | {"not_types": tight} for name, n in own["needs"].items()
+                }
+            }
+            for own in variants(request)
+        ]
+
+    def best(self, request, count, rooms, beside=(), without=()):
+        """Which variant each of so many more replicas gets, the first choices first; or None."""
+        choices = self.choices(request, count, rooms)
+        for picks in itertools.combinations_with_replacement(range(len(choices)), count):
+            needs = (need for pick in picks for need in choices[pick]["needs"].values())
+            taken = Counter(
+                key
+                for need in needs
+                for key in keys_of(need["class"], need.get("type"))
+                for _ in range(need["count"])
+            )
+            if any(taken[key] > room for key, room in rooms.items()):
+                continue
+            for names in itertools.product(self.hosts, repeat=count):
+                pinned = [
+                    choices[p] | {"replicas": 1, "hosts": {"where": {"host": [n]}}}
+                    for p, n in zip(picks, names, strict=True)
+                ]
+                if spread_holds(request, [self.hosts[name] for name in (*names, *beside)]) and self.fit(
+                    pinned, without
+                ):
+                    return list(picks)
+        return None
+
+    def join(self, name, request, replicas, picks, rooms):
+        choices = self.choices(request, len(picks), rooms)
+        for replica, pick in zip(replicas, picks, strict=True):
+            self.admit(choices[pick] | {"replicas": 1}, {"name": "new", "replicas": [replica]})
+            self.claims.setdefault(name, []).extend(self.claims.pop("new"))
+        assert spread_holds(request, [self.hosts[host] for host, _ in self.claims[name]])
+
+
+def some_request(rng):
+    request = keeping(random_request(rng), [])
+    needs = dict(itertools.islice(request["needs"].items(), 2))
+    rules = [rule for rule in request["rules"] if set(rule.get("needs", ())) <= needs.keys()]
+    if rng.random() < 0.6:
+        needs["a"] |= {"else": [rng.choice(KINDS) | {"count": 1} for _ in range(rng.choice([1, 1, 2]))]}
+    return request | {"needs": needs, "rules": rules}
+
+
+def check_growth(memory, referee, name, request, grow):
+    had, rooms = [host for host, _ in referee.claims.get(name, ())], referee.rooms()
+    count = request["replicas"] - len(had)
+    before = dict(memory.fleet.consumers)
+    if (picks := referee.best(request, count, rooms, had)) is None:
+        with pytest.raises((NoFit, OverQuota)) as refusal:
+            grow()
+        assert refusal.type is OverQuota or referee.best(request, count, {}, had) is None
+        most = next(n for n in range(count - 1, -1, -1) if not n or referee.best(request, n, rooms, had))
+        assert ([own.short for own in refusal.value.shortfalls], memory.fleet.consumers) == (
+            [count - most],
+            before,
+        )
+        return refusal.type.__name__
+    referee.join(name, request, grow()["replicas"][len(had) :], picks, rooms)
+    return "mixed" if len(set(picks)) > 1 else "granted"
+
+
+def check_resize(rng, memory, referee, name, request):
+    old, wanted = memory.show(name)["replicas"], rng.randint(1, 4)
+    outcome = "shrunk"
+    if wanted <= len(old):
+        memory.resize(name, wanted)
+        del referee.claims[name][wanted:]
+    else:
+        wanted = min(wanted, len(old) + 2)
+        outcome = check_growth(
+            memory, referee, name, request | {"replicas": wanted}, lambda: memory.resize(name, wanted)
+        )
+    assert memory.show(name)["replicas"][: len(old)] == old[:wanted]
+    return f"resize {outcome}"
+
+
+def check_fixes(memory, referee, request):
+    """Each kind of fix exists exactly if the oracle finds one, works, and is as small."""
+    fixes, count, rooms = memory.fixes(request), request["replicas"], referee.rooms()
+    assert all(own.is_least for kind, own in fixes.items() if kind not in ("move", "quota"))
+
+    def fewest(items, works):
+        subsets = (own for size in range(1, len(items) + 1) for own in itertools.combinations(items, size))
+        return len(next(filter(works, subsets))) if items and works(items) else None
+
+    def relaxed(dropped):
+        def rest(rules):
+            return [rule for rule in rules if not any(rule is other for other in dropped)]
+
+        return request | {
+            "rules": rest(request["rules"]),
+            "hosts": {"rules": rest(request["hosts"]["rules"])},
+        }
+
+    rules = fewest(
+        request["rules"] + request["hosts"]["rules"], lambda own: referee.best(relaxed(own), count, rooms)
+    )
+    claims = fewest(list(referee.claims), lambda own: referee.best(request, count, rooms, without=own))
+    most = next((n for n in range(count - 1, 0, -1) if referee.best(request, n, rooms)), None)
+    found = [fixes.get(kind) for kind in ("relax", "release", "shrink")]
+    assert [
+        found[0] and len(found[0].rules),
+        found[1] and len(found[1].claims),
+        found[2] and found[2].replicas,
+    ] == [rules, claims, most]
+    if "release" in fixes:
+        assert referee.best(request, count, rooms, without=[own.claim for own in fixes["release"].claims])
+    if "move" in fixes:
+        assert fixes["move"].is_least == (len(fixes["move"].claims) == claims)
+        trial = Memory()
+        trial.fleet = memory.fleet.copy()
+        for own in fixes["move"].claims:
+            trial.enact(
+                moves.start(
+                    trial.fleet,
+                    trial.fleet.claims["default", own.claim],
+                    Move(own.replicas, own.to, own.avoid),
+                    solver(),
+                )
+            )
+            trial.enact(moves.finish(trial.fleet.claims["default", own.claim], confirm=True))
+        trial.claim(request, "after the moves")
+    return [f"fix {kind}" for kind in fixes]
+
+
+def play(seed):
+    rng, memory, referee, requests = random.Random(seed), Memory(), Referee(), {}
+    for name in ("h0", "h1")[: rng.randint(1, 2)]:
+        referee.hosts[name] = random_host(rng, name)
+        memory.report(referee.hosts[name])
+    if rng.random() < 0.5:
+        referee.limits = {
+            key: rng.randint(0, 4)
+            for key in rng.sample(["PGPU", "VGPU", "VGPU:s", "VGPU:l", "SRIOV_NET_VF"], 2)
+        }
+        memory.limit(referee.limits)
+    for step in range(8):
+        if rng.random() < 0.25 and referee.claims:
+            name = rng.choice(sorted(referee.claims))
+            yield check_resize(rng, memory, referee, name, requests[name])
+            continue
+        name, request = f"c{step}", some_request(rng)
+        requests[name] = request
+        fits = referee.best(request, request["replicas"], referee.rooms()) is not None
+        assert (memory.capacity(request) >= request["replicas"]) == fits
+        yield check_growth(memory, referee, name, request, lambda: memory.claim(request, name))  # noqa: B023
+        if not fits:
+            yield from check_fixes(memory, referee, request)
+        assert all(
+            used <= referee.limits.get(":".join(filter(None, sort)), 99)
+            for sort, used in memory.fleet.usage.get("default", {}).items()
+        )
+
+
+@pytest.mark.parametrize("first", range(0, SEEDS, 100))
+def test_every_answer_agrees_with_the_oracle(first):
+    outcomes = Counter()
+    for seed in range(first, first + 100):
+        print("seed", seed)
+        outcomes.update(play(seed))
+    assert set(outcomes) >= {
+        *("granted", "mixed", "NoFit", "OverQuota", "resize granted", "resize shrunk", "resize NoFit"),
+        *(f"fix {kind}" for kind in ("relax", "shrink", "release", "move", "quota")),
+    }
