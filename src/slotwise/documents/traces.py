@@ -29,7 +29,7 @@ def read_trace(data: bytes, source: str) -> list[Arrival]:
             raise BadInput(f"{source}: has over {limits.ARRIVALS:,} requests, which is the limit. Split it.")
         at = _seconds(row["at"]) if row["at"] else arrivals[-1].at + 1 if arrivals else 0
         duration = _seconds(row["duration"]) if row["duration"] else None
-        arrivals.append(Arrival(at, duration, read_request(row, also=("at", "duration"))))
+        arrivals.append(Arrival(at, duration, read_request(row, also=("at", "duration", "name", "note"))))
     if not arrivals:
         raise BadInput(f"{source}: has no requests. Give each `needs`, and perhaps `at` and `duration`.")
     return sorted(arrivals, key=lambda own: own.at)
@@ -44,7 +44,7 @@ def _items(data: bytes, source: str) -> list[Field]:
 
 
 def _lines(text: str, source: str) -> Iterator[Field]:
-    lines = text.splitlines(keepends=True)
+    lines = ["\n" if line.startswith(("#", "sep=")) else line for line in text.splitlines(keepends=True)]
     head = next((line for line in lines if line.strip()), "")
     reader = csv.reader(lines, delimiter=max(",;\t", key=head.count), skipinitialspace=True, strict=True)
     names: list[str] = []
