@@ -1,11 +1,12 @@
 """Resizing, moving, batches, alternatives, fixes and drains, on the cases that people meet."""
 
+from datetime import timedelta
 from uuid import uuid4
 
 import pytest
 
 from slotwise import NoFit, NotReady, OverQuota, Refused
-from slotwise.commands import advice, claims, moves, service
+from slotwise.commands import advice, claims, moves, progress, service
 from slotwise.commands.questions import solver
 from slotwise.model.sharing import Batch, Move
 from tests.support.memory import GPU, MIG, Memory, as_request, ask, device, gpus, host, picked, vgpu
@@ -168,3 +169,47 @@ def test_a_policy_packs_or_spreads(policy, hosts):
     memory = Memory(*(host(name, *gpus(4)) for name in "abcd"))
     made = [memory.claim(ONE | {"policy": policy, "replicas": 2}) for _ in range(2)]
     assert len({name for claim in made for name, _ in picked(claim)}) == hosts
+
+
+def mixed_card():
+    return device("card", *(vgpu(name, 4) | {"mode": "shared"} for name in ("BIG", "A", "B")))
+
+
+@pytest.mark.parametrize(
+    "request_", [ask(g={"class": "VGPU"}) | {"replicas": 3}, ask(g={"class": "VGPU", "count": 3})]
+)
+def test_a_need_without_a_type_gets_what_the_quotas_leave_and_moves_as_it_is(request_):
+    memory = Memory(host("a", mixed_card()))
+    memory.limit({"VGPU:BIG": 0, "VGPU:A": 2, "VGPU:B": 1})
+
+    def types(claim):
+        return sorted(
+            (own["need"], own["type"]) for replica in claim["replicas"] for own in replica["assignments"]
+        )
+
+    assert types(memory.claim(request_, "vm")) == [("g", "A"), ("g", "A"), ("g", "B")]
+    memory.report(host("b", mixed_card()))
+    move(memory, "vm")
+    assert types(finish(memory, "vm", True)) == [("g", "A"), ("g", "A"), ("g", "B")]
+
+
+def test_a_project_at_its_quota_makes_one_move_at_a_time_and_a_drain_sees_it():
+    memory = Memory(host("a", *gpus(2)))
+    memory.limit({"PGPU": 2})
+    for name in "xy":
+        memory.claim(ONE, name)
+    memory.report(host("b", *gpus(2)))
+    move(memory, "x")
+    with pytest.raises(OverQuota, match="while 'x' moves"):
+        move(memory, "y")
+    assert [(own.claim, own.to) for own in advice.drain(memory.fleet.outlook(), "b", None)] == [("x", ())]
+
+
+def test_a_blocked_claim_whose_only_replica_is_replaced_in_vain_has_failed():
+    memory = Managed(host("a", *gpus(2)))
+    memory.claim(ONE, "vm")
+    memory.say("a")
+    memory.say("a", "waiting")
+    uuid = memory.resize("vm", 1, remove=(0,))["uuid"]
+    memory.enact(progress.expire(memory.fleet, uuid, memory.now + timedelta(days=1)))
+    assert memory.show("vm")["state"] == "failed"

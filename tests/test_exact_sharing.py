@@ -25,6 +25,33 @@ def variants(request):
     ]
 
 
+def typed(request, rooms):
+    """If a type has a quota: each way to give the vGPUs that name none a type, as needs of their own."""
+    loose = [
+        name for name, need in request["needs"].items() if need["class"] == "VGPU" and "type" not in need
+    ]
+    if not (loose and any(":" in key for key in rooms)):
+        yield request
+        return
+    name, need = loose[0], request["needs"][loose[0]]
+    ways = [({name: need | {"type": own}}, request["rules"]) for own in "sl"]
+    if need["count"] == 2:
+        halves = {
+            own: need | {"type": of_type, "count": 1} for own, of_type in ((name, "s"), (name * 2, "l"))
+        }
+        ways.append(
+            (
+                halves,
+                [
+                    r | {"needs": [*r["needs"], name * 2]} if name in r.get("needs", ()) else r
+                    for r in request["rules"]
+                ],
+            )
+        )
+    for needs, rules in ways:
+        yield from typed(request | {"needs": request["needs"] | needs, "rules": rules}, rooms)
+
+
 def keys_of(resource_class, of_type):
     return {resource_class, f"{resource_class}:{of_type}"}
 
@@ -44,40 +71,15 @@ class Referee(Oracle):
         )
         return {key: max(limit - used[key], 0) for key, limit in self.limits.items()}
 
-    def choices(self, request, count, rooms):
-        """A need with no type avoids one whose quota could not bear all that might take it."""
-        tight = [
-            of_type
-            for of_type in "sl"
-            if count
-            * max(
-                sum(
-                    n["count"]
-                    for n in own["needs"].values()
-                    if n["class"] == "VGPU" and n.get("type", of_type) == of_type
-                )
-                for own in variants(request)
-            )
-            > rooms.get(f"VGPU:{of_type}", 99)
-        ]
-        return [
-            own
-            | {
-                "needs": {
-                    name: n if "type" in n else n | {"not_types": tight} for name, n in own["needs"].items()
-                }
-            }
-            for own in variants(request)
-        ]
-
     def best(self, request, count, rooms, beside=(), without=()):
         """Which variant each of so many more replicas gets, the first choices first; or None."""
-        choices = self.choices(request, count, rooms)
-        for picks in itertools.combinations_with_replacement(range(len(choices)), count):
-            needs = (need for pick in picks for need in choices[pick]["needs"].values())
+        ways = [(pick, way) for pick, own in enumerate(variants(request)) for way in typed(own, rooms)]
+        every = itertools.combinations_with_replacement(ways, count)
+        for chosen in sorted(every, key=lambda own: [pick for pick, _ in own]):
+            picks, choices = [pick for pick, _ in chosen], [way for _, way in chosen]
             taken = Counter(
                 key
-                for need in needs
+                for need in (need for way in choices for need in way["needs"].values())
                 for key in keys_of(need["class"], need.get("type"))
                 for _ in range(need["count"])
             )
@@ -85,8 +87,8 @@ class Referee(Oracle):
                 continue
             for names in itertools.product(self.hosts, repeat=count):
                 pinned = [
-                    choices[p] | {"replicas": 1, "hosts": {"where": {"host": [n]}}}
-                    for p, n in zip(picks, names, strict=True)
+                    way | {"replicas": 1, "hosts": {"where": {"host": [n]}}}
+                    for way, n in zip(choices, names, strict=True)
                 ]
                 if spread_holds(request, [self.hosts[name] for name in (*names, *beside)]) and self.fit(
                     pinned, without
@@ -94,8 +96,8 @@ class Referee(Oracle):
                     return list(picks)
         return None
 
-    def join(self, name, request, replicas, picks, rooms):
-        choices = self.choices(request, len(picks), rooms)
+    def join(self, name, request, replicas, picks):
+        choices = variants(request)
         for replica, pick in zip(replicas, picks, strict=True):
             self.admit(choices[pick] | {"replicas": 1}, {"name": "new", "replicas": [replica]})
             self.claims.setdefault(name, []).extend(self.claims.pop("new"))
@@ -106,6 +108,8 @@ def some_request(rng):
     request = keeping(random_request(rng), [])
     needs = dict(itertools.islice(request["needs"].items(), 2))
     rules = [rule for rule in request["rules"] if set(rule.get("needs", ())) <= needs.keys()]
+    if any(own["class"] == "VGPU" and "type" not in own and own["count"] > 1 for own in needs.values()):
+        rules = [rule for rule in rules if "paired" not in rule]  # the one case that the docs leave out
     if rng.random() < 0.6:
         needs["a"] |= {"else": [rng.choice(KINDS) | {"count": 1} for _ in range(rng.choice([1, 1, 2]))]}
     return request | {"needs": needs, "rules": rules}
@@ -125,7 +129,7 @@ def check_growth(memory, referee, name, request, grow):
             before,
         )
         return refusal.type.__name__
-    referee.join(name, request, grow()["replicas"][len(had) :], picks, rooms)
+    referee.join(name, request, grow()["replicas"][len(had) :], picks)
     return "mixed" if len(set(picks)) > 1 else "granted"
 
 
@@ -184,7 +188,7 @@ def check_fixes(memory, referee, request):
                 moves.start(
                     trial.fleet,
                     trial.fleet.claims["default", own.claim],
-                    Move(own.replicas, own.to, own.avoid),
+                    Move(own.replica_ids, own.to, own.avoid),
                     solver(),
                 )
             )

@@ -170,7 +170,7 @@ DOCUMENTS = {
     sharing.read_quota: "{limits: {PGPU: 1, 'VGPU:t': 2}, priority: 1}",
     sharing.read_batch: "{claims: {c: {needs: {a: [{class: PGPU, else: {class: VGPU}}]}}}, release: [d]}",
     sharing.read_resize: "{replicas: 2, remove: [0]}",
-    sharing.read_move: "{replicas: [0], to: [h], avoid: {d: [1]}}",
+    sharing.read_move: "{replica_ids: [0], to: [h], avoid: {d: [1]}}",
     tokens.read_new_token: f"{{role: member, project: p, digest: {'a' * 64}, expires_in: 1d}}",
     tokens.read_enrolment: f"digest: {'a' * 64}",
     read_config: CONFIG,

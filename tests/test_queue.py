@@ -108,7 +108,7 @@ def test_a_claim_that_cannot_go_next_holds_up_nobody():
 
 
 @pytest.mark.parametrize("managed", [True, False])
-def test_the_fewest_preemptible_claims_are_displaced_after_their_notice(managed):
+def test_the_fewest_preemptible_claims_are_preempted_after_their_notice(managed):
     memory = (Managed if managed else Memory)(*(host(name, *gpus(2)) for name in "abc"))
     spot = {"preemptible": True, "notice": 30}
     for name, count, where, more in (
@@ -137,7 +137,7 @@ def test_a_notice_ends_with_its_cause():
     memory.claim(ONE | {"preemptible": True}, "spot")
     memory.claim(ONE | QUEUE | {"priority": 1}, "urgent")
     after(memory, 0)
-    assert "displaced_at" in memory.show("spot")
+    assert "preempt_at" in memory.show("spot")
     memory.release("urgent")
     assert after(memory, 999) == {"spot": "granted"}
 
@@ -160,3 +160,34 @@ def test_a_lease_frees_nothing_that_may_be_in_use():
         memory.resize("plain", 2)
     memory.enact(leases.renew(memory.fleet.claims["default", "plain"], memory.now))
     assert after(memory, 111) == {"plain": "granted"}
+
+
+def on(name):
+    return {"hosts": {"where": {"host": name}}}
+
+
+@pytest.mark.parametrize("managed", [True, False])
+def test_a_victim_that_does_not_let_go_is_given_up_on(managed):
+    memory = (Managed if managed else Memory)(host("a", *gpus(1)), host("b", *gpus(1)))
+    for name in "ab":
+        memory.claim(ONE | on(name) | {"preemptible": True}, name)
+    memory.claim(ONE | QUEUE | {"priority": 1}, "urgent")
+    for seconds in (0, 60, 3599):
+        after(memory, seconds)
+    assert not memory.fleet.noticed
+    after(memory, 3600)
+    assert len(memory.fleet.noticed) == 1
+
+
+def test_notice_is_given_as_soon_as_it_would_be_enough():
+    memory = Memory(host("a", *gpus(2)))
+    memory.claim(ONE, "firm")
+    memory.claim(ONE | {"preemptible": True, "lease": 10}, "spot")
+    memory.claim(several(2, priority=1) | QUEUE, "urgent")
+    after(memory, 0)
+    memory.release("firm")
+    after(memory, 1)
+    assert "preempt_at" in memory.show("spot")
+    assert after(memory, 10)["spot"] == "expired"
+    memory.release("urgent")
+    assert "preempt_at" not in memory.show("spot")

@@ -56,7 +56,7 @@ def familiar_values(name):
         "profile": (None, None, name),
         "to": (name,),
         "release": (name,),
-        **dict.fromkeys(("remove", "priority"), (0,)),
+        **dict.fromkeys(("remove", "priority", "replica_ids"), (0,)),
         **dict.fromkeys(("lease", "notice"), (60,)),
         "limits": ({"PGPU": 99},),
         "claims": ({"new": ask(g=GPU)},),

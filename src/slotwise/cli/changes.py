@@ -63,7 +63,7 @@ def move(
         if confirm or revert:
             claim = client.confirm_move(name) if confirm else client.revert_move(name)
         else:
-            claim = client.move(name, replicas=replica, to=to, avoid=dict(map(_cells, avoid)))
+            claim = client.move(name, replica_ids=replica, to=to, avoid=dict(map(_cells, avoid)))
             if wait and not (claim := client.wait(name)).destinations:
                 raise NotReady(f"Claim {name!r} is not moving any more: {claim.reason}")
     print_json(claim) if as_json else print_claim(claim)
@@ -119,7 +119,7 @@ def drain(
     else:
         say(f"Cordoned {f'{device} on ' if device else ''}{host}.")
         rows = (
-            (own.claim, own.project, ranges(own.replicas), ",".join(dict.fromkeys(own.to)) or "nowhere")
+            (own.claim, own.project, ranges(own.replica_ids), ",".join(dict.fromkeys(own.to)) or "nowhere")
             for own in found
         )
         print_table(("CLAIM", "PROJECT", "REPLICAS", "COULD GO TO"), rows, "It has no claims.")

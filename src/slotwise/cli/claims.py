@@ -9,6 +9,7 @@ from cyclopts import Parameter
 from slotwise.cli.options import Class, Json, OnHost, Project, RequestOptions, Server
 from slotwise.cli.output import print_error, print_json, say, warn
 from slotwise.cli.tables import print_claim, print_claims, print_queue
+from slotwise.model.claims import Claim
 from slotwise.model.errors import BadInput, NoFit, OverQuota, SlotwiseError
 from slotwise.model.ranges import ranges
 
@@ -95,6 +96,7 @@ def attach(
     *,
     format: Literal["libvirt", "libvirt-numa", "qemu", "cdi", "cdi-device"] | None = None,
     replica: int | None = None,
+    destination: bool = False,
     as_json: Json = False,
     server: Server = Server(),
     project: Project = None,
@@ -105,9 +107,12 @@ def attach(
         format: Default: libvirt for a VM's claim, cdi for a container's. libvirt-numa goes beside
             the domain's devices, and cdi-device is what podman's --device takes.
         replica: Its number, as `slotwise show` lists it. Needed if there are several.
+        destination: Of the move that it is making.
     """
     with server.connect(project) as client:
         found = client.get_claim(name)
+        if destination:
+            replica = _destination_of(found, replica)
         if (
             replica is None
             and len(ids := [own.id for own in (*found.replicas, *found.destinations.values())]) > 1
@@ -147,3 +152,16 @@ def release(
     with server.connect(project) as client:
         client.release(name, uuid=uuid)
     print_json({"released": name}) if as_json else say(f"Released {name}.")
+
+
+def _destination_of(claim: Claim, replica: int | None) -> int:
+    ids = {claim.replicas[source].id: own.id for source, own in claim.destinations.items()}
+    if replica is None and len(ids) == 1:
+        return ids.popitem()[1]
+    if replica is None or replica not in ids:
+        raise BadInput(
+            f"Give --replica one of {ranges(ids)}, which are moving."
+            if ids
+            else f"Claim {claim.name} is not moving."
+        )
+    return ids[replica]

@@ -96,7 +96,7 @@ class RequestOptions:
     queue: bool = False
     """If there is no room, wait for it in the queue."""
     priority: str | None = None
-    """Higher goes first in the queue, and displaces preemptible claims. Default: 0"""
+    """Higher goes first in the queue, and preempts preemptible claims. Default: 0"""
     preemptible: bool = False
     """A higher priority may end it."""
     notice: str | None = None

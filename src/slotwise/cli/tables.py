@@ -21,7 +21,7 @@ def print_claim(claim: Claim, *, state: str | None = None) -> None:
         f"Note: {claim.reason}": claim.reason and claim.state not in ("waiting", "blocked"),
         f"It is {claim.lapsed}, but holds its devices until it is released.": claim.lapsed,
         f"Its lease ends at {_time(claim.expires_at)}.": claim.expires_at and not claim.lapsed,
-        f"A claim of a higher priority displaces it at {_time(claim.displaced_at)}.": claim.displaced_at
+        f"A claim of a higher priority preempts it at {_time(claim.preempt_at)}.": claim.preempt_at
         and not claim.lapsed,
     }
     for note in (note for note, applies in notes.items() if applies):

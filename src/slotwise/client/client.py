@@ -111,13 +111,15 @@ class Client:
         self,
         name: str,
         *,
-        replicas: Iterable[int] = (),
+        replica_ids: Iterable[int] = (),
         to: Iterable[str] = (),
         avoid: Mapping[str, Iterable[int]] | None = None,
     ) -> Claim:
         """Hold `destinations` for these replicas, or all: on the hosts `to`, or else on any but their own."""
         cells = {device: tuple(own) for device, own in (avoid or {}).items()}
-        return self._alter("POST", name, "/move", Move(tuple(_listed(replicas)), tuple(_listed(to)), cells))
+        return self._alter(
+            "POST", name, "/move", Move(tuple(_listed(replica_ids)), tuple(_listed(to)), cells)
+        )
 
     def confirm_move(self, name: str) -> Claim:
         return self._alter("POST", name, "/move/confirmation")

@@ -58,30 +58,35 @@ def drain(outlook: Fleet, host: str, provider: str | None) -> list[Relocation]:
         if not own.given_up and provider in (None, own.allocation.provider)
     )
     moving: list[_Moving] = []
+    stuck = []
     for claim in (outlook.consumers[uuid] for uuid in dict.fromkeys(own.consumer for own in held)):
-        is_there = (
-            any(outlook.host_name(own.provider) == host and provider in (None, own.provider) for own in share)
-            for share in claim.replicas
-        )
-        moving += (
-            [(claim, there)] if (there := [position for position, yes in enumerate(is_there) if yes]) else []
-        )
-    moving.sort(
-        key=lambda own: -sum(len(each.slots) for each in own[0].allocations)
-    )  # the largest are the hardest
+        there = [
+            position
+            for position, share in enumerate(claim.shares)
+            if any(
+                outlook.host_name(own.provider) == host and provider in (None, own.provider) for own in share
+            )
+        ]
+        if there[-1] < len(claim.replicas):
+            moving.append((claim, there))
+        else:  # it is on its way here, and that move must end first
+            stuck.append(_nowhere(claim, there))
+    moving.sort(key=lambda own: -sum(len(each.slots) for each in own[0].allocations))  # the hardest first
     with suppress(Refused):
-        return [own for own, _ in _relocations(outlook, outlook.hosts, moving, None)]
+        return [own for own, _ in _relocations(outlook, outlook.hosts, moving, None)] + stuck
     found = []
     for claim, positions in moving:
         try:
             ((relocation, seats),) = _relocations(outlook, outlook.hosts, [(claim, positions)], None)
             occupy(outlook.hosts, seats, Budget(_STEPS))
+            found.append(relocation)
         except Refused:
-            relocation = Relocation(
-                claim.project, claim.name, tuple(claim.share_ids[own] for own in positions)
-            )
-        found.append(relocation)
-    return found
+            stuck.append(_nowhere(claim, positions))
+    return found + stuck
+
+
+def _nowhere(claim: Consumer, positions: Sequence[int]) -> Relocation:
+    return Relocation(claim.project, claim.name, tuple(claim.share_ids[own] for own in positions))
 
 
 def _raising(index: HostIndex, request: Request, question: Question) -> Iterator[Fix]:
@@ -96,7 +101,12 @@ def _raising(index: HostIndex, request: Request, question: Question) -> Iterator
         ):
             words = listed([f"{key_of(sort)} by {units}" for sort, units in short.items()])
             had_no_choice = len(variants_of(request)) == 1 and not any(of_type for _, of_type in short)
-            yield Fix("quota", f"Raise the project's quota of {words}.", had_no_choice)
+            yield Fix(
+                "quota",
+                f"Raise the project's quota of {words}.",
+                had_no_choice,
+                more={key_of(sort): units for sort, units in short.items()},
+            )
 
 
 def _relaxing(index: HostIndex, request: Request, question: Question) -> Iterator[Fix]:
@@ -216,7 +226,7 @@ def _named(claims: Sequence[Relocation]) -> str:
     def words(own: Relocation) -> Iterator[str]:
         yield f"{own.project}/{own.claim}"
         if own.to:
-            flags = [f"--replica {number}" for number in own.replicas] + [
+            flags = [f"--replica {number}" for number in own.replica_ids] + [
                 f"--to {host}" for host in sorted(set(own.to))
             ]
             flags += (f"--avoid {device}={ranges(cells)}".rstrip("=") for device, cells in own.avoid.items())

@@ -72,6 +72,10 @@ def grant(fleet: Fleet, new: NewClaim, solve: Solve) -> Change:
             raise
     if len(fleet.queue) >= limits.WAITING_CLAIMS:
         raise Refused(f"{limits.WAITING_CLAIMS:,} claims are waiting, which is the limit. Try again later.")
+    if sum(own.project == new.project for own in fleet.queue.values()) >= limits.WAITING_IN_A_PROJECT:
+        raise Refused(
+            f"The project has {limits.WAITING_IN_A_PROJECT:,} claims waiting, which is the limit. Try later."
+        )
     before = next(fleet.queue.irange(maximum=(-new.request.priority, 2**62), reverse=True), (0, 0))
     return Change(
         consumers=(replace(new.blank, state="waiting", ticket=before[1] + 1, reason="there is no room"),)
@@ -150,7 +154,7 @@ def question_of(
         name: [own for own in held if not (own.allocation.footprint and fleet.hosts[name].record.managed)]
         for name, held in fleet.holdings(leaving).items()
     }
-    rooms = rooms_of(fleet, project, usage_of(share for own in leaving for share in own.replicas))
+    rooms = rooms_of(fleet, project, usage_of(share for own in leaving for share in own.shares))
     rank = min((own.request.priority for own in wishes), default=0)
     return Question(
         wishes, within_reach(rooms, (own.request for own in wishes)), free, outranks_the_queue(fleet, rank)

@@ -90,10 +90,10 @@ def _of_a_claim(
             yield about(new, new.state, host=host, detail=None if new.state == "ready" else new.reason)
     if old and new and new.lapsed != old.lapsed:
         yield about(new, new.lapsed or "renewed")
-    if old and new and new.displaced_at != old.displaced_at:
+    if old and new and new.preempt_at != old.preempt_at:
         yield (
-            about(new, "displaced", detail=f"at {new.displaced_at:%H:%M:%S}Z")
-            if new.displaced_at
+            about(new, "given_notice", detail=f"at {new.preempt_at:%H:%M:%S}Z")
+            if new.preempt_at
             else about(new, "spared")
         )
     if old and new and (old.shares, old.project) == (new.shares, new.project):

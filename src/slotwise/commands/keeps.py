@@ -11,17 +11,15 @@ def after_keeps(before: dict[str, tuple[str, ...]], fleet: Fleet, change: Change
     now = keeps_of(fleet, change)
     if before == now:
         return Change()
-    kept = {uuid for claim in fleet.queue.values() for uuid in claim.keeps}
+    kept = {uuid for keeper in fleet.keepers for uuid in fleet.consumers[keeper].keeps}
     touched = sorted({uuid for keeps in (*before.values(), *now.values()) for uuid in keeps})
     providers = (own for uuid in touched if (own := fleet.providers.get(uuid)) and own.kept != (uuid in kept))
     just_noticed = {own.uuid for own in change.progressed}
-    noticed = (fleet.consumers[uuid] for uuid in fleet.endings if uuid not in just_noticed)
+    noticed = (fleet.consumers[uuid] for uuid in fleet.noticed if uuid not in just_noticed)
     return Change(
         providers=tuple(replace(own, kept=not own.kept) for own in providers),
         progressed=tuple(
-            replace(own, displaced_at=None, displaced_by=None)
-            for own in noticed
-            if own.displaced_by in before
+            replace(own, preempt_at=None, preempted_by=None) for own in noticed if own.preempted_by in before
         ),
     )
 

@@ -24,7 +24,7 @@ def lapse(fleet: Fleet, uuid: str, now: datetime) -> Change:
     claim = fleet.consumers.get(uuid)
     if not (claim and claim.ends_at and claim.ends_at <= now):
         return Change()
-    lapsed = replace(claim, lapsed="preempted" if claim.ends_at == claim.displaced_at else "expired")
+    lapsed = replace(claim, lapsed="preempted" if claim.ends_at == claim.preempt_at else "expired")
     if all(fleet.host_of(own.provider).record.managed for own in claim.allocations):
         return Change(dropped_consumers=(uuid,), reason=lapsed.lapsed)
     return Change(progressed=(lapsed,))

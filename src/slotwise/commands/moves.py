@@ -1,5 +1,6 @@
 """Moving replicas: the destination is held beside the source, until the move is confirmed or reverted."""
 
+from collections import Counter
 from collections.abc import Sequence
 
 from msgspec.structs import replace
@@ -10,20 +11,22 @@ from slotwise.commands.hosts import rooted_host
 from slotwise.commands.questions import Question, Solve, outranks_the_queue
 from slotwise.fleet.fleet import Fleet
 from slotwise.fleet.index import HostIndex
-from slotwise.model.errors import BadInput, NotReady, Refused
+from slotwise.model.errors import BadInput, NotReady, OverQuota, Refused
 from slotwise.model.records import Allocation, Change, Consumer, Footprint, Share, mode_of
-from slotwise.model.requests import Need, Request
-from slotwise.model.sharing import Move
+from slotwise.model.requests import Need, Request, with_parts
+from slotwise.model.sharing import Move, sort_of
 from slotwise.scheduler.wishes import Wish
 from slotwise.solver.devices import Holding
 
 
 def start(fleet: Fleet, claim: Consumer, move: Move, solve: Solve) -> Change:
-    """A destination is not counted against the quota, so a project that has used it all can still move."""
-    if strays := set(move.replicas).difference(claim.share_ids[: len(claim.replicas)]):
+    """One move may take a project over its quota, so that it can move when it has used it all."""
+    if strays := set(move.replica_ids).difference(claim.share_ids[: len(claim.replicas)]):
         raise BadInput(f"Claim {claim.name!r} has no replica {min(strays)}. `slotwise show` lists them.")
     positions = [
-        p for p in range(len(claim.replicas)) if not move.replicas or claim.share_ids[p] in move.replicas
+        p
+        for p in range(len(claim.replicas))
+        if not move.replica_ids or claim.share_ids[p] in move.replica_ids
     ]
     destinations = {fleet.host_name(share[0].provider) for share in claim.shares[len(claim.replicas) :]}
     if claim.moving and sorted(claim.moving) == positions and (not move.to or destinations <= set(move.to)):
@@ -31,6 +34,7 @@ def start(fleet: Fleet, claim: Consumer, move: Move, solve: Solve) -> Change:
     request_to_change(claim)
     if claim.deadline or not claim.shares:
         raise NotReady(f"Claim {claim.name!r} is still {claim.state}. Wait for it, and then move it.")
+    _require_no_other_move(fleet, claim)
     groups = wishes_to_move(fleet, claim, positions, [rooted_host(fleet, name).name for name in move.to])
     if unknown := move.avoid.keys() - {
         own.provider.device for name in move.to for own in fleet.hosts[name].devices
@@ -82,13 +86,12 @@ def wishes_to_move(
         )
     beside = tuple(name for position, name in enumerate(hosts) if position not in moving)
     avoid = () if to or to is None else tuple(sorted({hosts[position] for position in moving}))
-    groups: dict[str, tuple[dict[str, Need], list[int]]] = {}
+    groups: dict[str, tuple[Request, list[int]]] = {}
     for position in positions:
-        needs = _needs_like(request, claim.shares[position])
-        groups.setdefault(repr(needs), (needs, []))[1].append(position)
+        alike = _like(request, claim.shares[position])
+        groups.setdefault(repr(alike), (alike, []))[1].append(position)
     return [
-        (Wish(replace(request, needs=needs, replicas=len(own)), gang, beside, avoid), own)
-        for needs, own in groups.values()
+        (Wish(replace(alike, replicas=len(own)), gang, beside, avoid), own) for alike, own in groups.values()
     ]
 
 
@@ -103,17 +106,39 @@ def avoided(index: HostIndex, move: Move) -> dict[str, list[Holding]]:
     return found
 
 
-def _needs_like(request: Request, share: Share) -> dict[str, Need]:
-    """A running workload needs what it has: the same alternative, and the same type."""
+def _like(request: Request, share: Share) -> Request:
+    """A running workload needs what it has: the same alternative, and the same types."""
     by_need: dict[str, list[Allocation]] = {}
     for own in share:
         by_need.setdefault(own.need, []).append(own)
-    needs = {}
     for name, held in by_need.items():
-        types, count = {own.type for own in held}, sum(own.amount for own in held)
-        plain = Need(held[0].resource_class, count, held[0].type if len(types) == 1 else None)
+        types: Counter[str | None] = sum((Counter({own.type: own.amount}) for own in held), Counter())
+        plain = Need(held[0].resource_class, types.total())
         choices = (request.needs[name], *request.needs[name].otherwise) if name in request.needs else ()
-        alike = (own for own in choices if (own.resource_class, own.count) == (plain.resource_class, count))
-        chosen = next((own for own in alike if own.type in (None, plain.type)), plain)
-        needs[name] = replace(chosen, type=plain.type, otherwise=())
-    return needs
+        alike = (
+            own for own in choices if (own.resource_class, own.count) == (plain.resource_class, plain.count)
+        )
+        chosen = next((own for own in alike if own.type is None or {own.type} == types.keys()), plain)
+        parts = [
+            replace(chosen, type=of_type or "" if len(types) > 1 else of_type, count=count, otherwise=())
+            for of_type, count in types.items()
+        ]
+        if (split := with_parts(request, name, parts)) is None:
+            raise Refused(
+                f"The need {name!r} is paired and has units of several types, so it cannot move. Claim anew."
+            )
+        request = split
+    return request
+
+
+def _require_no_other_move(fleet: Fleet, claim: Consumer) -> None:
+    """Or a project could hold twice its quota, by never confirming."""
+    limits = fleet.quotas[claim.project].limits if claim.project in fleet.quotas else {}
+    if any(fleet.usage[claim.project][sort_of(key)] > limit for key, limit in limits.items()):
+        others = (
+            fleet.claims[key] for key in fleet.claims.irange((claim.project, ""), (f"{claim.project}\0", ""))
+        )
+        if other := next((own for own in others if own.moving), None):
+            raise OverQuota(
+                f"The project is over its quota while {other.name!r} moves. Confirm or revert that first."
+            )

@@ -21,7 +21,7 @@ def plan_question(
 ) -> Question:
     """Unlike a batch, it counts what would have to be cleaned first as free."""
     released = list(without)
-    rooms = rooms_of(fleet, project, usage_of(share for own in released for share in own.replicas))
+    rooms = rooms_of(fleet, project, usage_of(share for own in released for share in own.shares))
     may_use_kept = outranks_the_queue(fleet, min((own.priority for own in requests), default=0))
     return Question(apart(requests), within_reach(rooms, requests), fleet.holdings(released), may_use_kept)
 

@@ -85,8 +85,7 @@ def as_asked(index: HostIndex, question: Question) -> HostIndex:
 
 
 def outranks_the_queue(fleet: Fleet, priority: int) -> bool:
-    keeper = next((own for own in fleet.queue.values() if own.keeps), None)
-    return keeper is not None and priority > keeper.priority
+    return bool(fleet.keepers) and priority > max(fleet.keepers.values())
 
 
 def _host_as_asked(host: HostState, question: Question) -> HostState:

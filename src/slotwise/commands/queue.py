@@ -31,11 +31,12 @@ _LOOK_AGAIN = timedelta(minutes=1)  # at first, for one that has found nothing t
 _GRANTS = 64  # in one pass
 _NO_ROOM, _NO_QUOTA = "there is no room", "the project's quota has no room"
 _HOPELESS = "it would not fit even if every claim ended"
-_DISPLACING = "claims of a lower priority have been given notice"
+_HELD_UP = "long-lived claims are in its way, and what it keeps beside them is idle"
+_PREEMPTING = "claims of a lower priority have been given notice"
 
 
 class Turn(NamedTuple):
-    """For a claim as it was seen: a `proposal` to grant it, or what it becomes and whom it displaces."""
+    """For a claim as it was seen: a `proposal` to grant it, or what it becomes and whom it preempts."""
 
     seen: Consumer
     proposal: Proposal | None = None
@@ -64,7 +65,7 @@ def turns(outlook: Fleet, now: datetime) -> Iterator[Turn]:
                     if becomes.keeps != claim.keeps:  # those behind it must see that
                         return
                 is_first = not becomes.keeps
-            elif claim.reason != _HOPELESS:
+            elif claim.keeps or claim.reason not in (_HOPELESS, _NO_QUOTA) or not claim.kept_at:
                 yield from _becoming(claim, keeps=(), kept_at=None, reason=_NO_ROOM)
 
 
@@ -95,7 +96,7 @@ def take(fleet: Fleet, turn: Turn, now: datetime) -> Change:
 
 def _given_notice(victim: Consumer, by: Consumer, now: datetime) -> Consumer:
     end = now + timedelta(seconds=victim.request.notice if victim.request else 0)
-    return replace(victim, displaced_at=victim.displaced_at or end, displaced_by=by.uuid)
+    return replace(victim, preempt_at=victim.preempt_at or end, preempted_by=by.uuid)
 
 
 def _becoming(claim: Consumer, **changes: object) -> Iterator[Turn]:
@@ -128,16 +129,31 @@ def _proposal(outlook: Fleet, claim: Consumer, question: Question) -> Proposal |
 def _keeping(
     outlook: Fleet, claim: Consumer, request: Request, question: Question, now: datetime
 ) -> tuple[Consumer, tuple[str, ...]]:
-    """What it keeps is chosen again after twice as long each time, around the claims that have outlasted the
-    last choice. So one that never ends is given up on, and one that is merely slow is not for ever."""
-    is_sound = all(_in_service(outlook, uuid) for uuid in claim.keeps)
-    if claim.kept_at and is_sound:
-        waited = claim.kept_at - claim.created_at
-        if now < claim.kept_at + (
-            max(PATIENCE, waited) if claim.keeps else min(max(_LOOK_AGAIN, waited), PATIENCE)
-        ):
+    """The claim with what it is to keep, and those that it preempts."""
+    keeps = claim.keeps if all(_in_service(outlook, uuid) for uuid in claim.keeps) else ()
+    held = [
+        own for name in {outlook.host_name(uuid) for uuid in keeps} for own in outlook.hosts[name].holdings
+    ]
+    is_due = keeps != claim.keeps or _is_due(claim, now)
+    outlasted = {own.consumer for own in held} if is_due else set()
+
+    def may_be_preempted(own: Consumer | None) -> bool:
+        if own is None or own.request is None or (own.lapsed and own.uuid in outlasted):
+            return False
+        return own.request.preemptible and own.priority < claim.priority
+
+    if not is_due:  # unless the last claim in its way that could not be preempted has just gone
+        in_the_way = [
+            outlook.consumers.get(own.consumer)
+            for own in held
+            if own.allocation.slots and own.allocation.provider in keeps
+        ]
+        if claim.reason == _PREEMPTING or not (in_the_way and all(map(may_be_preempted, in_the_way))):
             return claim, ()
-    index = _once_cleaned(outlook, as_asked(outlook.hosts, question))
+    index, budget = (
+        _once_cleaned(outlook, as_asked(outlook.hosts, question), outlasted),
+        Budget(decisions.THOROUGH),
+    )
 
     def search(may_go: Callable[[Consumer], bool]) -> Evictions:
         def holdings_of(uuid: str) -> dict[str, list[Holding]] | None:
@@ -145,28 +161,37 @@ def _keeping(
 
         return Evictions(index, request, question.rooms, holdings_of, budget)
 
-    def is_displaced(own: Consumer) -> bool:
-        return bool(own.request and own.request.preemptible and own.priority < claim.priority)
+    def becomes(way: Way | None, reason: str | None) -> Consumer:
+        return replace(claim, keeps=_providers_of(index, way) if way else keeps, kept_at=now, reason=reason)
 
-    outlasted = {own.consumer for uuid in claim.keeps if is_sound for own in outlook.host_of(uuid).holdings}
-    budget, reason = Budget(decisions.THOROUGH), _NO_ROOM
-    victims: tuple[str, ...] = ()
     try:
         if seats := fits(index, question.wishes, question.rooms, budget):
-            way: Way | None = Way((), seats[0])
-        elif any(map(is_displaced, outlook.consumers.values())) and (
-            way := next(search(is_displaced).ways(), None)
+            return becomes(Way((), seats[0]), _NO_ROOM), ()
+        if any(map(may_be_preempted, outlook.consumers.values())) and (
+            way := next(search(may_be_preempted).ways(), None)
         ):
-            reason, victims = _DISPLACING, way.claims
-        else:
-            way = search(lambda own: own.uuid not in outlasted).any_way()
+            return becomes(way, _PREEMPTING), way.claims
+        if not is_due:
+            return claim, ()
+        way = search(lambda own: own.uuid not in outlasted).any_way()
     except OutOfBudget:
-        way = None
-        reason = claim.reason or _NO_ROOM
-    else:
-        reason = reason if way or outlasted else _HOPELESS
-    keeps = _providers_of(index, way) if way else claim.keeps if is_sound else ()
-    return replace(claim, keeps=keeps, kept_at=now, reason=reason), victims
+        return becomes(None, claim.reason), ()
+    return becomes(
+        way, _NO_ROOM if way else _HELD_UP if outlasted else _NO_QUOTA if question.rooms else _HOPELESS
+    ), ()
+
+
+def _is_due(claim: Consumer, now: datetime) -> bool:
+    """What it keeps is chosen again after twice as long each time, around what has outlasted the last choice.
+
+    So a tenant that never leaves is given up on, and those that are merely slow are not for ever.
+    """
+    if claim.kept_at is None:
+        return True
+    waited = claim.kept_at - claim.created_at
+    return now >= claim.kept_at + (
+        max(PATIENCE, waited) if claim.keeps else min(max(_LOOK_AGAIN, waited), PATIENCE)
+    )
 
 
 def _in_service(outlook: Fleet, uuid: str) -> bool:
@@ -179,11 +204,12 @@ def _in_service(outlook: Fleet, uuid: str) -> bool:
     )
 
 
-def _once_cleaned(outlook: Fleet, index: HostIndex) -> HostIndex:
+def _once_cleaned(outlook: Fleet, index: HostIndex, outlasted: set[str]) -> HostIndex:
     scratch = index.copy()
-    for name, held in outlook.holdings(
-        (), (own for own in outlook.cleanups.values() if own.state == "cleaning")
-    ).items():
+    passing = (
+        own for own in outlook.cleanups.values() if own.state == "cleaning" and own.uuid not in outlasted
+    )
+    for name, held in outlook.holdings((), passing).items():
         scratch.put(scratch[name].minus(held))
     return scratch
 

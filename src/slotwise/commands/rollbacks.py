@@ -40,7 +40,9 @@ def rolled_back(fleet: Fleet, claim: Consumer, failed_on: Collection[str]) -> Co
             with suppress(Refused):
                 if again := _placed_again(fleet, claim, claim.request, held, reusable):
                     return again
-    return replace(claim, shares=(), ids=(), pending={}, deadline=None, generation=claim.generation + 1)
+    return replace(
+        claim, state="failed", shares=(), ids=(), pending={}, deadline=None, generation=claim.generation + 1
+    )
 
 
 def _placed_again(

@@ -10,7 +10,7 @@ import structlog
 from slotwise.commands.queue import take, turns
 from slotwise.control.ledger import Ledger
 from slotwise.control.operations import now
-from slotwise.model.errors import SlotwiseError
+from slotwise.model.errors import Unavailable
 
 _IDLE_SECONDS = 30  # what the first claim keeps is also reconsidered as time passes
 _REST_SECONDS = 0.02
@@ -25,9 +25,10 @@ async def dispatch(ledger: Ledger) -> None:
             began = time.monotonic()
             try:
                 await _one_pass(ledger)
-            except Exception as error:
-                if not isinstance(error, SlotwiseError):
-                    _log.exception("the queue could not be served")
+            except Unavailable:
+                pass  # the write loop has logged it
+            except Exception:
+                _log.exception("the queue could not be served")
             await asyncio.sleep(
                 _REST_SECONDS + time.monotonic() - began
             )  # it leaves half the time to requests

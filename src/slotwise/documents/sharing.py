@@ -39,7 +39,7 @@ def read_resize(field: Field) -> Resize:
 
 
 def read_move(field: Field) -> Move:
-    field.only("replicas", "to", "avoid")
+    field.only("replica_ids", "to", "avoid")
     avoid = {
         key.text(): tuple(sorted({item.integer(0, limits.CELLS - 1) for item in value.items(limits.CELLS)}))
         for key, value in field["avoid"].entries(limits.DEVICES)
@@ -47,7 +47,7 @@ def read_move(field: Field) -> Move:
     if avoid and not field["to"].items():
         raise field["avoid"].error("names devices, but of no host. Give `to` as well.")
     return Move(
-        _replicas(field["replicas"]), tuple(sorted({item.text() for item in field["to"].items()})), avoid
+        _replicas(field["replica_ids"]), tuple(sorted({item.text() for item in field["to"].items()})), avoid
     )
 
 

@@ -36,6 +36,8 @@ class Fleet:
         self.deadlines: dict[str, datetime] = {}  # of the claims that have one
         self.endings: dict[str, datetime] = {}  # likewise, of leases and notices
         self.queue: SortedDict[tuple[int, int], Consumer] = SortedDict()  # by `turn_of`
+        self.keepers: dict[str, int] = {}  # the waiting claims that keep something, with their priority
+        self.noticed: dict[str, str] = {}  # claims that are to be preempted, and by which
         self.usage: dict[str, Counter[Sort]] = {}  # by project; each is replaced, never altered
         self.quotas: dict[str, Quota] = {}
         self.profiles: dict[str, Request] = {}
@@ -52,7 +54,7 @@ class Fleet:
     def outlook(self) -> "Fleet":
         """A quicker copy, for long questions about hosts, claims and quotas. It takes no changes."""
         other = Fleet()
-        for name in ("hosts", "providers", "consumers", "cleanups", "queue", "usage", "quotas", "endings"):
+        for name in ("hosts", "providers", "consumers", "cleanups", "queue", "usage", "quotas", "keepers"):
             setattr(other, name, getattr(self, name).copy())
         return other
 
@@ -95,7 +97,7 @@ class Fleet:
             self._list(consumer)
         for consumer in (own for own in change.consumers if own.shares):
             self.usage[consumer.project] = self.usage.get(consumer.project, Counter()) + usage_of(
-                consumer.replicas
+                consumer.shares
             )
         self.cleanups.update((own.uuid, own) for own in change.cleanups)
         joined = self.holdings(change.consumers, change.cleanups)
@@ -128,7 +130,7 @@ class Fleet:
     def _drop_consumer(self, uuid: str) -> Consumer:
         self._unlist(consumer := self.consumers.pop(uuid))
         del self.claims[consumer.project, consumer.name]
-        if left := self.usage.pop(consumer.project, Counter()) - usage_of(consumer.replicas):
+        if left := self.usage.pop(consumer.project, Counter()) - usage_of(consumer.shares):
             self.usage[consumer.project] = left
         return consumer
 
@@ -140,10 +142,14 @@ class Fleet:
             self.endings[consumer.uuid] = consumer.ends_at
         if consumer.state == "waiting":
             self.queue[turn_of(consumer)] = consumer
+        if consumer.keeps:
+            self.keepers[consumer.uuid] = consumer.priority
+        if consumer.preempted_by and consumer.lapsed != "preempted":
+            self.noticed[consumer.uuid] = consumer.preempted_by
 
     def _unlist(self, consumer: Consumer) -> None:
-        self.deadlines.pop(consumer.uuid, None)
-        self.endings.pop(consumer.uuid, None)
+        for listed in (self.deadlines, self.endings, self.keepers, self.noticed):
+            listed.pop(consumer.uuid, None)
         if consumer.state == "waiting":
             del self.queue[turn_of(consumer)]
 

@@ -53,7 +53,7 @@ def claim_view(fleet: Fleet, consumer: Consumer) -> Claim:
         destinations=dict(zip(consumer.moving, each[staying:], strict=True)),
         position=fleet.queue.index(turn_of(consumer)) + 1 if consumer.state == "waiting" else None,
         expires_at=consumer.expires_at,
-        displaced_at=consumer.displaced_at,
+        preempt_at=consumer.preempt_at,
         lapsed=consumer.lapsed,
     )
 

@@ -42,7 +42,7 @@ class Claim(Value, frozen=True):
     `state` is `waiting`, `granted`, `ready`, `blocked` or `failed`. `pending` has the hosts whose agents
     are not done, and what each waits for. `reason` says why it waits, failed, or was placed again.
     `destinations` are held for replicas that are moving. It ends at `expires_at` unless it is renewed, or at
-    `displaced_at`. Where no agent can take its devices back it is only `lapsed`: `expired` or `preempted`.
+    `preempt_at`. Where no agent can take its devices back it is only `lapsed`: `expired` or `preempted`.
     """
 
     name: str
@@ -58,7 +58,7 @@ class Claim(Value, frozen=True):
     destinations: dict[int, Replica] = {}
     position: int | None = None  # in the queue, from 1
     expires_at: datetime | None = None
-    displaced_at: datetime | None = None
+    preempt_at: datetime | None = None
     lapsed: str | None = None
 
 

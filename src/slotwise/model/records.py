@@ -163,8 +163,8 @@ class Consumer(Value, frozen=True):
     keeps: tuple[str, ...] = ()  # providers on which nothing new is granted while it waits
     kept_at: datetime | None = None
     expires_at: datetime | None = None
-    displaced_at: datetime | None = None
-    displaced_by: str | None = None
+    preempt_at: datetime | None = None
+    preempted_by: str | None = None
     lapsed: Literal["expired", "preempted"] | None = None
 
     @property
@@ -190,7 +190,7 @@ class Consumer(Value, frozen=True):
 
     @property
     def ends_at(self) -> datetime | None:
-        return None if self.lapsed else min(filter(None, (self.expires_at, self.displaced_at)), default=None)
+        return None if self.lapsed else min(filter(None, (self.expires_at, self.preempt_at)), default=None)
 
     @property
     def lasting_reason(self) -> str | None:

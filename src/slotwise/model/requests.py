@@ -1,6 +1,6 @@
 """A request: what a workload wants, and the rules that bind its units."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from itertools import product
 from typing import Literal
 
@@ -102,6 +102,24 @@ def variants_of(request: Request) -> tuple[Request, ...]:
         )
         for needs in product(*each)
     )
+
+
+def with_parts(request: Request, name: str, parts: Sequence[Need]) -> Request | None:
+    """With one need as several, which `whole_need` names as one again. None if a rule pairs it."""
+    if len(parts) > 1 and any(rule.paired and name in (rule.needs or ()) for rule in request.rules):
+        return None
+    named = {name + f"~{number}" * bool(number): part for number, part in enumerate(parts)}
+    rules = tuple(
+        replace(rule, needs=tuple({**dict.fromkeys(rule.needs), **named}))
+        if rule.needs and name in rule.needs
+        else rule
+        for rule in request.rules
+    )
+    return replace(request, needs=request.needs | named, rules=rules)
+
+
+def whole_need(name: str) -> str:
+    return name.partition("~")[0]
 
 
 def choices(wanted: str | tuple[str, ...]) -> tuple[str, ...]:

@@ -42,12 +42,12 @@ class Resize(Value, frozen=True):
 
 
 class Move(Value, frozen=True):
-    """No `replicas` means all. They go to other hosts than their own, unless `to` names hosts.
+    """No `replica_ids` means all. They go to other hosts than their own, unless `to` names hosts.
 
     On those, they `avoid` these cells of these devices; or all of a device that has none listed.
     """
 
-    replicas: tuple[int, ...] = ()
+    replica_ids: tuple[int, ...] = ()
     to: tuple[str, ...] = ()
     avoid: dict[str, tuple[int, ...]] = {}
 
@@ -57,7 +57,7 @@ class Relocation(Value, frozen=True):
 
     project: str
     claim: str
-    replicas: tuple[int, ...] = ()
+    replica_ids: tuple[int, ...] = ()
     to: tuple[str, ...] = ()
     avoid: dict[str, tuple[int, ...]] = {}
 
@@ -66,7 +66,7 @@ class Fix(Value, frozen=True):
     """One change after which a request would be granted.
 
     By `kind`: `relax` these `rules`, `shrink` to so many `replicas`, `move` or `release` these `claims`,
-    or raise the `quota`. Unless `is_least`, a smaller change of this kind may do too.
+    or raise a `quota` by `more`. Unless `is_least`, a smaller change of this kind may do too.
     """
 
     kind: str
@@ -75,6 +75,7 @@ class Fix(Value, frozen=True):
     rules: tuple[Rule, ...] = ()
     replicas: int | None = None
     claims: tuple[Relocation, ...] = ()
+    more: dict[str, int] = {}
 
 
 class Fixes(Value, frozen=True):

@@ -38,7 +38,7 @@ def place(
     dropped = preferences(wishes)
 
     def keeping_all_but(left_out: list[Preference]) -> list[list[Seat]] | None:
-        return seat(index, demands_of(index, wishes, rooms, left_out), rooms, budget)
+        return seat(index, demands_of(index, wishes, left_out), rooms, budget)
 
     try:
         if (seats := keeping_all_but(dropped)) is None:
@@ -56,7 +56,7 @@ def place(
             if hasty:
                 raise _undecided() from None
     if any(own.variant for each in seats for own in each):
-        seats, is_best = improved(index, demands_of(index, wishes, rooms, dropped), rooms, seats, budget)
+        seats, is_best = improved(index, demands_of(index, wishes, dropped), rooms, seats, budget)
         if hasty and not is_best:
             raise _undecided()
     return [_grant(wish, own, dropped) for wish, own in zip(wishes, seats, strict=True)]
@@ -64,7 +64,7 @@ def place(
 
 def capacity(index: HostIndex, request: Request, rooms: Rooms = NO_LIMIT, steps: int = THOROUGH) -> Capacity:
     budget, wishes = Budget(steps), [Wish(request)]
-    (demand,) = demands_of(index, wishes, {}, preferences(wishes))
+    (demand,) = demands_of(index, wishes, preferences(wishes))
     if len(demand.variants) == 1 and not rooms:
         return Gang(index, demand.variants[0], budget).capacity(2**62)
     ceiling = sum(

@@ -22,12 +22,12 @@ _STEPS = 1_500_000  # the answer is already known; this only bounds the words
 
 def fits(index: HostIndex, wishes: Sequence[Wish], rooms: Rooms, budget: Budget) -> list[list[Seat]] | None:
     """Some placement, with no regard for preferences."""
-    return seat(index, demands_of(index, wishes, rooms, preferences(wishes)), rooms, budget) if wishes else []
+    return seat(index, demands_of(index, wishes, preferences(wishes)), rooms, budget) if wishes else []
 
 
 def why_not(index: HostIndex, wishes: Sequence[Wish], rooms: Rooms, steps: int, *, hasty: bool) -> Refused:
     """If it is `hasty`, it raises `OutOfBudget` and gives no vague answer."""
-    budget, demands = Budget(min(steps, _STEPS)), demands_of(index, wishes, {}, preferences(wishes))
+    budget, demands = Budget(min(steps, _STEPS)), demands_of(index, wishes, preferences(wishes))
     needed = least(demands)
     over = [
         f"{amount_of(room, *sort)}, and this takes {needed[sort]}"
@@ -96,7 +96,7 @@ def _shortfalls(
 def _most(
     index: HostIndex, beside: list[Wish], wish: Wish, low: int, high: int, rooms: Rooms, budget: Budget
 ) -> tuple[int, bool]:
-    (demand,) = demands_of(index, [wish], {}, preferences([wish]))
+    (demand,) = demands_of(index, [wish], preferences([wish]))
     if len(demand.variants) == 1 and not (beside or rooms):
         with budget.share(2):
             alone = Gang(index, demand.variants[0], budget, demand.hosts).capacity(high)

@@ -18,6 +18,7 @@ from slotwise.scheduler.filters import survivors, totals
 from slotwise.scheduler.gangs import Gang
 from slotwise.scheduler.joint import Demand, Rooms
 from slotwise.scheduler.trials import Trials
+from slotwise.scheduler.typings import tight_types, typings
 from slotwise.solver.bits import union
 from slotwise.solver.budget import Budget, OutOfBudget
 from slotwise.solver.devices import Holding
@@ -41,8 +42,32 @@ def seat(
         least(demands)[sort] > room for sort, room in rooms.items()
     ):
         return None
+    if not (tight := tight_types(demands, rooms)):
+        return _seat(index, demands, rooms, budget)
+    ways = [
+        [
+            (number, way)
+            for number, variant in enumerate(own.variants)
+            for way in typings(variant, tight, rooms)
+        ]
+        for own in demands
+    ]
+    typed = [
+        own._replace(variants=tuple(way for _, way in each)) for own, each in zip(demands, ways, strict=True)
+    ]
+    if (found := _seat(index, typed, rooms, budget)) is None:
+        return None
+    return [
+        [own._replace(variant=each[own.variant][0]) for own in seats]
+        for seats, each in zip(found, ways, strict=True)
+    ]
+
+
+def _seat(
+    index: HostIndex, demands: Sequence[Demand], rooms: Rooms, budget: Budget
+) -> list[list[Seat]] | None:
     merged, origins = _merged(demands)
-    if len(merged) == 1 and len(merged[0].variants) == 1:
+    if len(merged) == 1 and len(merged[0].variants) == 1 and not binding(merged, rooms):
         found = [seats] if (seats := _alone(index, merged[0], budget)) else None
     else:
         found = _several(index, merged, binding(merged, rooms), budget)

@@ -1,14 +1,13 @@
 """From requests, as callers write them, to the demands that the searches take."""
 
-from collections import Counter
 from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
 from msgspec.structs import replace
 
 from slotwise.fleet.index import HostIndex
-from slotwise.model.requests import Request, Rule, Sort, variants_of
-from slotwise.scheduler.joint import Demand, Rooms
+from slotwise.model.requests import Request, Rule, variants_of
+from slotwise.scheduler.joint import Demand
 from slotwise.scheduler.together import beside
 from slotwise.solver.bits import union
 
@@ -49,45 +48,11 @@ def without(request: Request, dropped: Collection[int]) -> Request:
     return replace(request, rules=rules, hosts=replace(request.hosts, rules=across))
 
 
-def demands_of(
-    index: HostIndex, wishes: Sequence[Wish], rooms: Rooms, dropped: Collection[Preference]
-) -> list[Demand]:
+def demands_of(index: HostIndex, wishes: Sequence[Wish], dropped: Collection[Preference]) -> list[Demand]:
     demands = []
     for wish in wishes:
         request = without(wish.request, [position for gang, position in dropped if gang == wish.gang])
         avoided = union(index.bit(host) for name in wish.avoid if (host := index.get(name)))
         hosts = beside(index, request.hosts.rules, wish.beside) & ~avoided
         demands.append(Demand(variants_of(request), request.replicas, wish.gang, hosts))
-    if not (tight := _tight_types(demands, rooms)):
-        return demands
-    return [
-        own._replace(variants=tuple(_avoiding(variant, tight) for variant in own.variants)) for own in demands
-    ]
-
-
-def _tight_types(demands: Sequence[Demand], rooms: Rooms) -> list[Sort]:
-    """Those whose quota could not bear it, were all the needs that name no type to take them."""
-    worst: Counter[Sort] = Counter()
-    for resource_class, of_type in (sort for sort in rooms if sort[1] is not None):
-        for demand in demands:
-            worst[resource_class, of_type] += demand.replicas * max(
-                sum(
-                    n.count
-                    for n in own.needs.values()
-                    if n.resource_class == resource_class and n.type in (None, of_type)
-                )
-                for own in demand.variants
-            )
-    return [sort for sort, units in worst.items() if units > rooms[sort]]
-
-
-def _avoiding(request: Request, tight: list[Sort]) -> Request:
-    needs = {
-        name: need
-        if need.type
-        else replace(
-            need, not_types=(*need.not_types, *(t for c, t in tight if t and c == need.resource_class))
-        )
-        for name, need in request.needs.items()
-    }
-    return replace(request, needs=needs)
+    return demands

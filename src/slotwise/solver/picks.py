@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from slotwise.model.records import Allocation, Footprint, Share, mode_of
-from slotwise.model.requests import Request
+from slotwise.model.requests import Request, whole_need
 from slotwise.solver.packing import Draw
 from slotwise.solver.positions import best_slots
 from slotwise.solver.search import Batches
@@ -68,7 +68,7 @@ def _allocation(host: HostState, request: Request, pick: Pick) -> Allocation:
         mode_of(offer), tuple(sorted(pick.slots)), offer.size, device.group, takes_group, device.independent
     )
     return Allocation(
-        pick.need, device.provider.uuid, offer.resource_class, pick.amount, offer.type, footprint
+        whole_need(pick.need), device.provider.uuid, offer.resource_class, pick.amount, offer.type, footprint
     )
 
 
