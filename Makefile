@@ -7,7 +7,7 @@ RIG := tests/hardware/rig
 # Named by content, so that several checkouts can share one GUEST.
 GUEST_BUILT := $(GUEST)/.built-$(firstword $(shell cat $(RIG)/build.sh $(RIG)/initramfs.sh | cksum))
 
-.PHONY: run test lint test-system test-faults test-placement test-hardware bench lock clean
+.PHONY: run test lint test-system test-faults test-placement test-hardware test-browser screenshot bench lock clean
 
 run: .venv/.run  ## This machine and an example fleet, in a ledger of their own
 	@$(BIN)/slotwise up --example --listen $(LISTEN) --db .run/example.db
@@ -36,8 +36,15 @@ test-hardware: .venv/.dev $(GUEST_BUILT)  ## As root in a QEMU guest with emulat
 	@$(BIN)/python -m compileall -q src tests
 	$(RIG)/boot.sh $(GUEST) $(BIN)/pytest -v -o addopts= --disable-plugin-autoload -p no:cacheprovider tests/hardware $(ARGS)
 
+test-browser: .venv/.dev  ## Needs Debian's chromium
+	$(BIN)/pytest -q -o addopts= -o faulthandler_timeout=240 -o faulthandler_exit_on_timeout=true tests/browser
+
+screenshot: .venv/.dev  ## The README's
+	$(BIN)/python -m tests.browser.screenshots docs --view host --theme light
+
 bench: .venv/.dev
 	$(BIN)/python -m benchmarks.plans
+	$(BIN)/python -m benchmarks.console
 
 lock: COMPILE := $(BIN)/uv pip compile --quiet --universal --python-version 3.11 --no-header --no-annotate
 lock:  ## After a change to the dependencies in pyproject.toml

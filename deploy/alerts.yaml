@@ -38,7 +38,7 @@ groups:
         labels: {severity: warning}
         annotations: {summary: "{{ $value }} claims have lost a device. `slotwise claims -A` lists them."}
       - alert: SlotwiseTroubledDevices
-        expr: max by (state) (slotwise_troubled_devices{state!="cordoned"}) > 0
+        expr: max by (state) (slotwise_troubled_devices{state=~"missing|unhealthy"}) > 0
         for: 5m
         labels: {severity: warning}
         annotations: {summary: "{{ $value }} devices are {{ $labels.state }}."}

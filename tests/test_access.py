@@ -17,7 +17,12 @@ from tests.support.processes import User, eventually
 PUBLIC = {"GET /healthz", "GET /readyz", "GET /openapi.json", "GET /placement/"}
 # Open to any member, for they show the fleet. Tests below check what each leaves out.
 FLEET = {"GET /v1/hosts", "GET /v1/hosts/{name}", "GET /v1/devices", "GET /v1/hosts/{name}/holders"}
-FLEET |= {"GET /v1/quotas", "GET /v1/profiles"}
+FLEET |= {
+    "GET /v1/quotas",
+    "GET /v1/profiles",
+    "GET /v1/harvester/cluster/local",
+    "POST /v1/harvester/request",
+}
 ROUTES = sorted(
     {
         f"{method} {route.path.replace(':path', '')}"
@@ -99,7 +104,12 @@ def test_a_reader_changes_nothing(site):
         "GET /v1/tokens",
         "GET /v1/hosts/{name}/orders",
     }
-    assert admitted(site, "reader", 403) == reads | {"POST /v1/capacity", "POST /v1/plan", "POST /v1/fixes"}
+    assert admitted(site, "reader", 403) == reads | {
+        "POST /v1/capacity",
+        "POST /v1/plan",
+        "POST /v1/fixes",
+        "POST /v1/harvester/request",
+    }
 
 
 def test_a_member_learns_nothing_of_other_projects(site):

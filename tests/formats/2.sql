@@ -41,19 +41,20 @@ CREATE TABLE events (
 	at BIGINT NOT NULL, 
 	host TEXT, 
 	project TEXT, 
+	claim TEXT, 
 	body TEXT NOT NULL, 
 	PRIMARY KEY (id)
 );
-INSERT INTO "events" VALUES(1,1798189702294788,'box',NULL,'{"id":1,"at":"2026-12-25T09:08:22.294788Z","actor":"admin","kind":"host.added","host":"box"}');
-INSERT INTO "events" VALUES(2,1798189702360149,'box','default','{"id":2,"at":"2026-12-25T09:08:22.360149Z","actor":"admin","kind":"claim.granted","host":"box","project":"default","claim":"job","uuid":"476847f3-f534-420e-8c73-f3e326909a4d","units":[{"class":"CUSTOM_WIDGET","amount":1,"device":"w0","slots":[0]}]}');
-INSERT INTO "events" VALUES(3,1798189702394672,'box',NULL,'{"id":3,"at":"2026-12-25T09:08:22.394672Z","actor":"admin","kind":"host.alive","host":"box"}');
-INSERT INTO "events" VALUES(4,1798189702468589,NULL,'default','{"id":4,"at":"2026-12-25T09:08:22.468589Z","actor":"admin","kind":"claim.ready","project":"default","claim":"job","uuid":"476847f3-f534-420e-8c73-f3e326909a4d"}');
-INSERT INTO "events" VALUES(5,1798189702473872,'box','default','{"id":5,"at":"2026-12-25T09:08:22.473872Z","actor":"admin","kind":"claim.granted","host":"box","project":"default","claim":"old","uuid":"84fa2d79-b7a2-4dfa-8d6b-7f2a0ddbfad1","units":[{"class":"CUSTOM_WIDGET","amount":1,"device":"w1","slots":[0]}]}');
-INSERT INTO "events" VALUES(6,1798189702614256,NULL,'default','{"id":6,"at":"2026-12-25T09:08:22.614256Z","actor":"admin","kind":"claim.ready","project":"default","claim":"old","uuid":"84fa2d79-b7a2-4dfa-8d6b-7f2a0ddbfad1"}');
-INSERT INTO "events" VALUES(7,1798189702624189,'box','default','{"id":7,"at":"2026-12-25T09:08:22.624189Z","actor":"admin","kind":"claim.released","host":"box","project":"default","claim":"old","uuid":"84fa2d79-b7a2-4dfa-8d6b-7f2a0ddbfad1","units":[{"class":"CUSTOM_WIDGET","amount":1,"device":"w1","slots":[0]}]}');
-INSERT INTO "events" VALUES(8,1798189702768866,'box',NULL,'{"id":8,"at":"2026-12-25T09:08:22.768866Z","actor":"admin","kind":"device.quarantined","host":"box","device":"w1","units":[{"class":"CUSTOM_WIDGET","amount":1,"device":"w1","slots":[0]}],"detail":"sh exited with 3: jammed"}');
-INSERT INTO "events" VALUES(9,1798189702828310,'box',NULL,'{"id":9,"at":"2026-12-25T09:08:22.828310Z","actor":"admin","kind":"host.cordoned","host":"box","detail":"fan"}');
-INSERT INTO "events" VALUES(10,1798189702837953,NULL,NULL,'{"id":10,"at":"2026-12-25T09:08:22.837953Z","actor":"admin","kind":"token.created","detail":"ci: member lab"}');
+INSERT INTO "events" VALUES(1,1798189702294788,'box',NULL,NULL,'{"id":1,"at":"2026-12-25T09:08:22.294788Z","actor":"admin","kind":"host.added","host":"box"}');
+INSERT INTO "events" VALUES(2,1798189702360149,'box','default','job','{"id":2,"at":"2026-12-25T09:08:22.360149Z","actor":"admin","kind":"claim.granted","host":"box","project":"default","claim":"job","uuid":"476847f3-f534-420e-8c73-f3e326909a4d","units":[{"class":"CUSTOM_WIDGET","amount":1,"device":"w0","slots":[0]}]}');
+INSERT INTO "events" VALUES(3,1798189702394672,'box',NULL,NULL,'{"id":3,"at":"2026-12-25T09:08:22.394672Z","actor":"admin","kind":"host.alive","host":"box"}');
+INSERT INTO "events" VALUES(4,1798189702468589,NULL,'default','job','{"id":4,"at":"2026-12-25T09:08:22.468589Z","actor":"admin","kind":"claim.ready","project":"default","claim":"job","uuid":"476847f3-f534-420e-8c73-f3e326909a4d"}');
+INSERT INTO "events" VALUES(5,1798189702473872,'box','default','old','{"id":5,"at":"2026-12-25T09:08:22.473872Z","actor":"admin","kind":"claim.granted","host":"box","project":"default","claim":"old","uuid":"84fa2d79-b7a2-4dfa-8d6b-7f2a0ddbfad1","units":[{"class":"CUSTOM_WIDGET","amount":1,"device":"w1","slots":[0]}]}');
+INSERT INTO "events" VALUES(6,1798189702614256,NULL,'default','old','{"id":6,"at":"2026-12-25T09:08:22.614256Z","actor":"admin","kind":"claim.ready","project":"default","claim":"old","uuid":"84fa2d79-b7a2-4dfa-8d6b-7f2a0ddbfad1"}');
+INSERT INTO "events" VALUES(7,1798189702624189,'box','default','old','{"id":7,"at":"2026-12-25T09:08:22.624189Z","actor":"admin","kind":"claim.released","host":"box","project":"default","claim":"old","uuid":"84fa2d79-b7a2-4dfa-8d6b-7f2a0ddbfad1","units":[{"class":"CUSTOM_WIDGET","amount":1,"device":"w1","slots":[0]}]}');
+INSERT INTO "events" VALUES(8,1798189702768866,'box',NULL,NULL,'{"id":8,"at":"2026-12-25T09:08:22.768866Z","actor":"admin","kind":"device.quarantined","host":"box","device":"w1","units":[{"class":"CUSTOM_WIDGET","amount":1,"device":"w1","slots":[0]}],"detail":"sh exited with 3: jammed"}');
+INSERT INTO "events" VALUES(9,1798189702828310,'box',NULL,NULL,'{"id":9,"at":"2026-12-25T09:08:22.828310Z","actor":"admin","kind":"host.cordoned","host":"box","detail":"fan"}');
+INSERT INTO "events" VALUES(10,1798189702837953,NULL,NULL,NULL,'{"id":10,"at":"2026-12-25T09:08:22.837953Z","actor":"admin","kind":"token.created","detail":"ci: member lab"}');
 CREATE TABLE head (
 	id INTEGER NOT NULL, 
 	ledger TEXT NOT NULL, 
@@ -109,6 +110,7 @@ CREATE TABLE terms (
 );
 INSERT INTO "terms" VALUES('class','CUSTOM_WIDGET');
 CREATE INDEX ix_cells_consumer ON cells (consumer);
+CREATE INDEX events_by_claim ON events (claim, id);
 CREATE INDEX events_by_time ON events (at);
 CREATE INDEX events_by_host ON events (host, id);
 CREATE INDEX events_by_project ON events (project, id);

@@ -60,6 +60,9 @@ def familiar_values(name):
         **dict.fromkeys(("lease", "notice"), (60,)),
         "limits": ({"PGPU": 99},),
         "claims": ({"new": ask(g=GPU)},),
+        "link": ("deviceCapacity",),
+        "vgpuInfo": ('{"vGPURequests": [{"deviceName": "nvidia.com/1g"}]}',),
+        "quantity": (2,),
         "all_projects": ("true",),
         "digest": (hashlib.sha256(name.encode()).hexdigest(),),
     }

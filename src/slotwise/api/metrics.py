@@ -41,7 +41,11 @@ class Metrics:
 
     async def scrape(self) -> bytes:
         """From memory, so that it still answers while the database is away."""
-        gauges = [*_of_the_hosts(await self._ledger.search(census)), *self._of_the_server()]
+        outlook = self._ledger.fleet.outlook()
+        gauges = [
+            *_of_the_hosts(await self._ledger.search(lambda _: census(outlook))),
+            *self._of_the_server(),
+        ]
         return prometheus.generate_latest(self._registry) + prometheus.generate_latest(_Fixed(gauges))
 
     def _of_the_server(self) -> Iterator[Metric]:
@@ -83,9 +87,7 @@ def _of_the_hosts(found: Census) -> Iterator[Metric]:
         found.types,
     )
     yield _gauge("hosts", "Hosts, by their agent: alive, silent or none.", ["agent"], found.hosts)
-    yield _gauge(
-        "troubled_devices", "Devices that are missing, unhealthy or cordoned.", ["state"], found.devices
-    )
+    yield _gauge("troubled_devices", "Devices that are out of service, by state.", ["state"], found.devices)
 
 
 def _gauge(name: str, text: str, labels: list[str], values: Mapping[tuple[str, ...], float]) -> Metric:

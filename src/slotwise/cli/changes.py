@@ -98,7 +98,7 @@ def commit(
         return
     if made:
         print_claims(made)
-    for name in batch.release:
+    for name in (own for own in batch.release if own not in batch.claims):
         say(f"Released {name}.")
 
 

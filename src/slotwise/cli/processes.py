@@ -104,7 +104,13 @@ def _rehearse(machine: MachineOptions, link: "Link") -> None:
 
 
 def _beside_the_server(
-    machine: MachineOptions, interval: float, example: bool, url: str, token: str, stop: threading.Event
+    machine: MachineOptions,
+    interval: float,
+    example: bool,
+    url: str,
+    token: str,
+    sign_in: str,
+    stop: threading.Event,
 ) -> None:
     from slotwise.agent.loop import Agent
     from slotwise.cli.example import demonstrate
@@ -117,6 +123,8 @@ def _beside_the_server(
         if example:
             with Client(url, token=token) as client:
                 demonstrate(client)
+        if example or sys.stdout.isatty():  # never into a service's log
+            print(f"The console, with a link that signs in once: {sign_in}\n", flush=True)
         own.run(interval, stop)
 
 

@@ -26,6 +26,9 @@ from slotwise.api.tracing import traced
 from slotwise.cli.listeners import Tls, addresses, bind, read_tls, url_of
 from slotwise.cli.options import ServeOptions, database, read_bytes
 from slotwise.client import local
+from slotwise.console.app import Console
+from slotwise.console.sessions import Sessions
+from slotwise.console.visits import ROOT, url
 from slotwise.control.archive import Archive
 from slotwise.control.callers import Callers
 from slotwise.control.dispatcher import dispatch
@@ -38,8 +41,8 @@ from slotwise.documents.times import read_duration
 from slotwise.model.errors import extra
 from slotwise.store.opening import open_reader, open_store, without_secrets
 
-Companion = Callable[[str, str, threading.Event], None]
-"""Runs in a thread beside the server, given its URL, its token and the signal to stop."""
+Companion = Callable[[str, str, str, threading.Event], None]
+"""Runs in a thread beside the server, given its URL, its token, a sign-in link and the signal to stop."""
 
 _PLACEMENT = "/placement"
 _KEEP_ALIVE_SECONDS = 75  # longer than clients keep theirs, so that none sends into a closing connection
@@ -73,9 +76,11 @@ def run_server(options: ServeOptions, companion: Companion | None = None) -> Non
         _log.info(
             "serving", url=urls[0], placement=placement, db=without_secrets(db), token_from=token_source
         )
-        config = _config(_doors(services, settings, listeners[0].getsockname()[1]), tls)
+        sessions = Sessions(services.callers, token)
+        link = urls[0] + url("sign-in", code=sessions.new_link()) if companion else ""
+        config = _config(_doors(services, sessions, settings, listeners[0].getsockname()[1]), tls)
         with suppress(KeyboardInterrupt):
-            uvloop.run(_serve(services, config, listeners, partial(companion or _idle, urls[0], token)))
+            uvloop.run(_serve(services, config, listeners, partial(companion or _idle, urls[0], token, link)))
 
 
 def _placement_settings(path: Path | None, on_loopback: bool) -> Settings | None:
@@ -86,12 +91,14 @@ def _placement_settings(path: Path | None, on_loopback: bool) -> Settings | None
     return read_settings(path, decode(read_bytes(path), str(path)), on_loopback=on_loopback)
 
 
-def _doors(services: Services, settings: Settings, main_port: int) -> ASGIApp:
+def _doors(services: Services, sessions: Sessions, settings: Settings, main_port: int) -> ASGIApp:
     native, ledger = application(services), services.ledger
     below, apart = Placement(ledger, settings, _PLACEMENT), Placement(ledger, settings, "")
+    console = Console(services, sessions).app
+    by_folder: dict[str, ASGIApp] = {_PLACEMENT: below, ROOT: console, "/": console}
 
     async def doors(scope: Scope, receive: Receive, send: Send) -> None:
-        door = below if f"{scope['path']}/".startswith(f"{_PLACEMENT}/") else native
+        door = by_folder.get("/" + scope["path"].removeprefix("/").partition("/")[0], native)
         await (door if scope["server"][1] == main_port else apart)(scope, receive, send)
 
     return traced(doors, services.metrics)
@@ -146,5 +153,5 @@ async def _serve(
         await beside  # raises what ended it
 
 
-def _idle(_url: str, _token: str, stop: threading.Event) -> None:
+def _idle(_url: str, _token: str, _link: str, stop: threading.Event) -> None:
     stop.wait()

@@ -7,9 +7,9 @@ from cyclopts import App, Parameter
 from slotwise.cli.claims import Need
 from slotwise.cli.options import Json, RequestOptions, Server, request_from
 from slotwise.cli.output import print_json, print_table, say
-from slotwise.cli.tables import wanted
 from slotwise.model.errors import BadInput
 from slotwise.model.sharing import QuotaStatus
+from slotwise.model.wording import wanted
 
 quotas = App(name="quotas", help="List, set and remove projects' quotas.")
 profiles = App(name="profiles", help="List, set and remove named requests.")

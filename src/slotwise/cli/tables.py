@@ -9,7 +9,8 @@ from slotwise.cli.output import print_table, say
 from slotwise.model.answers import Count, DeviceStatus, HostStatus
 from slotwise.model.claims import Assignment, Claim, Replica
 from slotwise.model.ranges import ranges
-from slotwise.model.requests import Need, Request
+from slotwise.model.requests import Need
+from slotwise.model.wording import wanted
 
 _NAMES_SHOWN = 3
 
@@ -66,15 +67,6 @@ def print_queue(claims: Iterable[Claim]) -> None:
     print_table(
         ("TURN", "NAME", "PROJECT", "PRIORITY", "WANTS", "SINCE", "BECAUSE"), rows, "No claim is waiting."
     )
-
-
-def wanted(request: Request) -> str:
-    """Its needs, much as they are typed."""
-    each = (
-        " else ".join(f"{_kind(own)}={own.count}" for own in (need, *need.otherwise))
-        for need in request.needs.values()
-    )
-    return f"{request.replicas} x " * (request.replicas > 1) + " ".join(each)
 
 
 def _time(moment: datetime | None) -> str:

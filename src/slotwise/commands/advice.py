@@ -18,7 +18,7 @@ from slotwise.model.requests import Request, variants_of
 from slotwise.model.sharing import Fix, Fixes, Move, Relocation, key_of
 from slotwise.scheduler import decisions
 from slotwise.scheduler.evictions import Evictions, Way
-from slotwise.scheduler.shortfalls import fits
+from slotwise.scheduler.lineups import fits
 from slotwise.scheduler.together import Seat, by_host, occupy
 from slotwise.scheduler.wishes import Wish, rules_of, without
 from slotwise.scheduler.wording import counted, listed
@@ -145,11 +145,9 @@ def _clearing(
     outlook: Fleet, index: HostIndex, request: Request, question: Question, project: str | None
 ) -> Iterator[Fix]:
     def holdings_of(uuid: str) -> dict[str, list[Holding]] | None:
-        return (
-            outlook.holdings([claim])
-            if project in (None, (claim := outlook.consumers[uuid]).project)
-            else None
-        )
+        if (claim := outlook.consumers.get(uuid)) is None:  # it is only planned
+            return None
+        return outlook.holdings([claim]) if project in (None, claim.project) else None
 
     ways = Evictions(index, request, question.rooms, holdings_of, Budget(2 * _STEPS)).ways()
     if (first := next(ways, None)) is None:

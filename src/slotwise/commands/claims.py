@@ -53,7 +53,7 @@ def request_to_change(claim: Consumer) -> Request:
     if claim.request is None:
         raise Refused(f"Claim {claim.name!r} was made through Placement. Change it there.")
     if claim.moving:
-        raise Refused(f"Claim {claim.name!r} is moving. Confirm or revert that first.")
+        raise _moving(claim)
     if claim.lapsed or (claim.state == "failed" and not claim.shares):
         raise Refused(f"Claim {claim.name!r} is {claim.lapsed or claim.state}. Release it, and claim again.")
     return claim.request
@@ -97,19 +97,28 @@ def resize(fleet: Fleet, claim: Consumer, wish: Resize, now: datetime, solve: So
 
 
 def commit(fleet: Fleet, project: str, batch: Batch, seed: UUID, now: datetime, solve: Solve) -> Change:
-    edits = []
+    return edit(fleet, project, *edits_of(fleet, project, batch, seed, now), now, solve)
+
+
+def edits_of(
+    fleet: Fleet, project: str, batch: Batch, seed: UUID, now: datetime
+) -> tuple[list[Edit], list[Consumer]]:
+    """And the claims to release. One that is both claimed and released is replaced, if it differs."""
+    edits, going = [], dict.fromkeys(batch.release)
     for name, request in batch.claims.items():
-        if (claim := fleet.claims.get((project, name))) is None:
+        claim = fleet.claims.get((project, name))
+        if claim and claim.request == request:
+            going.pop(name, None)
+        elif claim is None or name in going:
+            if claim and claim.moving:
+                raise _moving(claim)
             edits.append(Edit(NewClaim(project, name, request, str(uuid5(seed, name)), now).blank, request))
-        elif claim.request != request:
-            if replace(request_to_change(claim), replicas=request.replicas) != request:
-                raise _name_taken(name)
+        elif replace(request_to_change(claim), replicas=request.replicas) == request:
             edits.append(Edit(claim, request, range(min(len(claim.shares), request.replicas))))
-    is_repeated = (
-        batch.claims and not edits and not any((project, name) in fleet.claims for name in batch.release)
-    )
-    released = [] if is_repeated else [find_claim(fleet, project, name) for name in batch.release]
-    return edit(fleet, project, edits, released, now, solve)
+        else:
+            raise _name_taken(name)
+    is_repeated = batch.claims and not edits and not any((project, name) in fleet.claims for name in going)
+    return edits, [] if is_repeated else [find_claim(fleet, project, name) for name in going]
 
 
 def release(fleet: Fleet, project: str, name: str, uuid: str | None = None) -> Change:
@@ -196,6 +205,10 @@ def edited(own: Edit, grant: Grant, now: datetime) -> Consumer:
 def _others(own: Edit) -> tuple[Share, ...]:
     staying = set(own.staying)
     return tuple(share for position, share in enumerate(own.claim.shares) if position not in staying)
+
+
+def _moving(claim: Consumer) -> Refused:
+    return Refused(f"Claim {claim.name!r} is moving. Confirm or revert that first.")
 
 
 def _name_taken(name: str) -> NameTaken:

@@ -62,10 +62,18 @@ def plan_answer(question: Question, index: HostIndex, steps: int = decisions.THO
     return PlanAnswer(True, tuple(placements))
 
 
-def capacity_question(fleet: Fleet, project: str, request: Request) -> Question:
+def capacity_question(
+    fleet: Fleet, project: str, request: Request, without: Sequence[Consumer] = ()
+) -> Question:
+    freed = usage_of(share for own in without for share in own.replicas)
     classes = {own.resource_class for need in request.needs.values() for own in (need, *need.otherwise)}
-    rooms = {sort: room for sort, room in rooms_of(fleet, project).items() if sort[0] in classes}
-    return Question(apart([request]), rooms, may_use_kept=outranks_the_queue(fleet, request.priority))
+    rooms = {sort: room for sort, room in rooms_of(fleet, project, freed).items() if sort[0] in classes}
+    return Question(
+        apart([request]),
+        rooms,
+        fleet.holdings(without),
+        may_use_kept=outranks_the_queue(fleet, request.priority),
+    )
 
 
 def counted(question: Question, index: HostIndex, steps: int = decisions.THOROUGH) -> Capacity:

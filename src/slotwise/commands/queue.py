@@ -20,7 +20,7 @@ from slotwise.model.requests import Request, variants_of
 from slotwise.scheduler import decisions
 from slotwise.scheduler.evictions import Evictions, Way
 from slotwise.scheduler.joint import Demand
-from slotwise.scheduler.shortfalls import fits
+from slotwise.scheduler.lineups import fits
 from slotwise.scheduler.together import by_host, least, occupy
 from slotwise.solver.budget import Budget, OutOfBudget
 from slotwise.solver.devices import Holding

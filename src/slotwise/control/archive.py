@@ -43,6 +43,10 @@ class Archive:
             await asyncio.sleep(_FOLLOW_SECONDS)
             await self._moved_on(seen, max(end - loop.time(), 0))
 
+    async def latest(self, query: EventQuery, limit: int) -> list[Event]:
+        """Newest first."""
+        return await self._read(lambda _: self._reader.latest_events(query, limit))
+
     async def holders(self, host: str, at: datetime) -> list[Tenancy]:
         now, query = tenancies(self._ledger.fleet, host), EventQuery(since=at, host=host)
         since: list[Event] = []

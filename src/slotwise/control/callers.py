@@ -16,5 +16,16 @@ class Callers:
             return ADMIN
         if secret and not from_memory:
             await self._ledger.catch_up()  # another server may have just made or revoked it
-        token = self._ledger.fleet.tokens.get(digest) if secret else None
-        return None if token and token.expires_at and token.expires_at <= datetime.now(UTC) else token
+        return _unexpired(self._ledger.fleet.tokens.get(digest)) if secret else None
+
+    def named(self, name: str) -> Token | None:
+        """As of the last catching up."""
+        found = self._ledger.fleet.credentials.get(name)
+        return ADMIN if name == ADMIN.name else _unexpired(found.token if found else None)
+
+    def digest_of(self, token: Token) -> str:
+        return self._admin if token is ADMIN else self._ledger.fleet.credentials[token.name].digest
+
+
+def _unexpired(token: Token | None) -> Token | None:
+    return None if token and token.expires_at and token.expires_at <= datetime.now(UTC) else token

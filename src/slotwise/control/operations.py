@@ -81,11 +81,19 @@ async def claim(ledger: Ledger, project: str, name: str, request: Request) -> tu
     )
 
 
-async def commit(ledger: Ledger, project: str, batch: Batch) -> list[Claim]:
+async def commit(
+    ledger: Ledger, project: str, batch: Batch, check: Callable[[Fleet], None] = lambda _: None
+) -> list[Claim]:
+    """`check` may refuse. It sees the very fleet that is changed."""
     seed, moment = uuid4(), now()
+
+    def command(fleet: Fleet, solve: Solve) -> Change:
+        check(fleet)
+        return claims.commit(fleet, project, batch, seed, moment, solve)
+
     return await decide(
         ledger,
-        lambda fleet, solve: claims.commit(fleet, project, batch, seed, moment, solve),
+        command,
         lambda fleet, _: [claim_view(fleet, fleet.claims[project, name]) for name in batch.claims],
     )
 

@@ -26,10 +26,6 @@ def read_batch(field: Field) -> Batch:
     release = tuple(dict.fromkeys(read_name(item) for item in field["release"].items(limits.CLAIMS_LEFT_OUT)))
     if not (claims or release):
         raise field.error("changes nothing. Give `claims`, each a name and a request, or names to `release`.")
-    if both := claims.keys() & set(release):
-        raise field["release"].error(
-            f"has {min(both)}, which is also claimed. Give the new claim another name."
-        )
     return Batch(claims, release)
 
 

@@ -59,7 +59,7 @@ def claim_view(fleet: Fleet, consumer: Consumer) -> Claim:
 
 
 def replica_on(host: HostState, share: Iterable[Allocation], attach: Attach, number: int) -> Replica:
-    units = (_assignments(host.name, host.roles[own.provider], own, attach == "vm") for own in share)
+    units = (assignments_of(host.name, host.roles[own.provider], own, attach == "vm") for own in share)
     return Replica(host.name, tuple(chain.from_iterable(units)), number)
 
 
@@ -72,7 +72,7 @@ def _replicas(fleet: Fleet, share: Share, attach: Attach, number: int) -> list[R
 
 
 def host_view(host: HostState) -> HostStatus:
-    counts = [count for device in host.devices for count in _class_counts(host, device)]
+    counts = [count for device in host.devices for count in class_counts(host, device)]
     counts += map(_pool_count, host.pools)
     sums: dict[str, Count] = {}
     for count in counts:
@@ -142,17 +142,21 @@ def device_view(fleet: Fleet, host: HostState, device: DeviceState) -> DeviceSta
 
 
 def device_state(fleet: Fleet, host: HostState, device: DeviceState) -> str:
+    return trouble_of(fleet, host, device) or use_of(host, device)
+
+
+def trouble_of(fleet: Fleet, host: HostState, device: DeviceState) -> str | None:
     """What most needs an operator's eye comes first."""
-    cleanups = {fleet.cleanups[own.consumer].state for own in device.holdings if own.given_up}
-    for state, holds in (
-        ("missing", device.provider.missing),
-        ("unhealthy", device.provider.fault),
-        ("quarantined", "quarantined" in cleanups),
-        ("cleaning", "cleaning" in cleanups),
-        ("cordoned", device.provider.cordon or host.record.cordon),
-    ):
-        if holds:
-            return state
+    if device.provider.missing:
+        return "missing"
+    if device.provider.fault:
+        return "unhealthy"
+    if cleanups := [fleet.cleanups[own.consumer].state for own in device.holdings if own.given_up]:
+        return "quarantined" if "quarantined" in cleanups else "cleaning"
+    return "cordoned" if device.withheld and (device.provider.cordon or host.record.cordon) else None
+
+
+def use_of(host: HostState, device: DeviceState) -> str:
     if any(count.free for count in offer_counts(host, device)):
         return "free" if device.idle else "partial"
     return "held" if device.holdings else "blocked" if device.idle else "occupied"
@@ -188,7 +192,7 @@ def offer_counts(host: HostState, device: DeviceState) -> Iterator[Count]:
         )
 
 
-def _class_counts(host: HostState, device: DeviceState) -> Iterator[Count]:
+def class_counts(host: HostState, device: DeviceState) -> Iterator[Count]:
     """Types compete for a device, so their counts cannot be added."""
     offers = list(zip(device.offers, device.open_starts, device.occupied, strict=True))
     held = _held(device)
@@ -206,7 +210,9 @@ def _class_counts(host: HostState, device: DeviceState) -> Iterator[Count]:
         )
 
 
-def _assignments(host: str, provider: Provider, allocation: Allocation, for_vm: bool) -> Iterator[Assignment]:
+def assignments_of(
+    host: str, provider: Provider, allocation: Allocation, for_vm: bool
+) -> Iterator[Assignment]:
     common = Assignment(
         allocation.need, allocation.resource_class, numa=provider.numa, missing=provider.missing
     )
@@ -223,7 +229,7 @@ def _assignments(host: str, provider: Provider, allocation: Allocation, for_vm: 
     offers.sort(key=lambda offer: offer.resource_class != allocation.resource_class)
     for slot in footprint.slots:
         offer = next((offer for offer in offers if slot in offer.slots), None)
-        handle = offer and _handle(host, provider, offer, slot)
+        handle = offer and handle_of(host, provider, offer, slot)
         missing = provider.missing or (offer is None and not footprint.nominal)
         if handle and (missing or not for_vm):
             # A container takes device nodes, and VFIO's are among them.
@@ -237,7 +243,7 @@ def _assignments(host: str, provider: Provider, allocation: Allocation, for_vm: 
         yield replace(unit, mode=mode_name(footprint.mode), handle=handle)
 
 
-def _handle(host: str, provider: Provider, offer: Offer, slot: int) -> Handle | None:
+def handle_of(host: str, provider: Provider, offer: Offer, slot: int) -> Handle | None:
     """As reported; or else as far as the shape of the offer tells."""
     device = provider.device or ""
     if slot in offer.handles:

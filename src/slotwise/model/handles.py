@@ -2,6 +2,7 @@
 
 import re
 import uuid
+from functools import lru_cache
 
 from slotwise.model.base import Value
 
@@ -31,6 +32,7 @@ class Handle(Value, frozen=True, omit_defaults=False):
     variables: dict[str, str] = {}
 
 
+@lru_cache(4096)  # hosts of one make have the same addresses
 def pci_address(text: str) -> str | None:
     """The full, lower-case form of an address, or None if it is not one."""
     text = text.strip().lower()

@@ -15,7 +15,8 @@ from slotwise.scheduler.alternatives import improved, largest
 from slotwise.scheduler.filters import totals
 from slotwise.scheduler.gangs import Gang
 from slotwise.scheduler.joint import NO_LIMIT, Rooms
-from slotwise.scheduler.shortfalls import fits, why_not
+from slotwise.scheduler.lineups import fits
+from slotwise.scheduler.shortfalls import why_not
 from slotwise.scheduler.together import Seat, seat
 from slotwise.scheduler.wishes import Preference, Wish, demands_of, preferences, rules_of
 from slotwise.solver.budget import Budget, OutOfBudget

@@ -12,7 +12,7 @@ from slotwise.fleet.index import HostIndex
 from slotwise.model.requests import Request, Sort, variants_of
 from slotwise.scheduler.filters import equipped
 from slotwise.scheduler.joint import Demand, Rooms
-from slotwise.scheduler.shortfalls import fits
+from slotwise.scheduler.lineups import fits
 from slotwise.scheduler.together import STEPS_TO_REINDEX, Seat, least
 from slotwise.scheduler.wishes import Wish, preferences, without
 from slotwise.solver.bits import union

@@ -1,28 +1,21 @@
 """For wishes that do not fit: what is short, and by how much."""
 
 from collections.abc import Sequence
-from itertools import chain
 
 from msgspec.structs import replace
 
 from slotwise.fleet.index import HostIndex
 from slotwise.model.answers import Shortfall
 from slotwise.model.errors import NoFit, OverQuota, Refused
-from slotwise.scheduler.alternatives import largest
 from slotwise.scheduler.explanations import refusal
-from slotwise.scheduler.gangs import Gang
 from slotwise.scheduler.joint import Rooms
-from slotwise.scheduler.together import Seat, least, occupy, seat
+from slotwise.scheduler.lineups import Lineup
+from slotwise.scheduler.together import least, seat
 from slotwise.scheduler.wishes import Wish, demands_of, preferences
 from slotwise.scheduler.wording import amount_of, counted, listed
 from slotwise.solver.budget import Budget, OutOfBudget
 
 _STEPS = 1_500_000  # the answer is already known; this only bounds the words
-
-
-def fits(index: HostIndex, wishes: Sequence[Wish], rooms: Rooms, budget: Budget) -> list[list[Seat]] | None:
-    """Some placement, with no regard for preferences."""
-    return seat(index, demands_of(index, wishes, preferences(wishes)), rooms, budget) if wishes else []
 
 
 def why_not(index: HostIndex, wishes: Sequence[Wish], rooms: Rooms, steps: int, *, hasty: bool) -> Refused:
@@ -72,51 +65,13 @@ def _shortfalls(
     index: HostIndex, wishes: Sequence[Wish], rooms: Rooms, budget: Budget, steps: int
 ) -> tuple[Shortfall, ...]:
     """Each gets as many replicas as fit beside those of the ones before it."""
-    served: list[Wish] = []
-    found, scratch = [], index.copy()
-    for number, wish in enumerate(wishes):
-        low, high, exact = 0, wish.request.replicas, True
-        if not rooms:  # placing them in turn is quick, and mostly settles it
-            low, _ = _most(scratch, [], wish, 0, high, rooms, budget)
-            if low < high:
-                high, exact = _most(index, [], wish, low, high, rooms, budget)
-        count, is_most = _most(index, served, wish, low, high, rooms, budget)
-        if count:
-            served.append(_cut(wish, count))
-            scratch = (
-                _occupied(index, scratch, served, anew=count > low, steps=steps)
-                if not rooms and number < len(wishes) - 1
-                else scratch
-            )
-        if count < wish.request.replicas:
-            found.append(_shortfall(number, wish, count, exact and is_most))
-    return tuple(found)
-
-
-def _most(
-    index: HostIndex, beside: list[Wish], wish: Wish, low: int, high: int, rooms: Rooms, budget: Budget
-) -> tuple[int, bool]:
-    (demand,) = demands_of(index, [wish], preferences([wish]))
-    if len(demand.variants) == 1 and not (beside or rooms):
-        with budget.share(2):
-            alone = Gang(index, demand.variants[0], budget, demand.hosts).capacity(high)
-        return max(alone.fits, low), alone.exact
-    return largest(
-        low, high, lambda count: fits(index, [*beside, _cut(wish, count)], rooms, budget) is not None, budget
+    lineup = Lineup(index, rooms, steps)
+    served = ((number, wish, lineup.serve(wish, budget)) for number, wish in enumerate(wishes))
+    return tuple(
+        _shortfall(n, wish, room.fits, room.exact)
+        for n, wish, room in served
+        if room.fits < wish.request.replicas
     )
-
-
-def _occupied(
-    index: HostIndex, scratch: HostIndex, served: list[Wish], *, anew: bool, steps: int
-) -> HostIndex:
-    """With the last of `served` placed too. It is known to fit."""
-    scratch, ample = index.copy() if anew else scratch, Budget(steps)
-    occupy(scratch, chain(*fits(scratch, served if anew else served[-1:], {}, ample) or ()), ample)
-    return scratch
-
-
-def _cut(wish: Wish, count: int) -> Wish:
-    return wish._replace(request=replace(wish.request, replicas=count))
 
 
 def _shortfall(number: int, wish: Wish, count: int, exact: bool) -> Shortfall:

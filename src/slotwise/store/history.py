@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from datetime import datetime
+from typing import Any
 
 import msgspec
 import sqlalchemy as sa
@@ -29,6 +30,7 @@ def append(connection: sa.Connection, new: Sequence[Event]) -> None:
             "at": _microseconds(own.at),
             "host": own.host,
             "project": own.project,
+            "claim": own.claim,
             "body": msgspec.json.encode(replace(own, id=number)).decode(),
         }
         for number, own in enumerate(new, connection.execute(_LAST).scalar_one() + 1)
@@ -62,10 +64,8 @@ def page(connection: sa.Connection, query: EventQuery, limit: int) -> EventPage:
         raise HistoryGone(f"History reaches back to {first.at:%Y-%m-%d %H:%M:%S}Z. Give a later time.")
     after = max(start, query.after or 0, _first_since(connection, query.since) - 1 if query.since else 0)
     end = _first_since(connection, query.until) - 1 if query.until else last
-    chosen = sa.select(events.c.body).where(events.c.id > after, events.c.id <= min(end, last))
-    for column, value in ((events.c.host, query.host), (events.c.project, query.project)):
-        chosen = chosen if value is None else chosen.where(column == value)
-    most = _SCANNED if query.device or query.claim else limit
+    chosen = _chosen(query).where(events.c.id > after, events.c.id <= min(end, last))
+    most = _SCANNED if query.device else limit
     spellings = {query.device, pci_address(query.device or "") or query.device}
     items: list[Event] = []
     for count, event in enumerate(
@@ -73,11 +73,22 @@ def page(connection: sa.Connection, query: EventQuery, limit: int) -> EventPage:
     ):
         devices = (None, event.device, *(units.device for units in event.units))
         is_hidden = event.kind.startswith("token.") and not query.with_tokens
-        if any(own in devices for own in spellings) and query.claim in (None, event.claim) and not is_hidden:
+        if any(own in devices for own in spellings) and not is_hidden:
             items.append(event)
         if len(items) == limit or count == most:
             return EventPage(tuple(items), event.id, more=True)
     return EventPage(tuple(items), min(max(after, end), last), more=False)
+
+
+def latest(connection: sa.Connection, query: EventQuery, limit: int) -> list[Event]:
+    return list(map(_decode, connection.scalars(_chosen(query).order_by(events.c.id.desc()).limit(limit))))
+
+
+def _chosen(query: EventQuery) -> sa.Select[Any]:
+    wanted = {events.c.host: query.host, events.c.project: query.project, events.c.claim: query.claim}
+    return sa.select(events.c.body).where(
+        *(column == value for column, value in wanted.items() if value is not None)
+    )
 
 
 def _first(connection: sa.Connection) -> Event | None:

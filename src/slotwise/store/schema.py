@@ -100,10 +100,12 @@ events = Table(
     Column("at", BigInteger, nullable=False),  # in microseconds since 1970
     Column("host", Text),
     Column("project", Text),
+    Column("claim", Text),
     Column("body", Text, nullable=False),
     Index("events_by_time", "at"),
     Index("events_by_host", "host", "id"),
     Index("events_by_project", "project", "id"),
+    Index("events_by_claim", "claim", "id"),
 )
 
 # Written outside the lock. Only a change of `beat` means anything, so no clocks are compared.

@@ -182,6 +182,9 @@ class Store:
     def events(self, query: EventQuery, limit: int) -> EventPage:
         return history.page(self._connection, query, limit)
 
+    def latest_events(self, query: EventQuery, limit: int) -> list[Event]:
+        return history.latest(self._connection, query, limit)
+
     def has_lost(self, old: Version, new: Version) -> bool:
         """Whether the database is known not to descend from `old`, as after a restore."""
         if new.revision <= old.revision:

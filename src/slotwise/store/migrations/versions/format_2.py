@@ -27,10 +27,12 @@ def upgrade() -> None:
         sa.Column("at", sa.BigInteger, nullable=False),
         sa.Column("host", sa.Text),
         sa.Column("project", sa.Text),
+        sa.Column("claim", sa.Text),
         sa.Column("body", sa.Text, nullable=False),
     )
     op.create_index("events_by_time", "events", ["at"])
     op.create_index("events_by_host", "events", ["host", "id"])
+    op.create_index("events_by_claim", "events", ["claim", "id"])
     op.create_index("events_by_project", "events", ["project", "id"])
     if op.get_bind().scalar(sa.text("SELECT revision FROM head")):  # what happened before is not known
         now = datetime.now(UTC)

@@ -1,0 +1,109 @@
+"""Routes that give Rancher's vGPU form true numbers, in Harvester's shapes."""
+
+from collections import Counter
+
+import msgspec
+
+from slotwise.api.native.calls import PROJECT, VIEWERS, Call, Reply, Route
+from slotwise.commands.claims import find_claim
+from slotwise.commands.plans import capacity_question, counted
+from slotwise.documents.harvester import allocation_details, read_machine_pool, resource_name
+from slotwise.documents.names import read_name
+from slotwise.fleet import profile
+from slotwise.fleet.fleet import Fleet
+from slotwise.fleet.index import HostIndex
+from slotwise.fleet.views import claim_view
+from slotwise.model import limits
+from slotwise.model.requests import Need, Request
+
+_CLUSTER = "/v1/harvester/clusters/local"
+
+
+async def harvester_cluster(call: Call) -> Reply:
+    """The cluster, with the link to its device capacity."""
+    link = call.http.url.replace(path=_CLUSTER, query="link=deviceCapacity")
+    return Reply(200, {"id": "local", "type": "cluster", "links": {"deviceCapacity": str(link)}})
+
+
+async def harvester_capacity(call: Call) -> Reply:
+    """How many vGPUs of each type could be granted, were that the only type asked for. Never negative."""
+    if call.query["link"].optional_text() != "deviceCapacity":
+        raise call.query["link"].error("must be deviceCapacity, the only link there is.")
+    fleet, names = call.ledger.fleet, dict.fromkeys(map(read_name, call.query["without"].items()))
+    without = [find_claim(fleet, call.project, name) for name in names]
+    questions = {
+        own: capacity_question(fleet, call.project, Request({"vgpu": Need("VGPU", type=own)}), without)
+        for own in _types(fleet)
+    }
+
+    def count(index: HostIndex) -> dict[str, str]:
+        totals: Counter[str] = Counter()
+        for pool in (pool for host in index.walk(index.everyone) for pool in host.pools):
+            totals[pool.resource_class] += pool.total
+        counts = {resource_name(own): counted(question, index) for own, question in questions.items()}
+        vgpus = {name: str(own.fits) for name, own in counts.items() if own.fits or own.exact}
+        return {"cpu": str(totals["VCPU"]), "memory": f"{totals['MEMORY_MB'] * 1024}Ki", **vgpus}
+
+    return Reply(200, await call.ledger.search(count))
+
+
+async def harvester_request(call: Call) -> Reply:
+    """The request that a machine pool's `vgpuInfo` and `quantity` amount to."""
+    types = _types(call.ledger.fleet)
+    return Reply(200, await call.body(lambda field: read_machine_pool(field, types)))
+
+
+async def harvester_annotations(call: Call) -> Reply:
+    """For each replica of a claim, the annotation that Harvester gives a running VM."""
+    claim = claim_view(call.ledger.fleet, find_claim(call.ledger.fleet, call.project, call.name))
+    details = (msgspec.json.encode(allocation_details(own)).decode() for own in claim.replicas)
+    return Reply(200, [{"harvesterhci.io/deviceAllocationDetails": own} for own in details])
+
+
+class MachinePool(msgspec.Struct, rename="camel"):
+    vgpu_info: str
+    quantity: int = 1
+
+
+def _types(fleet: Fleet) -> list[str]:
+    return sorted(str(own) for own in fleet.hosts.facts.values((profile.OFFERS, "VGPU")) if own)[
+        : limits.LIST_LENGTH
+    ]
+
+
+_FOUND = {200: "The answer.", 404: "There is no such claim."}
+_CAPACITY = PROJECT | {
+    "link": "`deviceCapacity`.",
+    "without": "A claim whose vGPUs count as free. May repeat.",
+}
+
+ROUTES = (
+    Route(
+        "GET",
+        "/v1/harvester/cluster/local",
+        harvester_cluster,
+        {200: "The cluster."},
+        reply=dict,
+        roles=VIEWERS,
+    ),
+    Route("GET", _CLUSTER, harvester_capacity, _FOUND, None, dict[str, str], _CAPACITY, roles=VIEWERS),
+    Route(
+        "POST",
+        "/v1/harvester/request",
+        harvester_request,
+        {200: "The request."},
+        MachinePool,
+        Request,
+        roles=VIEWERS,
+    ),
+    Route(
+        "GET",
+        "/v1/harvester/claims/{name}",
+        harvester_annotations,
+        _FOUND,
+        None,
+        list[dict[str, str]],
+        PROJECT,
+        roles=VIEWERS,
+    ),
+)

@@ -1,0 +1,119 @@
+"""The list of claims, and one claim with what can be done to it."""
+
+import shlex
+from collections import Counter
+from typing import get_args
+
+import msgspec
+
+from slotwise.api.native.calls import CLAIMANTS
+from slotwise.attach.attachments import attachment
+from slotwise.commands import claims
+from slotwise.commands.questions import Solve
+from slotwise.console.pools import cluster_of, stamp_of
+from slotwise.console.visits import ROWS, Page, Shown, Visit, url
+from slotwise.control import operations
+from slotwise.documents.names import read_name
+from slotwise.fleet.fleet import Fleet
+from slotwise.fleet.views import claim_view, status_of
+from slotwise.model import limits
+from slotwise.model.claims import Claim
+from slotwise.model.errors import BadInput, NotReady, Refused
+from slotwise.model.events import EventQuery
+from slotwise.model.life import ClaimState
+from slotwise.model.records import Change, Consumer
+from slotwise.model.sharing import Resize
+
+_REPLICAS = 10
+_EVENTS = 50
+
+
+async def list_claims(visit: Visit) -> Shown:
+    words, start = (visit["q"].optional_text() or "").lower().split(), visit.start
+    state = visit["state"].choice(get_args(ClaimState)) if visit["state"] else None
+
+    def row(fleet: Fleet, claim: Consumer) -> tuple[Consumer, list[str], Counter[str]]:
+        held: Counter[str] = Counter()
+        for own in claim.allocations:
+            held[own.type or own.resource_class] += own.amount
+        return claim, list(dict.fromkeys(fleet.host_name(own.provider) for own in claim.allocations)), held
+
+    def find(fleet: Fleet) -> dict[str, object]:
+        found = [
+            own
+            for own in fleet.consumers.values()
+            if visit.may_see(own.project) and state in (None, own.state)
+        ]
+        found = (
+            [own for own in found if all(w in f"{own.project}/{own.name}".lower() for w in words)]
+            if words
+            else found
+        )
+        found.sort(key=lambda own: (own.project, own.name))
+        return {"rows": [row(fleet, own) for own in found[start : start + ROWS]], "total": len(found)}
+
+    return Shown("claims", await visit.ask(find) | {"start": start, "states": get_args(ClaimState)})
+
+
+async def show_claim(visit: Visit, problem: str | None = None) -> Shown:
+    consumer = claims.find_claim(visit.fleet, visit.project, visit["name"].text())
+    claim, start = claim_view(visit.fleet, consumer), visit.start // ROWS * _REPLICAS
+    replicas = [*claim.replicas, *claim.destinations.values()]
+    values = {
+        "claim": claim,
+        "cluster": cluster_of(consumer),
+        "stamp": stamp_of(consumer),
+        "replicas": [
+            (own, _handles(visit.fleet, claim, own.id)) for own in replicas[start : start + _REPLICAS]
+        ],
+        "pager": (start, len(replicas), _REPLICAS),
+        "problem": problem,
+        "typed": visit.given.get("replicas"),
+    }
+    events = await visit.services.archive.latest(EventQuery(project=claim.project, claim=claim.name), _EVENTS)
+    return Shown(
+        "claim",
+        {**values, "events": [own for own in events if own.uuid == claim.uuid]},
+        409 if problem else 200,
+    )
+
+
+async def act_on_claim(visit: Visit) -> Shown | str:
+    project, name, uuid = visit.project, read_name(visit["name"]), visit["uuid"].text()
+    if visit["do"].choice(("resize", "release")) == "release":
+        await operations.release(visit.ledger, project, name, uuid)
+        return url("claims")
+    try:
+        wish, now = Resize(visit["replicas"].integer(1, limits.REPLICAS)), operations.now()
+
+        def resize(fleet: Fleet, claim: Consumer, solve: Solve) -> Change:
+            if stamp_of(claim) != visit["stamp"].text():
+                raise Refused("It has been resized since the page was opened. Look, and send it again.")
+            return claims.resize(fleet, claim, wish, now, solve)
+
+        await operations.alter(visit.ledger, project, name, uuid, resize)
+    except (Refused, BadInput) as error:
+        return await show_claim(visit, error.detail)
+    return url("claim", project=project, name=name)
+
+
+def _handles(fleet: Fleet, claim: Claim, replica: int) -> dict[str, str]:
+    try:
+        found = attachment(claim, replica, lambda host: status_of(fleet, host))
+    except NotReady:
+        return {}
+    spec = msgspec.json.format(msgspec.json.encode(found.cdi), indent=2).decode() if found.cdi else None
+    texts = {
+        "libvirt XML": found.libvirt,
+        "QEMU arguments": shlex.join(found.qemu),
+        "CDI device": found.cdi_device,
+        "CDI spec": spec,
+    }
+    return {title: text.strip() for title, text in texts.items() if text}
+
+
+PAGES = (
+    Page("GET", "claims", list_claims),
+    Page("GET", "claim", show_claim),
+    Page("POST", "claim", act_on_claim, CLAIMANTS),
+)

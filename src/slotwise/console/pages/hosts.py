@@ -1,0 +1,81 @@
+"""The list of hosts, and one host with what can be done to it."""
+
+from functools import partial
+
+from slotwise.commands import advice, service
+from slotwise.commands.hosts import find_device, rooted_host
+from slotwise.console.drawing import draw
+from slotwise.console.visits import ROWS, Page, Shown, Visit, url
+from slotwise.fleet.census import summary
+from slotwise.fleet.fleet import Fleet
+from slotwise.fleet.views import host_view
+from slotwise.model.hosts import Restoration
+from slotwise.solver.state import HostState
+
+_STATES = ("silent", "cordoned", "managed")
+
+
+async def list_hosts(visit: Visit) -> Shown:
+    words, first = (visit["q"].optional_text() or "").lower().split(), visit["first"].optional_text() or ""
+    state, start = visit["state"].choice(_STATES) if visit["state"] else None, visit.start
+
+    def matches(host: HostState) -> bool:
+        if host.name < first or (state and state not in _states_of(host)):
+            return False
+        text = " ".join((*host.traits, *map("=".join, host.attributes.items()))).lower() if words else ""
+        return all(word in text for word in words)
+
+    def find(fleet: Fleet) -> dict[str, object]:
+        found = sorted(filter(matches, fleet.hosts.walk(fleet.hosts.everyone)), key=lambda own: own.name)
+        rows = [(host_view(own), summary(fleet, own), _states_of(own)) for own in found[start : start + ROWS]]
+        return {"rows": rows, "total": len(found), "start": start, "states": _STATES}
+
+    return Shown("hosts", await visit.ask(find))
+
+
+async def show_host(visit: Visit) -> Shown:
+    host, relocations = rooted_host(visit.fleet, visit["name"].text()), None
+    values = {
+        "host": host_view(host),
+        "states": _states_of(host),
+        "nodes": draw(visit.fleet, host, visit.may_see),
+    }
+    if visit["drain"] and visit.caller.role == "admin":
+        device = find_device(host, visit["device"].text()) if visit["device"] else None
+        if host.record.cordon or (device and device.cordon):
+            relocations = await visit.ask(
+                partial(advice.drain, host=host.name, provider=device.uuid if device else None)
+            )
+    return Shown("host", {**values, "relocations": relocations})
+
+
+async def act_on_host(visit: Visit) -> str:
+    name, device = visit["name"].text(), visit["device"].optional_text()
+    action = visit["do"].choice(("cordon", "drain", "uncordon", "restore"))
+    if action == "restore":
+        await visit.ledger.change(
+            partial(service.restore, name=name, wish=Restoration(visit["device"].text()))
+        )
+    else:
+        host = rooted_host(visit.fleet, name)
+        reason = (find_device(host, device) if device else host.record).cordon or f"by {visit.caller.name}"
+        await visit.ledger.change(
+            partial(service.cordon, name=name, device=device, reason=None if action == "uncordon" else reason)
+        )
+    return url("host", name=name, drain="yes", device=device) if action == "drain" else url("host", name=name)
+
+
+def _states_of(host: HostState) -> list[str]:
+    root = host.record
+    return [
+        state
+        for state, holds in zip(_STATES, (root.agent == "silent", root.cordon, root.managed), strict=True)
+        if holds
+    ]
+
+
+PAGES = (
+    Page("GET", "hosts", list_hosts),
+    Page("GET", "host", show_host),
+    Page("POST", "host", act_on_host, ("admin",)),
+)

@@ -1,0 +1,49 @@
+"""Templates, and the words and numbers that they share. All values are escaped."""
+
+import re
+from collections.abc import Mapping
+from datetime import datetime
+
+import jinja2
+
+from slotwise.console.visits import ROWS, url
+from slotwise.fleet.census import Ware
+from slotwise.model.ranges import ranges
+from slotwise.model.wording import wanted
+from slotwise.scheduler.wording import counted
+
+
+def naturally(ware: Ware) -> tuple[bool, str, list[str]]:
+    """An order: GPUs first, and 4Q before 12Q."""
+    parts = re.split(r"(\d+)", ware.type or ware.product or "")
+    return (
+        "GPU" not in ware.resource_class,
+        ware.resource_class,
+        [own.zfill(9) if own.isdecimal() else own for own in parts],
+    )
+
+
+def _brief(resource_class: str) -> str:
+    return {"SRIOV_NET_VF": "VF", "MEMORY_MB": "MB"}.get(resource_class, resource_class)
+
+
+def _moment(moment: datetime) -> str:
+    return f"{moment:%Y-%m-%d %H:%M:%S} UTC"
+
+
+_templates = jinja2.Environment(
+    loader=jinja2.PackageLoader("slotwise.console"),
+    autoescape=True,
+    undefined=jinja2.StrictUndefined,
+    trim_blocks=True,
+    lstrip_blocks=True,
+    finalize=lambda value: "" if value is None else value,
+)
+_templates.globals.update(url=url, ROWS=ROWS)
+_templates.filters.update(
+    number="{:,}".format, moment=_moment, ranges=ranges, brief=_brief, counted=counted, wanted=wanted
+)
+
+
+def render(template: str, values: Mapping[str, object]) -> str:
+    return _templates.get_template(f"{template}.html").render(values)

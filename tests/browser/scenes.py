@@ -1,0 +1,82 @@
+"""Fleets in use, and the views of them that are looked at, checked and timed."""
+
+import random
+from contextlib import suppress
+from urllib.parse import urlencode
+
+from msgspec.structs import replace
+
+from slotwise import Refused
+from slotwise.cli.example import example_fleet
+from tests.support.memory import GPU, VF, ask, vgpu
+
+NUMA, CPUS = {"same": "numa"}, {"class": "VCPU", "count": 16}
+H100 = GPU | {"traits": ["CUSTOM_H100"]}
+
+
+def furnish(client, hosts=0):
+    """The example fleet, and then copies of its hosts up to that many, each used differently."""
+    rng, models = random.Random(1), example_fleet()
+    for own in models:
+        client.report(own)
+    client.claim("train", ask(NUMA, gpu=H100 | {"count": 4}, nic=VF, cpu=CPUS) | {"replicas": 3})
+    client.claim("tune", ask(NUMA, gpu=H100 | {"count": 2}, nic=VF) | {"lease": "8h"})
+    client.claim("desks.design", ask(vgpu=vgpu("A40-12Q")) | {"replicas": 5})
+    on_mig = {"hosts": {"where": {"host": "example-mig-01"}}}
+    for name, need in (
+        ("whisper", vgpu("3g.40gb")),
+        ("embed", vgpu("1g.10gb", 2)),
+        ("rank", vgpu("2g.20gb", 2)),
+    ):
+        client.claim(name, ask(gpu=need, nic=VF) | on_mig)
+    client.claim("eval", ask(gpu=GPU) | on_mig)
+    client.cordon("example-gpu-04", reason="firmware update")
+    for first in range(len(models), hosts, 500):
+        names = [f"node-{n:05}" for n in range(first, min(first + 500, hosts))]
+        for name in names:
+            client.report(replace(rng.choice(models[:6]), name=name, attributes={"rack": f"r{name[5:9]}"}))
+        for name in rng.sample(names, int(len(names) * rng.random())):
+            need = rng.choice(
+                [GPU | {"count": rng.choice([2, 4, 8])}] * 4 + [vgpu("A40-4Q", 5), vgpu("1g.10gb", 3)]
+            )
+            with suppress(Refused):
+                client.claim(
+                    f"job-{name[5:]}", ask(gpu=need, nic=VF, cpu=CPUS) | {"hosts": {"where": {"host": name}}}
+                )
+    client.claim("synthesis", ask(fpga={"class": "FPGA"}))
+    client.claim("codec", ask(fpga={"class": "FPGA", "count": 2}) | {"queue": True})
+    client.set_quota("default", {"FPGA": 4, "VGPU:A40-24Q": 2})
+
+
+def form(name, *pools):
+    """The URL of a filled form. Each pool is a type of vGPU and a number of machines."""
+    fields = {"name": name}
+    for p, (of_type, machines) in enumerate(pools):
+        own = {
+            "name": f"pool{p + 1}",
+            "machines": machines,
+            "ware0": f'["VGPU","{of_type}",null]',
+            "count0": 1,
+        }
+        fields |= {f"p{p}.{key}": value for key, value in own.items()}
+    return f"new?{urlencode(fields)}"
+
+
+VIEWS = {
+    "overview": "./",
+    "hosts": "hosts",
+    "host": "host?name=example-mig-01",
+    "drain": "host?name=example-gpu-04&drain=yes",
+    "devices": "devices",
+    "devices-found": "devices?q=whisper",
+    "devices-sorted": "devices?sort=holder",
+    "claims": "claims",
+    "claim": "claim?name=train",
+    "new": "new",
+    "new-fits": form("lab", ("A40-4Q", 2), ("1g.10gb", 2)),
+    "new-short": form("lab", ("A40-4Q", 2), ("A40-24Q", 3)),
+    "edit": "cluster?name=desks",
+    "queue": "queue",
+    "quotas": "quotas",
+    "empty": "claims?q=nothing",
+}

@@ -1,0 +1,176 @@
+"""The console's sessions, roles and forms, without a browser."""
+
+import html
+import re
+from contextlib import contextmanager
+from functools import partial
+from uuid import uuid4
+
+import httpx
+import pytest
+
+from slotwise.console.app import PAGES
+from tests.support.memory import GPU, ask, gpus, host, vgpu
+
+WHOLE = '["PGPU",null,null]'
+
+
+@contextmanager
+def session(server, secret=None):
+    with httpx.Client(base_url=f"{server.url}/console/", trust_env=False) as http:
+        http.signing_in = http.post("sign-in", data={"token": secret or server.token})
+        http.csrf = re.search(r'name="csrf" value="(\w+)"', http.get("").text)[1]
+        yield http
+
+
+@pytest.fixture
+def admin(server, client):
+    client.report(host("h", *gpus(4, GPU, vgpu("half", 2))))
+    with session(server) as http:
+        yield http
+
+
+def send(http, path, fields):
+    return http.post(path, data={"csrf": http.csrf, **fields})
+
+
+def fields_of(response):
+    """What a browser would send from the page's inputs and lists."""
+    inputs = re.findall(r'<input (?![^>]*checkbox)[^>]*name="([^"]+)" value="([^"]*)"', response.text)
+    lists = re.findall(r'<select [^>]*name="([^"]+)".*?value="([^"]*)" selected', response.text, re.DOTALL)
+    return {name: html.unescape(value) for name, value in inputs + lists}
+
+
+def test_no_page_opens_without_a_session(server):
+    with httpx.Client(base_url=f"{server.url}/console/", trust_env=False) as http:
+        for page in PAGES:
+            assert http.request(page.method, page.path).headers["location"].startswith("/console/sign-in")
+        assert http.post("sign-in", data={"token": "wrong"}).status_code == 401
+        elsewhere = http.post("sign-in", data={"token": server.token, "next": "//example.org/"})
+        assert elsewhere.headers["location"] == "/console/"
+
+
+def test_the_cookie_and_the_policy(server, admin):
+    cookie = admin.signing_in.headers["set-cookie"]
+    assert re.search("HttpOnly.*SameSite=lax", cookie) and server.token not in cookie
+    for path in ("", "nowhere", "host?name=nobody"):
+        policy = admin.get(path).headers["content-security-policy"]
+        assert policy.startswith("default-src 'none'") and "unsafe" not in policy
+
+
+def test_every_write_needs_its_own_form(admin):
+    for page in (own for own in PAGES if own.method == "POST"):
+        assert admin.post(page.path, data={"csrf": "stale"}).status_code == 403
+        from_afar = admin.post(
+            page.path, data={"csrf": admin.csrf}, headers={"Origin": "https://example.org"}
+        )
+        assert from_afar.status_code == 403
+        assert send(admin, page.path, {}).status_code == 400
+
+
+@pytest.mark.parametrize(("role", "writes"), [("reader", set()), ("member", {"claim", "new"})])
+def test_roles_and_revoking(server, client, role, writes):
+    secret = client.create_token(name := str(uuid4()), role, project="lab" if role == "member" else None)
+    with session(server, secret) as http:
+        posts = [own.path for own in PAGES if own.method == "POST"]
+        assert {path for path in posts if send(http, path, {}).status_code != 403} == writes
+        client.revoke_token(name)
+        assert http.get("").status_code == 303
+
+
+def test_a_member_sees_nothing_of_other_projects(server, client, admin):
+    client.project = "hidden"
+    client.claim("hidden-whole", ask(g=GPU | {"count": 3}))
+    client.claim("hidden-half", ask(g=vgpu("half")))
+    client.claim("hidden-waiting", ask(g=GPU | {"count": 9}) | {"queue": True})
+    views = ["", "host?name=h", "devices", "devices?sort=holder", "claims", "queue", "quotas"]
+    views += [f"new?p0.machines=1&p0.count0=1&p0.ware0={WHOLE}&fixes=yes"]
+    assert [view for view in views if not re.search("hidden-|>hidden<", admin.get(view).text)] == []
+    with session(server, client.create_token(str(uuid4()), "member", project="lab")) as http:
+        assert not any(re.search("hidden-|>hidden<", http.get(view).text) for view in views)
+        assert "No device matches" in http.get("devices?q=hidden").text
+        assert http.get("claim?project=hidden&name=hidden-half").status_code == 403
+
+
+def test_an_edit_replaces_only_the_pool_that_differs(client, admin):
+    kept, old = client.commit({"lab.a": ask(pgpu=GPU), "lab.b": ask(pgpu=GPU | {"count": 3})})
+    fields = fields_of(admin.get("cluster?name=lab")) | {"p1.ware0": '["VGPU","half",null]', "p1.count0": "6"}
+    assert "lab.b gives up its devices" in admin.get("new", params=fields).text
+    assert send(admin, "new", fields).status_code == 303
+    assert client.get_claim("lab.a") == kept
+    assert client.get_claim("lab.b").uuid != old.uuid
+    assert [own.type for own in client.get_claim("lab.b").replicas[0].assignments] == ["half"] * 6
+
+
+def test_a_stale_page_spares_a_newer_claim_of_the_same_name(client, admin):
+    old = client.claim("job", ask(pgpu=GPU))
+    fields = fields_of(admin.get("cluster?name=job")) | {"p0.count0": "2"}
+    client.release("job")
+    new = client.claim("job", ask(pgpu=GPU))
+    assert send(admin, "new", fields).status_code == 409
+    send(admin, "claim", {"name": "job", "uuid": str(old.uuid), "do": "release"})
+    assert client.get_claim("job") == new
+
+
+@pytest.mark.parametrize("meanwhile", ["resize", "release", "move"])
+def test_an_old_page_undoes_nothing(client, admin, meanwhile):
+    client.claim("lab.a", ask(pgpu=GPU))
+    fields = fields_of(admin.get("cluster?name=lab")) | {"p0.count0": "2"}
+    resizing = fields_of(admin.get("claim?name=lab.a")) | {"name": "lab.a", "do": "resize", "replicas": "2"}
+    {
+        "resize": partial(client.resize, replicas=3),
+        "release": client.release,
+        "move": partial(client.move, to="h"),
+    }[meanwhile]("lab.a")
+    before = list(client.claims())
+    assert send(admin, "new", fields).status_code == 409
+    assert send(admin, "claim", resizing).status_code in (404, 409)
+    assert list(client.claims()) == before
+
+
+def test_the_preview_says_what_is_given_up_and_why_none_fits(client, admin):
+    client.claim("llama-3.1", ask(pgpu=GPU) | {"replicas": 3})
+    fields = fields_of(admin.get("cluster?name=llama-3.1"))
+    assert (
+        "llama-3.1 gives up its last 2 machines"
+        in admin.get("new", params=fields | {"p0.machines": "1"}).text
+    )
+    text = admin.get(
+        "new", params=fields | {"p0.machines": "1", "p0.count0": "3", "p0.numa": "on", "fixes": "yes"}
+    ).text
+    assert "on different NUMA nodes" in text and "Drop `same numa`" in text
+
+
+def test_a_pool_is_credited_only_with_what_it_can_keep(client, admin):
+    client.claim("lab", ask(vgpu=vgpu("half")) | {"replicas": 3})
+    client.cordon("h", reason="fans")
+    text = admin.get("cluster?name=lab").text
+    assert "half (allocatable: 3)" in text and "PGPU (none left" in text
+    send(admin, "host", {"name": "h", "do": "drain"})
+    assert client.get_host("h").cordon == "fans"
+
+
+def test_signing_in_again_leads_back_to_what_was_typed(server, admin):
+    admin.cookies.clear()
+    to = admin.post("new", headers={"Referer": f"{server.url}/console/new?name=lab"}).headers["location"]
+    fields = fields_of(admin.get(server.url + to)) | {"token": server.token}
+    assert admin.post("sign-in", data=fields).headers["location"] == "/console/new?name=lab"
+
+
+def test_a_quota_bounds_the_count(client, admin):
+    project = str(uuid4())
+    assert send(admin, "quotas", {"project": project, "class": "VGPU:half", "limit": "3"}).status_code == 303
+    assert "half (allocatable: 3)" in admin.get("new", params={"project": project}).text
+    send(admin, "quotas", {"project": project, "class": "VGPU:half", "limit": ""})
+    assert "half (allocatable: 8)" in admin.get("new", params={"project": project}).text
+
+
+@pytest.mark.parametrize("value", ["", "-1", "0", "9" * 30, "é\0", "[]", '["",null,null]', '["x y","",""]'])
+def test_odd_input_never_fails_a_page(client, admin, value):
+    client.claim("job", ask(pgpu=GPU))
+    good = fields_of(admin.get("cluster?name=job")) | {"p0.cpus": "", "p1.machines": "1", "p1.name": "b"}
+    for key in (*good, "q", "page", "state", "sort", "device", "drain", "do"):
+        for path in (
+            ("new",) if key in good and key not in ("name", "project") else {own.path for own in PAGES}
+        ):
+            assert admin.get(path, params=good | {key: value}).status_code < 500, (path, key)

@@ -1,0 +1,53 @@
+"""The numbers and shapes that Rancher's vGPU form reads."""
+
+import json
+
+import httpx
+import pytest
+
+from tests.support.memory import ask, device, host, vgpu
+
+SMALL, LARGE = "nvidia.com/NVIDIA_A2-2Q", "nvidia.com/NVIDIA_A2-16Q"
+
+
+@pytest.fixture
+def rancher(server, client):
+    offers = vgpu("NVIDIA A2-2Q", 4), vgpu("NVIDIA A2-16Q", 1)
+    client.report(host("node1", device("0000:08:00.0", *offers), device("0000:09:00.0", *offers), cpus=8))
+    headers = {"Authorization": f"Bearer {server.token}"}
+    with httpx.Client(base_url=f"{server.url}/v1/harvester", headers=headers, trust_env=False) as http:
+        yield http
+
+
+def pool(*names, quantity=1):
+    requests = [{"name": "provisioned", "deviceName": name} for name in names]
+    return {"vgpuInfo": json.dumps({"vGPURequests": requests}), "quantity": quantity}
+
+
+def test_types_compete_for_cards_and_an_edit_is_credited(rancher, client):
+    link = rancher.get("cluster/local").json()["links"]["deviceCapacity"]
+    assert rancher.get(link).json() == {"cpu": "16", "memory": "0Ki", SMALL: "8", LARGE: "2"}
+    client.claim("lab", rancher.post("request", json=pool(SMALL, quantity=5)).json())
+    assert rancher.get(link).json().items() >= {SMALL: "3", LARGE: "0"}.items()
+    assert rancher.get(f"{link}&without=lab").json().items() >= {SMALL: "8", LARGE: "2"}.items()
+
+
+def test_the_annotation_of_each_machine(rancher, client):
+    client.claim("lab", ask(g=vgpu("NVIDIA A2-16Q")) | {"replicas": 2})
+    found = [
+        json.loads(own["harvesterhci.io/deviceAllocationDetails"]) for own in rancher.get("claims/lab").json()
+    ]
+    assert found == [{"gpus": {LARGE: ["node1-000008000-0"]}}, {"gpus": {LARGE: ["node1-000009000-0"]}}]
+
+
+@pytest.mark.parametrize(
+    ("body", "words"),
+    [
+        (pool("nvidia.com/NVIDIA_A2-2"), "NVIDIA_A2-2Q"),
+        (pool(), "no vGPURequests"),
+        ({"vgpuInfo": "{"}, "vgpuInfo"),
+    ],
+)
+def test_a_bad_pool_is_explained(rancher, body, words):
+    answer = rancher.post("request", json=body)
+    assert (answer.status_code, words in answer.json()["detail"]) == (400, True)
