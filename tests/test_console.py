@@ -2,14 +2,17 @@
 
 import html
 import re
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from functools import partial
 from uuid import uuid4
 
 import httpx
 import pytest
 
+from slotwise import Client
+from slotwise.client.link import Link
 from slotwise.console.app import PAGES
+from slotwise.model.orders import Outcome, Progress
 from tests.support.memory import GPU, ask, gpus, host, vgpu
 
 WHOLE = '["PGPU",null,null]'
@@ -155,6 +158,45 @@ def test_signing_in_again_leads_back_to_what_was_typed(server, admin):
     to = admin.post("new", headers={"Referer": f"{server.url}/console/new?name=lab"}).headers["location"]
     fields = fields_of(admin.get(server.url + to)) | {"token": server.token}
     assert admin.post("sign-in", data=fields).headers["location"] == "/console/new?name=lab"
+
+
+def test_a_managed_host_from_quarantine_to_an_edit(user):
+    def say(result):
+        orders = link.orders("h")
+        said = (Outcome(*own.unit.key, own.goal, result, "bad fan", own.attempt) for own in orders.orders)
+        link.progress("h", Progress(orders.version, tuple(said)))
+
+    with (
+        user.serving(),
+        Client(user.url, token=user.token) as client,
+        closing(Link(user.url, user.token)) as link,
+        session(user) as http,
+    ):
+        client.report(host("h", *gpus(1, GPU, vgpu("half", 2)), managed=True))
+        say("done")
+        client.claim("broken", ask(g=GPU))
+        say("failed")
+        assert "quarantined" in http.get("").text and "bad fan" in http.get("claim?name=broken").text
+        assert 'value="restore"' in http.get("host?name=h").text
+        send(http, "host", {"name": "h", "device": "gpu0", "do": "restore"})
+        assert "gpu0" in http.get("devices?state=cleaning").text
+        say("done")
+        client.claim("lab", ask(vgpu=vgpu("half")))
+        say("done")
+        text = http.get("cluster?name=lab").text  # the card would need cleaning before it could be whole
+        assert "half (allocatable: 2)" in text and "PGPU (none left" in text
+        client.report(host("h", managed=True))
+        assert all(
+            "missing" in http.get(view).text for view in ("", "host?name=h", "devices", "claim?name=lab")
+        )
+
+
+def test_what_was_made_through_placement_shows(client, api, admin):
+    assert api.allocate("vm", {api.provider("compute", VCPU=8, PGPU=2): {"VCPU": 2, "PGPU": 1}}) == 204
+    (claim,) = client.claims(all_projects=True)
+    assert "made through Placement" in admin.get("claim", params={"project": "p", "name": claim.name}).text
+    for view in ("", "hosts", "host?name=compute", "claims"):
+        assert ">compute<" in admin.get(view).text.replace(" <", "<"), view
 
 
 def test_a_quota_bounds_the_count(client, admin):

@@ -72,6 +72,8 @@ def test_an_operator_shares_and_plans_at_the_shell(user):
         (user.home / "live.json").write_text(user.run("export", "fleet"))
         assert re.search(r"pool +default +0-1 +b", user.run("drain", "a"))
         assert "2 (from 0)" in user.run("move", "pool")
+        there = user.run("attach", "pool", "--destination", "--replica", 0, "--json", expect=1)  # no handles
+        assert json.loads(there)["host"] == "b"
         user.run("move", "pool", "--confirm")
         (user.home / "edit.yaml").write_text("{claims: {new: {profile: pair, replicas: 2}}, release: pool}")
         assert "Released pool" in user.run("commit", "edit.yaml")
