@@ -126,7 +126,7 @@ def test_room_that_goes_between_preview_and_submit(page, client, cards):
 def test_typing_does_not_cancel_a_click(page, cards):
     page.goto("new")
     waiting = []
-    page.route("**/*do=add-pool", lambda route: waiting.append(route), times=1)
+    page.route("**/*do=add-pool*", lambda route: waiting.append(route), times=1)
     press(page, "Add a pool")
     page.get_by_label("Name", exact=True).fill("typed")
     page.wait_for_url("**/new?*name=typed*")
