@@ -59,8 +59,9 @@ def _typed(visit: Visit) -> Form:
     except BadInput:  # it is still being typed, and `_growth` says so
         project = visit.given["project"]
     form = pools.typed(visit.given, project)
+    had = _had(visit, form)
     for pool in form.pools:
-        if (claim := _had(visit, form).get(pool.was)) and claim.request:
+        if (claim := had.get(pool.was)) and claim.request:
             pool.fixed = pools.pool_of(claim, claim.request).fixed
     return form
 
@@ -86,7 +87,7 @@ async def _show(visit: Visit, form: Form, failure: str | None = None) -> Shown:
     except (BadInput, Refused) as error:
         problem = error.detail
     complete = [pool for pool in form.pools if _is_complete(pool)]
-    others = [_without(visit, form, complete, pool) for pool in form.pools]
+    others = [_without(visit.fleet, form, had, complete, pool) for pool in form.pools]
 
     with_fixes = bool(failure or visit["fixes"])  # they can be slow, so the script asks once the page is up
 
@@ -114,16 +115,16 @@ async def _show(visit: Visit, form: Form, failure: str | None = None) -> Shown:
         "key_of": pools.key_of,
         "parts_of": pools.parts_of,
         "with_fixes": with_fixes,
-    }
-    values |= {
-        "names": [pools.claim_name(replace(form, name=form.name or _UNNAMED), pool) for pool in form.pools]
+        "names": [pools.claim_name(replace(form, name=form.name or _UNNAMED), pool) for pool in form.pools],
+        "most_pools": pools.POOLS,
+        "most_lines": pools.LINES,
     }
     if growth:
         values |= {
             "yaml": pools.as_yaml(growth.batch),
             "command": pools.as_command(growth.batch, form.project),
         }
-    return Shown("cluster", values | {"most_pools": pools.POOLS, "most_lines": pools.LINES})
+    return Shown("cluster", values)
 
 
 def _is_complete(pool: Pool) -> bool:
@@ -132,16 +133,17 @@ def _is_complete(pool: Pool) -> bool:
     return False
 
 
-def _without(visit: Visit, form: Form, complete: list[Pool], pool: Pool) -> Growth | None:
+def _without(
+    fleet: Fleet, form: Form, had: dict[str, Consumer], complete: list[Pool], pool: Pool
+) -> Growth | None:
     """Counts must not wait for names, so the new pools get ones that nothing has."""
-    had = _had(visit, form)
     rest = [
         own if own.was in had else replace(own, name=f"{_UNNAMED}-{n}")
         for n, own in enumerate(complete)
         if own is not pool
     ]
     with suppress(BadInput, Refused):
-        return previews.growth_of(visit.fleet, replace(form, name=form.name if had else _UNNAMED), rest, had)
+        return previews.growth_of(fleet, replace(form, name=form.name if had else _UNNAMED), rest, had)
     return None
 
 
