@@ -102,7 +102,7 @@ def test_a_restore_disturbs_no_device_in_use(stack, tmp_path, user, back_up):
 
     for server in cluster.servers:
         assert {own.name for own in answer(lambda own=server: list(own.client.claims()))} == {"kept", "ended"}
-        assert "the database has gone back in time" in server.log.read_text()
+        eventually(lambda own=server: "the database has gone back in time" in own.log.read_text())
     eventually(lambda: answer(lambda: client.get_claim("ended")).state == "blocked")
     client.release("ended")
     eventually(lambda: states() == ["held", "occupied", "occupied", "occupied", "free"])

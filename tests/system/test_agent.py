@@ -158,7 +158,7 @@ def test_an_agent_that_meets_another_ledger_cleans_nothing(box, user):
         with user.running("serve", "--listen", listen, "--db", "other.db", until="serving"):
             eventually(lambda: list(box.client.hosts()))
             box.become("occupied", "free")
-            assert "does not know the claims on w0" in agent.log.read_text()
+            eventually(lambda: "does not know the claims on w0" in agent.log.read_text())
             assert "box-w0-0" in user.run("adopt", "box")
             assert box.client.wait("box-w0-0").state == "ready"
             assert (box.steps, len(list(box.cdi.iterdir()))) == (["prepare w0"], 1)
