@@ -7,7 +7,7 @@ RIG := tests/hardware/rig
 # Named by content, so that several checkouts can share one GUEST.
 GUEST_BUILT := $(GUEST)/.built-$(firstword $(shell cat $(RIG)/build.sh $(RIG)/initramfs.sh | cksum))
 
-.PHONY: run test lint test-system test-faults test-placement test-hardware test-browser screenshot bench lock clean
+.PHONY: run test lint test-system test-faults test-placement test-openstack test-hardware test-browser screenshot bench lock clean
 
 run: .venv/.run  ## This machine and an example fleet, in a ledger of their own
 	@$(BIN)/slotwise up --example --listen $(LISTEN) --db .run/example.db
@@ -29,7 +29,10 @@ test-faults: .venv/.dev  ## Needs PostgreSQL and root. SEED, OPERATIONS and FAUL
 	unshare --mount $(BIN)/pytest -q -s -o addopts= tests/faults $(ARGS)
 
 test-placement: .venv/peers/.ready  ## Against real Placement, Keystone, Nova and the OpenStack clients
-	$(BIN)/pytest -q -o addopts= tests/openstack
+	$(BIN)/pytest -q -o addopts= tests/openstack --ignore tests/openstack/devices
+
+test-openstack: .venv/peers/.ready  ## Nova's and Zun's device code, and the accelerator API's clients
+	$(BIN)/pytest -q -o addopts= tests/openstack/devices
 
 # The guest cannot keep what it compiles, and pytest's plugins take it seconds to load.
 test-hardware: .venv/.dev $(GUEST_BUILT)  ## As root in a QEMU guest with emulated devices. ARGS go to pytest
