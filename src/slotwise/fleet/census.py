@@ -84,7 +84,7 @@ def census(fleet: Fleet) -> Census:
 
 
 def summary(fleet: Fleet, host: HostState) -> Summary:
-    if "summary" not in host.views:
+    if "census" not in host.views:
         looks = [_look(host, device) for device in host.devices]
         doubtful = (own for own in host.devices if own.withheld or own.holdings or own.provider.missing)
         troubles = {
@@ -92,8 +92,8 @@ def summary(fleet: Fleet, host: HostState) -> Summary:
         }
         pools = [(own.resource_class, own.total, own.free, own.used) for own in host.pools]
         shares = [own.share for own in looks if not own.is_nic] or [own.share for own in looks]
-        host.views["summary"] = Summary(looks, pools, sum(shares) / (len(shares) or 1), troubles)
-    return cast("Summary", host.views["summary"])
+        host.views["census"] = Summary(looks, pools, sum(shares) / (len(shares) or 1), troubles)
+    return cast("Summary", host.views["census"])
 
 
 def product_of(device: DeviceState) -> str | None:
