@@ -5,6 +5,7 @@ from functools import partial
 
 from slotwise.fleet.fleet import Fleet
 from slotwise.fleet.tenancies import units_of
+from slotwise.model.accelerators import AcceleratorRequest
 from slotwise.model.events import Event, Stamp, Units
 from slotwise.model.records import Allocation, Change, Cleanup, Consumer, Provider
 
@@ -47,6 +48,10 @@ def events_of(fleet: Fleet, change: Change, stamp: Stamp) -> Iterator[Event]:
         yield event("quota.changed" if quota else "quota.removed", project=project, detail=limits or None)
     for name, request in change.profiles.items():
         yield event("profile.changed" if request else "profile.removed", detail=name)
+    for name, profile in change.device_profiles.items():
+        yield event("device_profile.added" if profile else "device_profile.removed", detail=name)
+    for bound in filter(None, change.accelerator_requests.values()):
+        yield from _of_a_bind(event, fleet.accelerator_requests.get(bound.uuid), bound)
     yield from (event("token.revoked", detail=name) for name in change.dropped_credentials)
     for token in (own.token for own in change.credentials):
         yield event(
@@ -109,6 +114,17 @@ def _of_a_claim(
         yield from (about(claim, verb, host=host, units=tuple(units)) for host, units in by_host.items())
         if not claim.shares and other is None:
             yield about(claim, "waiting" if claim is new else verb)
+
+
+def _of_a_bind(event: _Make, old: AcceleratorRequest | None, new: AcceleratorRequest) -> Iterator[Event]:
+    if new.target and old and old.state != new.state and new.state != "BindStarted":
+        yield event(
+            "accelerator.bound" if new.state == "Bound" else "accelerator.failed",
+            new.target.host,
+            project=new.project,
+            claim=new.target.instance,
+            detail=": ".join(filter(None, (new.uuid, new.reason))),
+        )
 
 
 def _beyond(claim: Consumer, other: Consumer) -> Iterator[Allocation]:

@@ -21,6 +21,8 @@ _RECORDS = (
     "terms",
     "quotas",
     "profiles",
+    "device_profiles",
+    "accelerator_requests",
     "usage",
 )
 

@@ -8,7 +8,9 @@ from typing import TypeVar
 
 from sortedcontainers import SortedDict, SortedSet
 
+from slotwise.fleet.accelerators import AcceleratorRequests
 from slotwise.fleet.index import HostIndex
+from slotwise.model.accelerators import DeviceProfile
 from slotwise.model.access import Credential, Token
 from slotwise.model.hosts import Host
 from slotwise.model.records import Change, Cleanup, Consumer, Provider, Term, usage_of
@@ -41,6 +43,8 @@ class Fleet:
         self.usage: dict[str, Counter[Sort]] = {}  # by project; each is replaced, never altered
         self.quotas: dict[str, Quota] = {}
         self.profiles: dict[str, Request] = {}
+        self.device_profiles: dict[str, DeviceProfile] = {}
+        self.accelerator_requests = AcceleratorRequests()
         self.credentials: dict[str, Credential] = {}  # by name
         self.tokens: dict[str, Token] = {}  # by digest
         self._holders: dict[str, dict[str, None]] = {}  # the consumers and cleanups on each provider
@@ -187,6 +191,8 @@ class Fleet:
         self.reports.update((host.name, host) for host in change.reports)
         _update(self.quotas, change.quotas)
         _update(self.profiles, change.profiles)
+        _update(self.device_profiles, change.device_profiles)
+        self.accelerator_requests.apply(change.accelerator_requests)
         for name in change.dropped_credentials:
             del self.tokens[self.credentials.pop(name).digest]
         for own in change.credentials:

@@ -11,6 +11,7 @@ from typing import Literal, NamedTuple
 from msgspec.structs import astuple, replace
 
 from slotwise.model import limits
+from slotwise.model.accelerators import AcceleratorRequest, DeviceProfile
 from slotwise.model.access import Credential
 from slotwise.model.base import Value
 from slotwise.model.hosts import Host, Labels, Offer
@@ -274,6 +275,8 @@ class Change(Value, frozen=True):
     dropped_credentials: tuple[str, ...] = ()
     quotas: dict[str, Quota | None] = {}  # by project; None drops it
     profiles: dict[str, Request | None] = {}
+    device_profiles: dict[str, DeviceProfile | None] = {}  # by name
+    accelerator_requests: dict[str, AcceleratorRequest | None] = {}  # by uuid
     reason: str | None = None  # for history, why the consumers were dropped
 
     def __bool__(self) -> bool:

@@ -13,7 +13,7 @@ from sqlalchemy import (
     UniqueConstraint,
 )
 
-FORMAT = "2"
+FORMAT = "3"
 
 metadata = MetaData()
 
@@ -88,9 +88,10 @@ cleanups = Table(
     "cleanups", metadata, Column("uuid", Text, primary_key=True), Column("body", Text, nullable=False)
 )
 
-credentials, quotas, profiles = (
+# An accelerator request's name is its uuid.
+credentials, quotas, profiles, device_profiles, accelerator_requests = (
     Table(name, metadata, Column("name", Text, primary_key=True), Column("body", Text, nullable=False))
-    for name in ("credentials", "quotas", "profiles")
+    for name in ("credentials", "quotas", "profiles", "device_profiles", "accelerator_requests")
 )
 
 events = Table(

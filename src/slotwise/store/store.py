@@ -10,6 +10,7 @@ import msgspec
 import sqlalchemy as sa
 from sqlalchemy.dialects import postgresql, sqlite
 
+from slotwise.model.accelerators import AcceleratorRequest, DeviceProfile
 from slotwise.model.access import Credential
 from slotwise.model.errors import Unavailable
 from slotwise.model.events import Event, EventPage, EventQuery
@@ -20,10 +21,12 @@ from slotwise.model.sharing import Quota
 from slotwise.store import history
 from slotwise.store.schema import (
     FORMAT,
+    accelerator_requests,
     cells,
     cleanups,
     consumers,
     credentials,
+    device_profiles,
     head,
     heartbeats,
     log,
@@ -173,6 +176,8 @@ class Store:
             credentials=bodies(credentials, Credential),
             quotas=by_name(quotas, Quota),
             profiles=by_name(profiles, Request),
+            device_profiles=by_name(device_profiles, DeviceProfile),
+            accelerator_requests=by_name(accelerator_requests, AcceleratorRequest),
         )
 
     def held_cells(self) -> set[Cell]:
@@ -261,6 +266,8 @@ class Store:
         )
         self._replace(quotas, change.quotas)
         self._replace(profiles, change.profiles)
+        self._replace(device_profiles, change.device_profiles)
+        self._replace(accelerator_requests, change.accelerator_requests)
         self._hold_cells(change)
 
     def _replace(self, table: sa.Table, records: Mapping[str, msgspec.Struct | None]) -> None:
