@@ -6,6 +6,7 @@ from contextlib import closing
 from slotwise.agent import crew
 from slotwise.agent.config import read_config
 from slotwise.agent.loop import Agent
+from slotwise.agent.sources import LedgerSource
 from slotwise.client.link import Link
 from slotwise.documents.fields import Field
 from tests.support.memory import ask, vgpu
@@ -28,7 +29,7 @@ def test_a_vgpu_and_a_mig_instance_become_ready_and_then_free(server, client, tm
     config = read_config(Field({"manage": True, "cdi_folder": str(tmp_path / "cdi"), "devices": rules}, "c"))
     requests = {"vm": ask(it=vgpu("L4-8Q")), "job": ask(it=vgpu("3g.20gb")) | {"attach": "container"}}
     with closing(Link(server.url, server.token)) as link:
-        agent = Agent(driver.root, lambda: config, link)
+        agent = Agent(driver.root, lambda: config, LedgerSource(link))
 
         def until(holds):
             eventually(lambda: agent.round() and holds())

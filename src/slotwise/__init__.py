@@ -45,6 +45,7 @@ from slotwise.model.errors import (
 from slotwise.model.events import Event, Units
 from slotwise.model.handles import Handle
 from slotwise.model.hosts import Device, Host, Labels, NumaNode, Offer
+from slotwise.model.kubernetes import ResourceClaim, ZoneResource
 from slotwise.model.orders import Unit
 from slotwise.model.requests import HostSelector, Need, Request, Rule
 from slotwise.model.sharing import Fix, Fixes, Profile, QuotaStatus, Relocation
@@ -107,6 +108,7 @@ __all__ = [
     "Relocation",
     "Replica",
     "Request",
+    "ResourceClaim",
     "Rule",
     "Shortfall",
     "SlotwiseError",
@@ -120,4 +122,5 @@ __all__ = [
     "Units",
     "Verdict",
     "WrongUuid",
+    "ZoneResource",
 ]

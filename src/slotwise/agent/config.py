@@ -30,6 +30,8 @@ Facts = dict[str, list[str]]
 _KINDS: tuple[str, ...] = tuple(kind for kind in get_args(Kind) if kind != "bridge")
 _PCI_KEYS = ("kind", "vendor_id", "product_id", "pci_class", "address", "interface", "driver", "mdev_parent")
 _USB_KEYS = ("vendor_id", "product_id", "serial", "port")
+# None of these changes when a device is prepared.
+_KUBERNETES_KEYS = ("host", "id", "class", "kind", "vendor_id", "product_id", "pci_class", "address")
 _LOCATIONS = {"hyperv_location": "hyperv", "powervm_drc_index": "powervm"}
 _IMAGES = 64
 _ADDRESS_PATTERN = re.compile(r"[0-9a-f:.*?\[\]!-]+")
@@ -98,6 +100,7 @@ class Config(Value, frozen=True):
     declared: tuple[Declared, ...] = ()
     kinds: dict[str, dict[str, Any]] = {}
     cdi_folder: str = "/var/run/cdi"
+    kubernetes: tuple[Match, ...] = ()
 
 
 def read_config(field: Field) -> Config:
@@ -120,7 +123,14 @@ def read_config(field: Field) -> Config:
             for name, settings in field["kinds"].entries()
         },
         cdi_folder=field["cdi_folder"].optional_text() or Config().cdi_folder,
+        kubernetes=_for_kubernetes(field["kubernetes"]),
     )
+
+
+def _for_kubernetes(field: Field) -> tuple[Match, ...]:
+    if isinstance(field.value, str | bool):
+        return (Match(field.path, {"host": ("*",)}),) * field.boolean()
+    return tuple(_match(item, item.path, _KUBERNETES_KEYS) for item in field.items(limits.DEVICES))
 
 
 def _reserve(field: Field) -> Reserve:

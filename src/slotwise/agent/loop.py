@@ -18,13 +18,11 @@ from slotwise.agent.crew import AT_WORK, Crew
 from slotwise.agent.journal import Journal
 from slotwise.agent.looks import Look, look, open_journal
 from slotwise.agent.plan import outcome
+from slotwise.agent.sources import Source
 from slotwise.agent.specs import wanted_specs, write_specs
-from slotwise.client.link import Link
 from slotwise.model.errors import SlotwiseError
-from slotwise.model.hosts import Host
-from slotwise.model.orders import Orders, Outcome, Progress
+from slotwise.model.orders import Orders, Outcome
 
-_REPEAT_SECONDS = 60  # someone may have replaced the report; an equal one costs the server no write
 _IMPATIENT_SECONDS = 2  # while an order waits for something that sends no event
 _RESTORING_SECONDS = 60
 _SETTLE_SECONDS = 0.05  # events come in bursts
@@ -35,21 +33,20 @@ _log = structlog.get_logger()
 class Agent:
     """It outlives a server that is away and a config that is being edited, and says each trouble once."""
 
-    def __init__(self, root: Path, read_config: Callable[[], Config], link: Link) -> None:
-        self._root, self._read_config, self._link = root, read_config, link
+    def __init__(self, root: Path, read_config: Callable[[], Config], source: Source) -> None:
+        self._root, self._read_config, self._source = root, read_config, source
         self._config = read_config()
         self._name = look(root, self._config, Orders(), None).host.name
         self._alarm = threading.Event()
         self._staff: tuple[Journal, Crew] | None = None
         self._hire()
         self._orders = Orders()
-        self._reported: Host | None = None
-        self._reported_at, self._is_restoring = 0.0, False
+        self._is_restoring = False
         self._complaints: set[str] = set()
         self._said: set[str] = set()
 
     def run(self, interval: float, stop: threading.Event) -> None:
-        watches = [partial(alarms.on_stop), partial(alarms.on_orders, self._link, lambda: self._name)]
+        watches = [partial(alarms.on_stop), partial(self._source.watch, lambda: self._name)]
         watches += [partial(alarms.on_devices)] * (self._root == Path("/"))
         for watch in watches:
             threading.Thread(target=watch, args=(self._alarm.set, stop), daemon=True).start()
@@ -74,7 +71,7 @@ class Agent:
             if crew:
                 crew.collect()
             with self._complaining():
-                self._orders, is_linked = self._link.orders(self._name), True
+                self._orders, is_linked = self._source.orders(self._name), True
             seen = look(self._root, self._config, self._orders, journal)
             if seen.host.name != self._name:  # those orders were another host's
                 self._name, self._orders = seen.host.name, Orders()
@@ -83,8 +80,8 @@ class Agent:
             self._complaints.update(seen.warnings)
             if journal and crew:
                 outcomes = self._act(seen, journal, crew)
-            if is_linked:
-                self._tell(seen.host, outcomes)
+            if is_linked and self._source.tell(seen.host, self._orders, outcomes) != self._orders:
+                self._alarm.set()
         for complaint in sorted(self._complaints - self._said):
             _log.warning(complaint)
         self._said = self._complaints
@@ -122,18 +119,6 @@ class Agent:
         done = {key for key, own in outcomes.items() if own.result != "waiting"}
         self._is_restoring = any(order.unit.key not in done for order in delivered)
         return list(outcomes.values())
-
-    def _tell(self, host: Host, outcomes: list[Outcome]) -> None:
-        """The report goes first, so that a claim is never ready before its handles are."""
-        is_old = time.monotonic() - self._reported_at > _REPEAT_SECONDS
-        if host != self._reported or is_old or not self._orders.heard or self._orders.machine != host.machine:
-            last, self._reported = self._reported, None
-            self._link.report(host)
-            if host != last:
-                _log.info("reported", host=host.name, devices=len(host.devices))
-            self._reported, self._reported_at = host, time.monotonic()
-        if self._link.progress(host.name, Progress(self._orders.version, tuple(outcomes))) != self._orders:
-            self._alarm.set()
 
     @contextmanager
     def _complaining(self) -> Iterator[None]:

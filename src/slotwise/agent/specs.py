@@ -17,17 +17,18 @@ _PREFIX = "slotwise-claim-"
 def wanted_specs(entries: Iterable[Entry], devices: Mapping[str, Device]) -> dict[str, bytes]:
     """By file name. A container must not start with only some of its devices."""
     handles: dict[str, list[Handle]] = {}
-    unready = set()
+    unready, requests = set(), {}
     for entry in (own for own in entries if own.order.goal == "prepare"):
         device = devices.get(entry.order.unit.device)
         offer = offer_of(device, entry.order) if device and entry.stage == "delivered" else None
         for name in entry.cdi_names:
+            requests[name] = entry.order.request
             if offer is None:
                 unready.add(name)
             elif handle := offer.handles.get(entry.order.unit.slot):
                 handles.setdefault(name, []).append(handle)
     return {
-        f"{_PREFIX}{name}.json": msgspec.json.encode(cdi_spec(name, own))
+        f"{_PREFIX}{name}.json": msgspec.json.encode(cdi_spec(name, own, requests[name]))
         for name, own in handles.items()
         if name not in unready
     }

@@ -42,10 +42,14 @@ def qemu_arguments(handles: Sequence[Handle], uuid: str) -> tuple[str, ...]:
     return (*(word for device in devices for word in ("-device", device)), *("-uuid", uuid) * is_vgpu)
 
 
-def cdi_spec(name: str, handles: Sequence[Handle]) -> dict[str, object]:
-    """One CDI device that brings all of a replica's units."""
+def cdi_spec(name: str, handles: Sequence[Handle], request: str | None = None) -> dict[str, object]:
+    """One CDI device that brings all of a replica's units, or all of one `request` of a Kubernetes claim.
+
+    A container may have several requests, so each has variables of its own.
+    """
+    prefix = f"SLOTWISE_{request.upper().replace('-', '_')}_" if request else "SLOTWISE_"
     edits = {
-        "env": [f"{variable}={value}" for variable, value in variables(handles).items()],
+        "env": [f"{re.sub('^SLOTWISE_', prefix, key)}={value}" for key, value in variables(handles).items()],
         "deviceNodes": [{"path": node} for node in _nodes(handles)],
     }
     return {"cdiVersion": "0.5.0", "kind": CDI_KIND, "devices": [{"name": name, "containerEdits": edits}]}

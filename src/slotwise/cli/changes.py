@@ -114,6 +114,10 @@ def drain(
     """Cordon a host or a device, and show where each of its claims could go. None is moved."""
     with server.connect() as client:
         found = client.drain(host, device=device, reason=reason)
+        there = (
+            own for own in client.devices(host=host) if device in (None, own.id, own.id.removeprefix("0000:"))
+        )
+        theirs = {own.label: None for each in there for own in each.resource_claims if own.state == "held"}
     if as_json:
         print_json(found)
     else:
@@ -122,7 +126,13 @@ def drain(
             (own.claim, own.project, ranges(own.replica_ids), ",".join(dict.fromkeys(own.to)) or "nowhere")
             for own in found
         )
-        print_table(("CLAIM", "PROJECT", "REPLICAS", "COULD GO TO"), rows, "It has no claims.")
+        print_table(
+            ("CLAIM", "PROJECT", "REPLICAS", "COULD GO TO"),
+            rows,
+            "It has no claims of Slotwise's." if theirs else "It has no claims.",
+        )
+        if theirs:
+            say(f"It is free once the pods of these ResourceClaims have ended: {', '.join(theirs)}")
     return int(not all(own.to for own in found))
 
 

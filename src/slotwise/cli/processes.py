@@ -50,6 +50,7 @@ def agent(
     With $SLOTWISE_JOIN_TOKEN instead of $SLOTWISE_TOKEN, it gets a token of its own and keeps that.
     """
     from slotwise.agent.loop import Agent
+    from slotwise.agent.sources import LedgerSource
     from slotwise.client.link import Link
 
     _log_to_stderr(log_format)
@@ -59,7 +60,7 @@ def agent(
             return
         signal.signal(signal.SIGTERM, signal.default_int_handler)
         with suppress(KeyboardInterrupt):
-            Agent(machine.root, machine.read_config, link).run(interval, threading.Event())
+            Agent(machine.root, machine.read_config, LedgerSource(link)).run(interval, threading.Event())
 
 
 def up(
@@ -113,12 +114,13 @@ def _beside_the_server(
     stop: threading.Event,
 ) -> None:
     from slotwise.agent.loop import Agent
+    from slotwise.agent.sources import LedgerSource
     from slotwise.cli.example import demonstrate
     from slotwise.client.client import Client
     from slotwise.client.link import Link
 
     with closing(Link(url, token)) as link:
-        own = Agent(machine.root, machine.read_config, link)
+        own = Agent(machine.root, machine.read_config, LedgerSource(link))
         own.round()
         if example:
             with Client(url, token=token) as client:

@@ -64,7 +64,13 @@ def run_server(options: ServeOptions, companion: Companion | None = None) -> Non
         ledger = Ledger(stack.enter_context(open_store(db)))
         archive = stack.enter_context(closing(Archive(ledger, stack.enter_context(open_reader(db)))))
         watchdog = Watchdog(ledger, silent_after, keep_events)
-        services = Services(ledger, Callers(ledger, token), watchdog, archive, Metrics(ledger))
+        services = Services(
+            ledger,
+            Callers(ledger, token, local.environment_token("SLOTWISE_AGENTS_TOKEN")),
+            watchdog,
+            archive,
+            Metrics(ledger),
+        )
         settings = configured or Settings(OwnTokens(services.callers))
         gc.freeze()  # what is loaded by now lives on, and need never be scanned again
         gc.set_threshold(_YOUNG_OBJECTS)

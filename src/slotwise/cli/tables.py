@@ -5,6 +5,8 @@ from collections.abc import Iterable
 from datetime import datetime
 from itertools import groupby
 
+from msgspec.structs import astuple
+
 from slotwise.cli.output import print_table, say
 from slotwise.model.answers import Count, DeviceStatus, HostStatus
 from slotwise.model.claims import Assignment, Claim, Replica
@@ -112,6 +114,9 @@ def print_host(host: HostStatus, devices: list[DeviceStatus]) -> None:
         say()
         nodes = ((node.id, _counts(node.resources), _pairs(node.attributes.items())) for node in host.numa)
         print_table(("NUMA", "FREE/TOTAL", "ATTRIBUTES"), nodes)
+    if zones := [(node.id, *astuple(own)) for node in host.numa for own in node.zone]:
+        say()
+        print_table(("NUMA", "IN KUBERNETES", "CAPACITY", "ALLOCATABLE", "AVAILABLE"), zones)
     if devices:
         say()
         print_devices(devices)
@@ -120,7 +125,8 @@ def print_host(host: HostStatus, devices: list[DeviceStatus]) -> None:
 def print_devices(devices: list[DeviceStatus]) -> None:
     def row(device: DeviceStatus) -> tuple[object, ...]:
         product = device.attributes.get("product") or device.attributes.get("model")
-        holders = _some(holder.claim for holder in device.holders)
+        theirs = (own.label for own in device.resource_claims if own.state == "held")
+        holders = _some((*(holder.claim for holder in device.holders), *theirs))
         return device.host, device.id, device.numa, product, device.state, holders, _counts(device.offers)
 
     headers = ("HOST", "DEVICE", "NUMA", "PRODUCT", "STATE", "CLAIMS", "FREE/TOTAL")
@@ -143,6 +149,7 @@ def _state(host: HostStatus) -> str:
         "managed": host.managed,
         "silent": host.agent == "silent",
         "cordoned": host.cordon,
+        "in Kubernetes": host.allocator == "kubernetes",
     }
     return ", ".join(state for state, holds in states.items() if holds)
 

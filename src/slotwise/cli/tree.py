@@ -44,6 +44,8 @@ def print_survey(survey: Survey, *, everything: bool) -> None:
     console.width = console.width if console.is_terminal else 10_000
     console.print(tree)
     say()
+    if theirs := [device.id for device in host.devices if device.allocator == "kubernetes"]:
+        say(f"Kubernetes allocates {'this host' if host.allocator == 'kubernetes' else ', '.join(theirs)}.")
     hidden = len(survey.findings) - len(shown)
     others = sum(kind != "pci" for kind in survey.owners.values())
     say(

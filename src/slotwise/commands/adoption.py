@@ -21,7 +21,8 @@ def adopt(fleet: Fleet, name: str, project: str, wish: Adoption, seed: UUID, now
     """Units stay occupied if a claim could not hold them beside those that are held."""
     host = rooted_host(fleet, name)
     chosen = {find_device(host, device).uuid for device in wish.devices}
-    devices = [own for own in host.devices if not chosen or own.provider.uuid in chosen]
+    ours = (own for own in host.devices if own.provider.allocator == "slotwise")
+    devices = [own for own in ours if not chosen or own.provider.uuid in chosen]
     units = _clear_of_claims(host, [unit for device in devices for unit in _occupied(device, wish)])
     taken = {own.footprint.iommu_group for own in units if own.footprint and own.footprint.takes_group}
     shares: dict[str, list[Allocation]] = {}

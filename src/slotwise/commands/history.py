@@ -10,7 +10,7 @@ from slotwise.model.events import Event, Stamp, Units
 from slotwise.model.records import Allocation, Change, Cleanup, Consumer, Provider
 
 _Make = Callable[..., Event]
-_SETTINGS = ("name", "parent", "traits", "aggregates", "inventories", "labels", "managed")
+_SETTINGS = ("name", "parent", "traits", "aggregates", "inventories", "labels", "managed", "allocator")
 
 
 def events_of(fleet: Fleet, change: Change, stamp: Stamp) -> Iterator[Event]:

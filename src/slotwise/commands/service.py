@@ -22,6 +22,11 @@ def restore(fleet: Fleet, name: str, wish: Restoration) -> Change:
     """Skipping also ends a cleaning that cannot finish, but only where it is plain which one is meant."""
     host = rooted_host(fleet, name)
     device = find_device(host, wish.device)
+    if any(own.state != "held" for own in device.resource_claims):
+        raise Refused(
+            f"Kubernetes left {wish.device} unclean, so only its agent can restore it. "
+            f"In that one's pod, run: slotwise kubernetes restore {wish.device}"
+        )
     cleanups = [
         own
         for own in fleet.cleanups_on([device.uuid])

@@ -7,6 +7,7 @@ from typing import NamedTuple
 from slotwise.fleet.fleet import Fleet
 from slotwise.fleet.views import device_view, host_view
 from slotwise.model.answers import Count, DeviceStatus
+from slotwise.model.kubernetes import ZoneResource
 from slotwise.model.records import Consumer, mode_of
 from slotwise.solver.devices import DeviceState
 from slotwise.solver.state import HostState
@@ -39,10 +40,13 @@ class Node(NamedTuple):
     id: int | None
     resources: tuple[Count, ...]
     switches: dict[str | None, list[Card]]
+    zone: tuple[ZoneResource, ...] = ()
 
 
 def draw(fleet: Fleet, host: HostState, may_see: Callable[[str], bool]) -> list[Node]:
-    nodes: dict[int | None, Node] = {own.id: Node(own.id, own.resources, {}) for own in host_view(host).numa}
+    nodes: dict[int | None, Node] = {
+        own.id: Node(own.id, own.resources, {}, own.zone) for own in host_view(host).numa
+    }
     for device in host.devices:
         runs = _runs(fleet, device, may_see)
         card = Card(
@@ -88,8 +92,9 @@ def _runs(fleet: Fleet, device: DeviceState, may_see: Callable[[str], bool]) -> 
     for offer, starts in offers:
         for shift in range(offer.size):
             free |= starts << shift
+    rest = "kubernetes" if device.provider.allocator == "kubernetes" else "stranded"
     runs, cell = [], 0
     while cell < max(ends, default=1):
-        runs.append(taken.get(cell) or Run(cell, 1, "free" if free >> cell & 1 else "stranded"))
+        runs.append(taken.get(cell) or Run(cell, 1, "free" if free >> cell & 1 else rest))
         cell += runs[-1].size
     return runs

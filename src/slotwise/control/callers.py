@@ -4,16 +4,19 @@ import hmac
 from datetime import UTC, datetime
 
 from slotwise.control.ledger import Ledger
-from slotwise.model.access import ADMIN, Token, digest_of
+from slotwise.model.access import ADMIN, AGENTS, Token, digest_of
 
 
 class Callers:
-    def __init__(self, ledger: Ledger, admin_secret: str) -> None:
+    def __init__(self, ledger: Ledger, admin_secret: str, agents_secret: str | None = None) -> None:
         self._ledger, self._admin = ledger, digest_of(admin_secret)
+        self._agents = digest_of(agents_secret) if agents_secret else ""
 
     async def identify(self, secret: str, *, from_memory: bool = False) -> Token | None:
         if hmac.compare_digest(digest := digest_of(secret), self._admin):
             return ADMIN
+        if hmac.compare_digest(digest, self._agents):
+            return AGENTS
         if secret and not from_memory:
             await self._ledger.catch_up()  # another server may have just made or revoked it
         return _unexpired(self._ledger.fleet.tokens.get(digest)) if secret else None

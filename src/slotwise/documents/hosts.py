@@ -1,6 +1,7 @@
 """Reading hosts, fleets and label changes."""
 
 from collections.abc import Hashable
+from typing import get_args
 
 from slotwise.documents.fields import Field, quoted
 from slotwise.documents.handles import read_handle, read_uuid
@@ -15,6 +16,7 @@ from slotwise.documents.names import (
 from slotwise.model import limits
 from slotwise.model.handles import Handle, pci_address
 from slotwise.model.hosts import ROOTS, Device, Host, LabelChange, NumaNode, Offer
+from slotwise.model.kubernetes import ALLOCATORS, HoldState, ResourceClaim, ZoneResource
 from slotwise.model.records import mode_of
 
 
@@ -32,7 +34,7 @@ def read_fleet(field: Field) -> list[Host]:
 
 
 def read_host(field: Field) -> Host:
-    field.only("name", "traits", "attributes", "resources", "numa", "devices", "root", "machine", "managed")
+    field.only(*Host.__struct_fields__)
     name = read_name(field["name"])
     node_items, device_items = field["numa"].items(limits.NUMA_NODES), field["devices"].items(limits.DEVICES)
     nodes = [_node(item) for item in node_items]
@@ -49,6 +51,7 @@ def read_host(field: Field) -> Host:
         root=field["root"].choice(ROOTS),
         machine=field["machine"].optional_text(),
         managed=field["managed"].boolean(),
+        allocator=field["allocator"].choice(ALLOCATORS),
     )
     if host.root == "nova" and (host.traits or host.resources or any(node.resources for node in nodes)):
         raise field["root"].error("with nova, the host's traits and resources are Nova's. Leave them out.")
@@ -72,16 +75,24 @@ def read_label_change(field: Field) -> LabelChange:
 
 
 def _node(field: Field) -> NumaNode:
-    field.only("id", "resources", "attributes")
+    field.only(*NumaNode.__struct_fields__)
     return NumaNode(
         id=field["id"].integer(0, limits.AMOUNT),
         resources=read_resources(field["resources"]),
         attributes=read_attributes(field["attributes"]),
+        zone=tuple(map(_zone_resource, field["zone"].items())),
     )
 
 
+def _zone_resource(field: Field) -> ZoneResource:
+    name, *amounts = (
+        field.only(*ZoneResource.__struct_fields__)[key] for key in ZoneResource.__struct_fields__
+    )
+    return ZoneResource(name.text(), *(amount.integer(0, limits.QUANTITY) for amount in amounts))
+
+
 def _device(field: Field, nodes: list[int]) -> Device:
-    field.only("id", "numa", "traits", "attributes", "offers", "fault")
+    field.only(*Device.__struct_fields__)
     numa = field["numa"].integer(-1, limits.AMOUNT, default=-1)  # -1 is how sysfs spells unknown
     if numa != -1 and numa not in nodes:
         raise field["numa"].error(f"the host has no node {numa}. List it under `numa`, or leave this out.")
@@ -97,6 +108,21 @@ def _device(field: Field, nodes: list[int]) -> Device:
         attributes=read_attributes(field["attributes"]),
         offers=tuple(offers),
         fault=field["fault"].optional_text(),
+        allocator=field["allocator"].choice(ALLOCATORS),
+        resource_claims=tuple(map(_resource_claim, field["resource_claims"].items(limits.CELLS))),
+    )
+
+
+def _resource_claim(field: Field) -> ResourceClaim:
+    field.only(*ResourceClaim.__struct_encode_fields__)
+    return ResourceClaim(
+        namespace=field["namespace"].text(),
+        name=field["name"].text(),
+        resource_class=read_class(field["class"]),
+        slots=_slots(field["slots"], limits.CELLS - 1),
+        type=field["type"].optional_text(),
+        state=field["state"].choice(get_args(HoldState)),
+        reason=field["reason"].optional_text(),
     )
 
 

@@ -31,6 +31,8 @@ class Look:
             (Ware(own.resource_class, own.type, None if own.type else product), own)
             for own in offer_counts(host, device)
         ]
+        if self.use == "kubernetes":  # not free, but not stranded either
+            self.classes, self.offers = [], []
         self.share = 0.0 if device.idle else 1 - device.room
         self.is_nic = all(own.resource_class == "SRIOV_NET_VF" for own in device.offers)
 
@@ -90,7 +92,8 @@ def summary(fleet: Fleet, host: HostState) -> Summary:
         troubles = {
             own.provider.device or "": state for own in doubtful if (state := trouble_of(fleet, host, own))
         }
-        pools = [(own.resource_class, own.total, own.free, own.used) for own in host.pools]
+        counted = host.pools if host.record.allocator == "slotwise" else ()
+        pools = [(own.resource_class, own.total, own.free, own.used) for own in counted]
         shares = [own.share for own in looks if not own.is_nic] or [own.share for own in looks]
         host.views["census"] = Summary(looks, pools, sum(shares) / (len(shares) or 1), troubles)
     return cast("Summary", host.views["census"])
@@ -107,7 +110,8 @@ def _look(host: HostState, device: DeviceState) -> Look:
         for a in [own.allocation]
     ]
     groups = host.busy_groups and (device.group in host.busy_groups, device.group in host.taken_groups)
-    key = (device.model, product := product_of(device), device.open_starts, device.occupied, groups, *held)
+    product, allocator = product_of(device), device.provider.allocator
+    key = (device.model, product, allocator, device.open_starts, device.occupied, groups, *held)
     if (look := _looks.get(key)) is None:
         if len(_looks) >= _LOOKS_KEPT:
             _looks.clear()

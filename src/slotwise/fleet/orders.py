@@ -19,7 +19,7 @@ def orders_of(fleet: Fleet, name: str) -> Orders:
     if (host := fleet.hosts.get(name)) is None:
         return Orders("waiting" if name in fleet.reports else "unknown")
     devices = {
-        own.device: Known(own.attributes, fleet.is_held(own.uuid))
+        own.device: Known(own.attributes, fleet.is_held(own.uuid), bool(own.cordon or host.record.cordon))
         for own in host.providers.values()
         if own.device
     }

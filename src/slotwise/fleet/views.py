@@ -27,6 +27,7 @@ DEVICE_STATES = (
     "cordoned",
     "unhealthy",
     "missing",
+    "kubernetes",
 )
 
 
@@ -90,12 +91,14 @@ def host_view(host: HostState) -> HostStatus:
         managed=host.record.managed,
         agent=host.record.agent,
         cordon=host.record.cordon,
+        allocator=host.record.allocator,
         classes=tuple(sums.values()),
         numa=tuple(
             NumaStatus(
                 node.numa or 0,
                 node.attributes,
                 tuple(_pool_count(p) for p in host.pools if p.provider == node.uuid),
+                node.zone,
             )
             for node in nodes
             if not node.missing
@@ -138,6 +141,8 @@ def device_view(fleet: Fleet, host: HostState, device: DeviceState) -> DeviceSta
         offers,
         holders,
         tuple(dict.fromkeys(_reasons(fleet, device))),
+        provider.allocator,
+        provider.resource_claims,
     )
 
 
@@ -151,12 +156,16 @@ def trouble_of(fleet: Fleet, host: HostState, device: DeviceState) -> str | None
         return "missing"
     if device.provider.fault:
         return "unhealthy"
-    if cleanups := [fleet.cleanups[own.consumer].state for own in device.holdings if own.given_up]:
+    cleanups: list[str] = [fleet.cleanups[own.consumer].state for own in device.holdings if own.given_up]
+    cleanups += (own.state for own in device.provider.resource_claims if own.state != "held")
+    if cleanups:
         return "quarantined" if "quarantined" in cleanups else "cleaning"
     return "cordoned" if device.withheld and (device.provider.cordon or host.record.cordon) else None
 
 
 def use_of(host: HostState, device: DeviceState) -> str:
+    if device.provider.allocator == "kubernetes" and not device.holdings:
+        return "kubernetes"
     if any(count.free for count in offer_counts(host, device)):
         return "free" if device.idle else "partial"
     return "held" if device.holdings else "blocked" if device.idle else "occupied"
@@ -169,6 +178,8 @@ def _reasons(fleet: Fleet, device: DeviceState) -> Iterator[str]:
         whole = cleanup.allocation.footprint and is_whole(cleanup.allocation.footprint.mode)
         what = cleanup.state if whole else f"slot {ranges(cleanup.allocation.slots)} is {cleanup.state}"
         yield f"{what}: {cleanup.reason}" if cleanup.reason else what
+    for left in (own for own in device.provider.resource_claims if own.reason):
+        yield f"slot {ranges(left.slots)} is {left.state}: {left.reason}"
 
 
 def _unprepared(unit: Assignment) -> Assignment:

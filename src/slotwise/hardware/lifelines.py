@@ -23,7 +23,10 @@ def read_lifelines(root: Path) -> Lifelines:
 
 
 def _disks(root: Path) -> Iterator[tuple[list[str], str]]:
-    mounts = [row for row in _rows(root / "proc/self/mountinfo") if len(row) > 6]
+    # In a container, only the host's first process shows the host's mounts.
+    mounts = [
+        row for own in ("1", "self") for row in _rows(root / "proc" / own / "mountinfo") if len(row) > 6
+    ]
     # By name too, because btrfs mounts under a made-up device number.
     mounted = {key: row[4] for row in reversed(mounts) for key in (row[2], row[-2])}
     swaps = {row[0] for row in _rows(root / "proc/swaps")}

@@ -44,9 +44,18 @@ def _cpus(folder: Path) -> list[int]:
     return [cpu for cpu in range(mask.bit_length()) if mask >> cpu & 1]
 
 
+def memory_bytes(root: Path, node: int) -> int:
+    folder = root / f"sys/devices/system/node/node{node}"
+    return 1024 * (_memory_kb(folder if folder.exists() else root / "proc") or 0)
+
+
 def _memory_mb(folder: Path) -> int | None:
+    return None if (size := _memory_kb(folder)) is None else size // 1024
+
+
+def _memory_kb(folder: Path) -> int | None:
     found = re.search(r"MemTotal:\s*(\d{1,20}) kB", sysfs.text(folder / "meminfo") or "")
-    return int(found[1]) // 1024 if found else None
+    return int(found[1]) if found else None
 
 
 def _hugepages(folder: Path) -> dict[int, int]:

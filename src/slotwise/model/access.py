@@ -44,8 +44,10 @@ class Credential(Value, frozen=True):
     digest: str
 
 
-SECRET_VARIABLES = ("SLOTWISE_TOKEN", "SLOTWISE_JOIN_TOKEN", "PGPASSWORD")  # which no child process inherits
+# No child process inherits these.
+SECRET_VARIABLES = ("SLOTWISE_TOKEN", "SLOTWISE_JOIN_TOKEN", "SLOTWISE_AGENTS_TOKEN", "PGPASSWORD")
 ADMIN = Token("admin", "admin")  # the one that servers are started with
+AGENTS = Token("(agents)", "agent")  # and one for any host, since a DaemonSet's pods share their secrets
 
 
 def digest_of(secret: str) -> str:

@@ -7,6 +7,7 @@ from msgspec import field
 from slotwise.model.base import Value
 from slotwise.model.claims import Replica
 from slotwise.model.hosts import Labels
+from slotwise.model.kubernetes import Allocator, ResourceClaim, ZoneResource
 
 T = TypeVar("T")
 
@@ -130,6 +131,8 @@ class DeviceStatus(Value, frozen=True):
     offers: tuple[Count, ...]
     holders: tuple[Holder, ...]
     reasons: tuple[str, ...] = ()
+    allocator: Allocator = "slotwise"
+    resource_claims: tuple[ResourceClaim, ...] = ()
 
 
 class NumaStatus(Value, frozen=True):
@@ -138,6 +141,7 @@ class NumaStatus(Value, frozen=True):
     id: int
     attributes: dict[str, str]
     resources: tuple[Count, ...]
+    zone: tuple[ZoneResource, ...] = ()
 
 
 class HostStatus(Value, frozen=True):
@@ -154,3 +158,4 @@ class HostStatus(Value, frozen=True):
     managed: bool = False
     agent: str | None = None  # `alive` or `silent`, once one has been heard
     cordon: str | None = None  # the reason
+    allocator: Allocator = "slotwise"

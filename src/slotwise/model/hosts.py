@@ -6,6 +6,7 @@ from msgspec import field
 
 from slotwise.model.base import Value
 from slotwise.model.handles import Handle
+from slotwise.model.kubernetes import Allocator, ResourceClaim, ZoneResource
 from slotwise.model.requests import Attach
 
 Root = Literal["slotwise", "nova"]
@@ -52,14 +53,17 @@ class Device(Value, frozen=True):
     traits: tuple[str, ...] = ()
     attributes: dict[str, str] = {}
     fault: str | None = None
+    allocator: Allocator = "slotwise"
+    resource_claims: tuple[ResourceClaim, ...] = ()
 
 
 class NumaNode(Value, frozen=True):
-    """A NUMA node and what is counted on it."""
+    """A NUMA node and what is counted on it. `zone` is what Kubernetes counts there."""
 
     id: int
     resources: dict[str, int] = {}
     attributes: dict[str, str] = {}
+    zone: tuple[ZoneResource, ...] = ()
 
 
 class Host(Value, frozen=True):
@@ -68,6 +72,7 @@ class Host(Value, frozen=True):
     With `root="nova"`, its devices go under the provider of this name that Nova makes, once that exists.
     `machine` tells the hardware apart from its name, so that it is not counted twice under two.
     On a `managed` host an agent prepares each claim's devices, and cleans them afterwards.
+    A host or device whose `allocator` is Kubernetes takes no new claim.
     """
 
     name: str
@@ -79,6 +84,7 @@ class Host(Value, frozen=True):
     root: Root = "slotwise"
     machine: str | None = None
     managed: bool = False
+    allocator: Allocator = "slotwise"
 
 
 class Labels(Value, frozen=True):

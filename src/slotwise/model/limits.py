@@ -14,6 +14,7 @@ OFFERS = 128
 CELLS = 4096
 AMOUNT = 2**31 - 1  # Placement's largest inventory
 RATIO = 3.40282e38  # and its largest allocation ratio
+QUANTITY = 2**63 - 1  # Kubernetes' largest
 
 NEEDS = 64
 RULES = 32

@@ -42,6 +42,7 @@ class Order(Value, frozen=True):
     """`clean` includes `release`. A `used` unit may have had its tenant, and one that `was_ready` has.
 
     `attempt` rises when a quarantine is lifted, so that the old failure is not taken for a new one.
+    `request` is the part of a Kubernetes claim that it is for.
     """
 
     goal: Goal
@@ -51,6 +52,7 @@ class Order(Value, frozen=True):
     used: bool = False
     attempt: int = 0
     was_ready: bool = False
+    request: str | None = None
 
 
 class Known(Value, frozen=True):
@@ -58,6 +60,7 @@ class Known(Value, frozen=True):
 
     attributes: dict[str, str]
     pinned: bool = False
+    cordoned: bool = False
 
 
 class Orders(Value, frozen=True):

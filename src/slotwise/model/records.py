@@ -15,6 +15,7 @@ from slotwise.model.accelerators import AcceleratorRequest, DeviceProfile
 from slotwise.model.access import Credential
 from slotwise.model.base import Value
 from slotwise.model.hosts import Host, Labels, Offer
+from slotwise.model.kubernetes import Allocator, ResourceClaim, ZoneResource
 from slotwise.model.life import ClaimState, CleanupState
 from slotwise.model.requests import Attach, Request, Rule, Sort
 from slotwise.model.sharing import Quota
@@ -65,6 +66,9 @@ class Provider(Value, frozen=True):
     cordon: str | None = None
     fault: str | None = None
     kept: bool = False  # for the first claim in the queue
+    allocator: Allocator = "slotwise"
+    resource_claims: tuple[ResourceClaim, ...] = ()
+    zone: tuple[ZoneResource, ...] = ()
 
     @property
     def reported(self) -> bool:

@@ -48,6 +48,8 @@ def tree_of(host: Host, root: str) -> list[Provider]:
             parent=root,
             numa=node.id,
             attributes=node.attributes,
+            allocator=host.allocator,
+            zone=node.zone,
         )
         for node in host.numa
     }
@@ -63,6 +65,8 @@ def tree_of(host: Host, root: str) -> list[Provider]:
             attributes=device.attributes,
             offers=device.offers,
             fault=device.fault,
+            allocator="kubernetes" if host.allocator == "kubernetes" else device.allocator,
+            resource_claims=device.resource_claims,
         )
         for device in host.devices
     ]
@@ -74,5 +78,6 @@ def tree_of(host: Host, root: str) -> list[Provider]:
         attributes=host.attributes,
         machine=host.machine,
         managed=host.managed,
+        allocator=host.allocator,
     )
     return [itself, *nodes.values(), *devices]

@@ -143,6 +143,8 @@ def _withheld(root: Provider, provider: Provider) -> str | None:
         return f"{provider.device} is cordoned: {provider.cordon}"
     if provider.fault:
         return f"{provider.device} is unhealthy: {provider.fault}"
+    if provider.allocator == "kubernetes":
+        return f"{'the host' if root.allocator == 'kubernetes' else provider.device} belongs to Kubernetes"
     return KEPT if provider.kept else None
 
 

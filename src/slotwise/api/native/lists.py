@@ -86,9 +86,8 @@ async def list_devices(call: Call) -> Reply:
         if call.caller.project is None:
             return status
         # A reason may quote what another project's workload was doing.
-        return replace(
-            status, holders=tuple(own for own in status.holders if call.may_see(own.project)), reasons=()
-        )
+        holders = tuple(own for own in status.holders if call.may_see(own.project))
+        return replace(status, holders=holders, reasons=(), resource_claims=())
 
     return _page(call, found(), view)
 

@@ -11,6 +11,7 @@ from slotwise.fleet.census import product_of, summary
 from slotwise.fleet.fleet import Fleet
 from slotwise.fleet.views import DEVICE_STATES, assignments_of
 from slotwise.model.handles import pci_address
+from slotwise.model.ranges import ranges
 from slotwise.model.records import is_whole
 from slotwise.solver.state import HostState
 
@@ -24,6 +25,7 @@ _COLUMNS = {
     "parent": "Parent",
     "holder": "Holder",
 }
+_NO_PROJECT = "/"  # of Kubernetes' claims: they have no page, and no member sees them
 _UNITS_SHOWN = 64  # of one allocation; a percent of a GPU is not a thing to look up
 
 
@@ -111,6 +113,9 @@ def _rows_of(fleet: Fleet, host: HostState) -> Iterator[Row]:
                     parts.append(
                         Row(label, address, host.name, "held", uuid, kind, name, claim.name, claim.project)
                     )
+        for theirs in (own for own in device.provider.resource_claims if own.state == "held"):
+            label, kind = f"{name} #{ranges(theirs.slots)}", theirs.type or theirs.resource_class
+            parts.append(Row(label, "", host.name, "kubernetes", "", kind, name, theirs.label, _NO_PROJECT))
         kind = product_of(device) or (device.offers[0].resource_class if device.offers else "")
         address = device.attributes.get("address") or pci_address(name) or ""
         yield Row(name, address, host.name, known.troubles.get(name, look.use), "", kind, "", holder, project)

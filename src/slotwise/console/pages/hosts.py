@@ -12,7 +12,7 @@ from slotwise.fleet.views import host_view
 from slotwise.model.hosts import Restoration
 from slotwise.solver.state import HostState
 
-_STATES = ("silent", "cordoned", "managed")
+_STATES = ("silent", "cordoned", "managed", "kubernetes")
 
 
 async def list_hosts(visit: Visit) -> Shown:
@@ -38,6 +38,7 @@ async def show_host(visit: Visit) -> Shown:
     values = {
         "host": host_view(host),
         "states": _states_of(host),
+        "has_kubernetes": any(own.provider.allocator == "kubernetes" for own in host.devices),
         "nodes": draw(visit.fleet, host, visit.may_see),
     }
     if visit["drain"] and visit.caller.role == "admin":
@@ -67,11 +68,8 @@ async def act_on_host(visit: Visit) -> str:
 
 def _states_of(host: HostState) -> list[str]:
     root = host.record
-    return [
-        state
-        for state, holds in zip(_STATES, (root.agent == "silent", root.cordon, root.managed), strict=True)
-        if holds
-    ]
+    holding = (root.agent == "silent", root.cordon, root.managed, root.allocator == "kubernetes")
+    return [state for state, holds in zip(_STATES, holding, strict=True) if holds]
 
 
 PAGES = (
