@@ -100,6 +100,7 @@ class Fleet:
         for consumer in (*change.consumers, *change.progressed):
             self._list(consumer)
         for consumer in (own for own in change.consumers if own.shares):
+            self.hosts.mix.count(consumer, 1)
             self.usage[consumer.project] = self.usage.get(consumer.project, Counter()) + usage_of(
                 consumer.shares
             )
@@ -134,6 +135,7 @@ class Fleet:
     def _drop_consumer(self, uuid: str) -> Consumer:
         self._unlist(consumer := self.consumers.pop(uuid))
         del self.claims[consumer.project, consumer.name]
+        self.hosts.mix.count(consumer, -1)
         if left := self.usage.pop(consumer.project, Counter()) - usage_of(consumer.shares):
             self.usage[consumer.project] = left
         return consumer

@@ -8,6 +8,7 @@ from collections.abc import Iterator, Sequence
 
 from slotwise.fleet import profile
 from slotwise.fleet.columns import Facts, Quantities
+from slotwise.fleet.mix import Mix
 from slotwise.solver.bits import members
 from slotwise.solver.sources import Worth
 from slotwise.solver.state import HostState
@@ -19,6 +20,7 @@ class HostIndex:
         self.most_nodes = 1
         self.quantities = Quantities()
         self.facts = Facts()
+        self.mix = Mix()
         self._hosts: dict[int, HostState] = {}
         self._positions: dict[str, int] = {}
         self._vacant: list[int] = []
@@ -28,7 +30,7 @@ class HostIndex:
     def copy(self) -> "HostIndex":
         """Hosts are immutable, so a copy is cheap and safe to read in another thread."""
         other = copy.copy(self)
-        other.quantities, other.facts = self.quantities.copy(), self.facts.copy()
+        other.quantities, other.facts, other.mix = self.quantities.copy(), self.facts.copy(), self.mix.copy()
         other._hosts, other._positions = self._hosts.copy(), self._positions.copy()
         other._vacant, other._models = self._vacant.copy(), self._models.copy()
         return other

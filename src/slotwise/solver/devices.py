@@ -13,6 +13,8 @@ from slotwise.model.records import Allocation, Provider, mode_of
 from slotwise.solver import cells
 from slotwise.solver.bits import mask_of, members
 
+MODEL_ATTRIBUTES = ("model", "product", "product_id", "vendor_id")  # those that tell models apart
+
 
 class Holding(Value, frozen=True):
     """If it is `given_up`, `consumer` is the uuid of its cleanup."""
@@ -73,7 +75,7 @@ def idle_device(
     offers = () if provider.missing else provider.offers
     totals = tuple(cells.most_units(cells.starts_of(offer), offer.size) for offer in offers)
     ways = [(o.resource_class, o.type, o.mode, o.count, o.size, o.starts, not o.not_for_vm) for o in offers]
-    model = repr((ways, independent, provider.traits, attributes.get("product_id"), attributes.get("model")))
+    model = repr((ways, independent, provider.traits, *map(attributes.get, MODEL_ATTRIBUTES)))
     return with_holdings(DeviceState(provider, attributes, model, totals, independent, withheld), ())
 
 
