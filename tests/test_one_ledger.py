@@ -10,9 +10,9 @@ import httpx
 import pytest
 
 from slotwise import Refused
+from slotwise.api.openstack.gates import OwnTokens
+from slotwise.api.openstack.settings import Settings
 from slotwise.api.placement.app import Placement
-from slotwise.api.placement.gates import OwnTokens
-from slotwise.api.placement.settings import Settings
 from slotwise.commands.placement import allocations
 from slotwise.control import operations
 from slotwise.control.callers import Callers

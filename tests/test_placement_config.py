@@ -5,11 +5,13 @@ import json
 import os
 import re
 from contextlib import ExitStack, suppress
+from functools import partial
 
 import pytest
 
 from slotwise import BadInput, Refused, Unavailable
-from slotwise.api.placement.config import read_settings
+from slotwise.api.openstack import config
+from slotwise.api.placement.policy import RULES
 from slotwise.migration.reading import read_service
 from slotwise.migration.service import Service
 from tests.support.placement import OPEN_CONFIG, Api, ident
@@ -17,6 +19,7 @@ from tests.support.processes import User
 
 NOAUTH = "[api]\nauth_strategy = noauth2\n"
 KEYSTONE = "[keystone_authtoken]\nauth_type = password\nauth_url = http://keystone.invalid\n"
+read_settings = partial(config.read_settings, rules=RULES)
 
 
 def permits(settings, rule, **headers):

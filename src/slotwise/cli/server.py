@@ -16,12 +16,15 @@ import uvicorn
 import uvloop
 from starlette.types import ASGIApp, Receive, Scope, Send
 
+from slotwise.api.accelerator import routes as accelerator_routes
+from slotwise.api.accelerator.app import Accelerator
 from slotwise.api.metrics import Metrics
 from slotwise.api.native.app import application
 from slotwise.api.native.calls import Services
+from slotwise.api.openstack.gates import OwnTokens
+from slotwise.api.openstack.settings import Settings
+from slotwise.api.placement import policy as placement_policy
 from slotwise.api.placement.app import Placement
-from slotwise.api.placement.gates import OwnTokens
-from slotwise.api.placement.settings import Settings
 from slotwise.api.tracing import traced
 from slotwise.cli.listeners import Tls, addresses, bind, read_tls, url_of
 from slotwise.cli.options import ServeOptions, database, read_bytes
@@ -30,6 +33,7 @@ from slotwise.console.app import Console
 from slotwise.console.sessions import Sessions
 from slotwise.console.visits import ROOT, url
 from slotwise.control.archive import Archive
+from slotwise.control.binds import Binds
 from slotwise.control.callers import Callers
 from slotwise.control.dispatcher import dispatch
 from slotwise.control.ledger import Ledger
@@ -44,7 +48,7 @@ from slotwise.store.opening import open_reader, open_store, without_secrets
 Companion = Callable[[str, str, str, threading.Event], None]
 """Runs in a thread beside the server, given its URL, its token, a sign-in link and the signal to stop."""
 
-_PLACEMENT = "/placement"
+_PLACEMENT, _ACCELERATOR = "/placement", "/accelerator"
 _KEEP_ALIVE_SECONDS = 75  # longer than clients keep theirs, so that none sends into a closing connection
 _GRACE_SECONDS = 10
 _YOUNG_OBJECTS = 100_000  # a search makes many that die with it, and collecting them sooner is wasted
@@ -85,23 +89,32 @@ def run_server(options: ServeOptions, companion: Companion | None = None) -> Non
         sessions = Sessions(services.callers, token)
         link = urls[0] + url("sign-in", code=sessions.new_link()) if companion else ""
         config = _config(_doors(services, sessions, settings, listeners[0].getsockname()[1]), tls)
+        binds = Binds(ledger, settings.nova, settings.expiry_seconds)
         with suppress(KeyboardInterrupt):
-            uvloop.run(_serve(services, config, listeners, partial(companion or _idle, urls[0], token, link)))
+            uvloop.run(
+                _serve(services, binds, config, listeners, partial(companion or _idle, urls[0], token, link))
+            )
 
 
 def _placement_settings(path: Path | None, on_loopback: bool) -> Settings | None:
     if path is None:
         return None
     with extra("openstack", "--placement-config"):
-        from slotwise.api.placement.config import read_settings
-    return read_settings(path, decode(read_bytes(path), str(path)), on_loopback=on_loopback)
+        from slotwise.api.openstack.config import read_settings
+    rules = placement_policy.RULES | accelerator_routes.RULES
+    return read_settings(path, decode(read_bytes(path), str(path)), rules, on_loopback=on_loopback)
 
 
 def _doors(services: Services, sessions: Sessions, settings: Settings, main_port: int) -> ASGIApp:
     native, ledger = application(services), services.ledger
     below, apart = Placement(ledger, settings, _PLACEMENT), Placement(ledger, settings, "")
     console = Console(services, sessions).app
-    by_folder: dict[str, ASGIApp] = {_PLACEMENT: below, ROOT: console, "/": console}
+    by_folder: dict[str, ASGIApp] = {
+        _PLACEMENT: below,
+        _ACCELERATOR: Accelerator(ledger, settings, _ACCELERATOR),
+        ROOT: console,
+        "/": console,
+    }
 
     async def doors(scope: Scope, receive: Receive, send: Send) -> None:
         door = by_folder.get("/" + scope["path"].removeprefix("/").partition("/")[0], native)
@@ -141,13 +154,17 @@ class _Server(uvicorn.Server):
 
 async def _serve(
     services: Services,
+    binds: Binds,
     config: uvicorn.Config,
     listeners: list[socket.socket],
     companion: Callable[[threading.Event], None],
 ) -> None:
     server = _Server(config, services.ledger.watchers, stop := threading.Event())
     async with services.ledger.running():
-        duties = [asyncio.create_task(own) for own in (services.watchdog.run(), dispatch(services.ledger))]
+        duties = [
+            asyncio.create_task(own)
+            for own in (services.watchdog.run(), dispatch(services.ledger), binds.run())
+        ]
         beside = asyncio.create_task(asyncio.to_thread(companion, stop))
         beside.add_done_callback(lambda _: setattr(server, "should_exit", True))
         try:

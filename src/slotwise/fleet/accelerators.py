@@ -1,6 +1,7 @@
 """Accelerator requests, and the ways in which they are looked up."""
 
-from collections.abc import Iterator, Mapping
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping
 
 from slotwise.model.accelerators import AcceleratorRequest
 
@@ -11,7 +12,9 @@ class AcceleratorRequests(Mapping[str, AcceleratorRequest]):
     def __init__(self) -> None:
         self._all: dict[str, AcceleratorRequest] = {}
         self._instances: dict[str, frozenset[str]] = {}
-        self.busy: dict[str, AcceleratorRequest] = {}  # those that wait for an agent, or to tell Nova
+        self.binding: dict[str, AcceleratorRequest] = {}  # those that wait for an agent
+        self.untold: dict[str, AcceleratorRequest] = {}  # those that have a notice for Nova
+        self.unbound: Counter[str | None] = Counter()  # by project
 
     def __getitem__(self, uuid: str) -> AcceleratorRequest:
         return self._all[uuid]
@@ -27,8 +30,12 @@ class AcceleratorRequests(Mapping[str, AcceleratorRequest]):
         vars(other).update((name, part.copy()) for name, part in vars(self).items())
         return other
 
+    def among(self, uuids: Iterable[str]) -> list[AcceleratorRequest]:
+        """Those that still exist."""
+        return [self._all[uuid] for uuid in uuids if uuid in self._all]
+
     def of_instance(self, instance: str) -> list[AcceleratorRequest]:
-        return [self._all[uuid] for uuid in self._instances.get(instance, ())]
+        return self.among(self._instances.get(instance, ()))
 
     def apply(self, changes: Mapping[str, AcceleratorRequest | None]) -> None:
         for uuid, new in changes.items():
@@ -42,10 +49,18 @@ class AcceleratorRequests(Mapping[str, AcceleratorRequest]):
         if own.target:
             others = self._instances.get(own.target.instance, frozenset())
             self._instances[own.target.instance] = others | {own.uuid}
-        if own.state == "BindStarted" or own.notice:
-            self.busy[own.uuid] = own
+        else:
+            self.unbound[own.project] += 1
+        if own.state == "BindStarted":
+            self.binding[own.uuid] = own
+        if own.notice:
+            self.untold[own.uuid] = own
 
     def _unlist(self, own: AcceleratorRequest) -> None:
-        self.busy.pop(own.uuid, None)
-        if own.target and (others := self._instances.pop(own.target.instance) - {own.uuid}):
-            self._instances[own.target.instance] = others
+        self.binding.pop(own.uuid, None)
+        self.untold.pop(own.uuid, None)
+        if own.target:
+            if others := self._instances.pop(own.target.instance) - {own.uuid}:
+                self._instances[own.target.instance] = others
+        elif left := self.unbound.pop(own.project) - 1:
+            self.unbound[own.project] = left

@@ -4,9 +4,11 @@ from datetime import datetime
 from typing import Literal
 
 from slotwise.model.base import Value
-from slotwise.model.handles import Handle
 
 RequestState = Literal["Initial", "BindStarted", "Bound", "BindFailed", "Unbound"]
+
+UNITS_IN_A_PROFILE = 256
+UNBOUND_IN_A_PROJECT = 10_000
 
 
 class DeviceProfile(Value, frozen=True):
@@ -36,7 +38,10 @@ class Notice(Value, frozen=True):
 
 
 class AcceleratorRequest(Value, frozen=True):
-    """One device of a guest. It holds nothing: its `unit` is one that the guest's allocation holds."""
+    """One device of a guest. It holds nothing: its `slot` is one that the guest's allocation holds.
+
+    `image` is what its group wants an FPGA to be programmed with.
+    """
 
     uuid: str
     project: str | None
@@ -44,11 +49,16 @@ class AcceleratorRequest(Value, frozen=True):
     group: int
     resource_class: str
     created_at: datetime
+    image: str | None = None
     state: RequestState = "Initial"
     target: Target | None = None
-    unit: tuple[str, str, int] | None = None  # as in `Allocation.keys`
-    handle: Handle | None = None
-    physical_network: str | None = None
+    patched_at: datetime | None = None
+    slot: int | None = None
     reason: str | None = None
     notice: Notice | None = None
     expires_at: datetime | None = None
+
+
+def amounts_in(group: dict[str, str]) -> dict[str, int]:
+    """By class."""
+    return {key.partition(":")[2]: int(n) for key, n in group.items() if key.startswith("resources:")}

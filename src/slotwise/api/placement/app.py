@@ -14,9 +14,9 @@ from starlette.types import Receive, Scope, Send
 from webob.acceptparse import create_accept_header
 
 from slotwise.api.bodies import read_body
+from slotwise.api.openstack.settings import Credentials, Settings
 from slotwise.api.placement.calls import Call, Reply
 from slotwise.api.placement.routes import ROUTES, Route
-from slotwise.api.placement.settings import Credentials, Settings
 from slotwise.api.placement.versions import LATEST, OLDEST, Since, requested_version
 from slotwise.api.tracing import act_as
 from slotwise.control.ledger import Ledger
@@ -74,7 +74,7 @@ class Placement:
             act_as(str(caller.get("user_id") or "placement"))
             if route.action:
                 await self._ledger.catch_up()
-            origin, prefix = self._address(http)
+            origin, prefix = self._settings.address(http, self._prefix)
             reply = await route.handler(
                 Call(self._ledger, self._settings, version, prefix, parts, http.query_params, data)
             )
@@ -97,15 +97,6 @@ class Placement:
             caller, rule := f"placement:{route.action}", target
         ):
             raise PlacementError(403, f"Policy does not allow {rule} to be performed.")
-
-    def _address(self, http: Request) -> tuple[str, str]:
-        """The origin and the prefix as the client knows them."""
-        given = http.headers if self._settings.trust_proxy else {}
-        scheme, host = (
-            given.get("x-forwarded-proto", http.url.scheme),
-            given.get("x-forwarded-host") or http.url.netloc,
-        )
-        return f"{scheme}://{host}", given.get("x-forwarded-prefix", "").rstrip("/") + self._prefix
 
 
 def _route(http: Request, path: str, version: int, headers: dict[str, str]) -> tuple[Route, dict[str, str]]:

@@ -6,8 +6,8 @@ from typing import Any, NamedTuple, TypeVar
 
 from starlette.datastructures import QueryParams
 
+from slotwise.api.openstack.settings import Settings
 from slotwise.api.placement import schemas
-from slotwise.api.placement.settings import Settings
 from slotwise.control.ledger import Ledger
 from slotwise.documents.fields import UNSTORABLE
 from slotwise.fleet.fleet import Fleet

@@ -1,68 +1,14 @@
-"""Placement's policy rules, with an operator's policy file over them."""
-
-from collections.abc import Awaitable, Callable, Iterator, Mapping
-from contextlib import contextmanager
-
-from oslo_config import cfg
-from oslo_policy import policy
+"""Placement's policy rules, as they are unless an operator's policy file changes them."""
 
 from slotwise.api.placement.routes import ROUTES
-from slotwise.api.placement.settings import Credentials
-from slotwise.model.errors import BadInput, SlotwiseError, Unavailable
 
-_ADMIN, _SERVICE, _READER = "role:admin", "role:service", "role:reader and project_id:%(project_id)s"
-_PERSONAS = {
-    "service_api": _SERVICE,
-    "admin_or_service_api": f"{_ADMIN} or {_SERVICE}",
-    "project_reader_api": _READER,
-    "admin_or_project_reader_or_service_api": f"{_ADMIN} or rule:project_reader_api or {_SERVICE}",
-}
 _NOT_FOR_ADMIN_OR_SERVICE = {
     "usages": "admin_or_project_reader_or_service_api",
     "reshaper:reshape": "service_api",
 }
 
-
-class Policed:
-    """Callers are known by `identify`, and judged by oslo.policy."""
-
-    def __init__(
-        self, conf: cfg.ConfigOpts, identify: Callable[[Mapping[str, str]], Awaitable[Credentials | None]]
-    ) -> None:
-        self._identify = identify
-        self._enforcer = policy.Enforcer(conf)
-        self._enforcer.suppress_default_change_warnings = self._enforcer.suppress_deprecation_warnings = True
-        self._enforcer.register_defaults(_defaults())
-        self._file = conf.oslo_policy.policy_file
-        with self._blaming_the_file(BadInput):
-            self._enforcer.load_rules()
-
-    async def identify(self, headers: Mapping[str, str]) -> Credentials | None:
-        return await self._identify(headers)
-
-    def permits(self, caller: Credentials, rule: str, target: Credentials) -> bool:
-        with self._blaming_the_file(Unavailable):  # it is read again whenever it changes
-            return bool(self._enforcer.authorize(rule, target, dict(caller)))
-
-    @contextmanager
-    def _blaming_the_file(self, kind: type[SlotwiseError]) -> Iterator[None]:
-        try:
-            yield
-        except (AttributeError, OSError, TypeError, ValueError) as error:
-            cause = " ".join(str(error).replace('"<unicode string>"', "the file").split())[:300]
-            raise kind(
-                f'{self._file}, or one in policy_dirs: {cause}. Write each rule as "NAME": "CHECK".'
-            ) from None
-
-
-def _defaults() -> list[policy.RuleDefault]:
-    # With `enforce_new_defaults = false`, each persona also admits an admin.
-    former = policy.DeprecatedRule(
-        "rule:admin_api", _ADMIN, deprecated_reason="Personas", deprecated_since="Wallaby"
-    )
-    rules = [policy.RuleDefault("admin_api", _ADMIN)]
-    rules += (policy.RuleDefault(name, check, deprecated_rule=former) for name, check in _PERSONAS.items())
-    for action in dict.fromkeys(route.action for route in ROUTES if route.action):
-        persona = _NOT_FOR_ADMIN_OR_SERVICE.get(action, "admin_or_service_api")
-        rules.append(policy.RuleDefault(f"placement:{action}", f"rule:{persona}", scope_types=["project"]))
-    return rules
+RULES = {
+    f"placement:{route.action}": f"rule:{_NOT_FOR_ADMIN_OR_SERVICE.get(route.action, 'admin_or_service_api')}"
+    for route in ROUTES
+    if route.action
+}

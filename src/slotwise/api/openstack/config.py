@@ -2,22 +2,29 @@
 
 import re
 import tempfile
+from collections.abc import Mapping
 from pathlib import Path
 
 from keystoneauth1 import exceptions, loading
+from keystoneauth1.adapter import Adapter
+from keystoneauth1.plugin import BaseAuthPlugin
 from keystoneauth1.session import Session
 from oslo_config import cfg, iniparser
 from oslo_policy import opts as policy_options
 
-from slotwise.api.placement.cors import Cors
-from slotwise.api.placement.gates import take_their_word
-from slotwise.api.placement.keystone import Keystone
-from slotwise.api.placement.policy import Policed
-from slotwise.api.placement.settings import NOBODY, Settings
+from slotwise.api.openstack.cors import Cors
+from slotwise.api.openstack.gates import TheirWord
+from slotwise.api.openstack.keystone import Keystone
+from slotwise.api.openstack.nova import NovaApi
+from slotwise.api.openstack.policy import Policed
+from slotwise.api.openstack.settings import EXPIRY_SECONDS, LOOKUP_SECONDS, NOBODY, Identity, Settings
+from slotwise.model import limits
 from slotwise.model.errors import BadInput
 
 _AUTH = "keystone_authtoken"
 _METHODS = ["OPTIONS", "GET", "HEAD", "POST", "PUT", "DELETE", "TRACE", "PATCH"]
+_TLS_FILES = ("cafile", "certfile", "keyfile")
+_TLS = [*(cfg.StrOpt(name) for name in _TLS_FILES), cfg.BoolOpt("insecure", default=False)]
 _OPTIONS: dict[str, list[cfg.Opt]] = {
     "api": [
         cfg.StrOpt(
@@ -45,13 +52,24 @@ _OPTIONS: dict[str, list[cfg.Opt]] = {
         cfg.StrOpt("region_name"),
         cfg.IntOpt("token_cache_time", default=300),
         cfg.IntOpt("http_connect_timeout", default=10),
-        *(cfg.StrOpt(name) for name in ("cafile", "certfile", "keyfile")),
-        cfg.BoolOpt("insecure", default=False),
+        cfg.ListOpt("service_token_roles", default=["service"]),
+        *_TLS,
+    ],
+    "nova": [
+        cfg.URIOpt("endpoint_override", schemes=("http", "https")),
+        cfg.ListOpt("valid_interfaces", default=["internal", "public"]),
+        cfg.StrOpt("region_name"),
+        cfg.IntOpt("timeout", default=10, min=1, max=60),
+        *_TLS,
+    ],
+    "accelerator": [
+        cfg.IntOpt("request_expiry", default=EXPIRY_SECONDS, min=1, max=limits.DURATION_SECONDS),
+        cfg.IntOpt("lookup_wait", default=LOOKUP_SECONDS, min=0, max=3600),
     ],
 }
 
 
-def read_settings(path: Path, text: str, *, on_loopback: bool) -> Settings:
+def read_settings(path: Path, text: str, rules: Mapping[str, str], *, on_loopback: bool) -> Settings:
     """`text` is the file's, already decoded: oslo.config itself would trip on a byte-order mark."""
     conf, lines = cfg.ConfigOpts(), _Lines()
     for group, options in _OPTIONS.items():
@@ -67,7 +85,7 @@ def read_settings(path: Path, text: str, *, on_loopback: bool) -> Settings:
                 flush=True,
             )
             conf([], default_config_files=[clean.name], default_config_dirs=[])
-        settings = _settings(conf, path, on_loopback)
+        settings = _settings(conf, path, rules, on_loopback)
     except iniparser.ParseError as error:  # without the line itself, which may hold a password
         raise BadInput(f"{path}:{error.lineno}: {error.msg}. Write [section], or option = value.") from None
     except cfg.NoSuchOptError:  # without its name, which may be part of a password
@@ -79,14 +97,19 @@ def read_settings(path: Path, text: str, *, on_loopback: bool) -> Settings:
     return settings._replace(notices=(f"{path}: ignoring {', '.join(ignored)}",) if ignored else ())
 
 
-def _settings(conf: cfg.ConfigOpts, path: Path, on_loopback: bool) -> Settings:
+def _settings(conf: cfg.ConfigOpts, path: Path, rules: Mapping[str, str], on_loopback: bool) -> Settings:
     _find_policy_files(conf, path)
     if conf.api.auth_strategy == "noauth2" and not on_loopback:
         raise BadInput(f"{path}: noauth2 lets anyone be admin, so it is for loopback only. Use keystone.")
-    identify = take_their_word if conf.api.auth_strategy == "noauth2" else _keystone(conf, path).identify
-    most, uri = conf.placement.max_allocation_candidates, conf[_AUTH].www_authenticate_uri
+    own, service = conf[_AUTH], None if conf.api.auth_strategy == "noauth2" else _service(conf, path)
+    identity: Identity = (
+        Keystone(service, own.interface, own.region_name, own.token_cache_time, own.service_token_roles)
+        if service
+        else TheirWord()
+    )
+    most, uri = conf.placement.max_allocation_candidates, own.www_authenticate_uri
     return Settings(
-        gate=Policed(conf, identify),
+        gate=Policed(conf, identity, rules),
         challenge=f'Keystone uri="{uri}"' if uri else None,
         cors=Cors(**dict(conf.cors)) if conf.cors.allowed_origin else None,
         trust_proxy=conf.oslo_middleware.enable_proxy_headers_parsing,
@@ -94,6 +117,9 @@ def _settings(conf: cfg.ConfigOpts, path: Path, on_loopback: bool) -> Settings:
         most_candidates=None if most < 0 else max(most, 1),
         unnamed_project=conf.placement.incomplete_consumer_project_id,
         unnamed_user=conf.placement.incomplete_consumer_user_id,
+        nova=_nova(conf, path, service),
+        expiry_seconds=conf.accelerator.request_expiry,
+        lookup_seconds=conf.accelerator.lookup_wait,
     )
 
 
@@ -110,24 +136,49 @@ def _find_policy_files(conf: cfg.ConfigOpts, path: Path) -> None:
     )
 
 
-def _keystone(conf: cfg.ConfigOpts, path: Path) -> Keystone:
+def _service(conf: cfg.ConfigOpts, path: Path) -> Session:
     loading.register_auth_conf_options(conf, _AUTH)
     if (auth := loading.load_auth_from_conf_options(conf, _AUTH)) is None:
         raise BadInput(
             f"{path}: [{_AUTH}] has no auth_type. Give the service's credentials, as Placement had."
         )
-    own = conf[_AUTH]
-    for name in ("cafile", "certfile", "keyfile"):
+    return _session(conf, path, _AUTH, auth, conf[_AUTH].http_connect_timeout)
+
+
+def _nova(conf: cfg.ConfigOpts, path: Path, service: Session | None) -> NovaApi | None:
+    """Without credentials of its own, `[nova]` has the service's."""
+    loading.register_auth_conf_options(conf, "nova")
+    own, auth = conf.nova, loading.load_auth_from_conf_options(conf, "nova")
+    if not (auth or service or own.endpoint_override):
+        return None
+    borrowed = None if auth else service
+    session = _session(conf, path, "nova", borrowed.auth if borrowed else auth, own.timeout)
+    if borrowed and not (own.cafile or own.certfile or own.insecure):
+        session.verify, session.cert = borrowed.verify, borrowed.cert
+    compute = Adapter(
+        session,
+        service_type="compute",
+        interface=own.valid_interfaces,
+        region_name=own.region_name or conf[_AUTH].region_name,
+        endpoint_override=own.endpoint_override,
+    )
+    return NovaApi(compute, own.timeout)
+
+
+def _session(
+    conf: cfg.ConfigOpts, path: Path, section: str, auth: BaseAuthPlugin | None, seconds: float
+) -> Session:
+    own = conf[section]
+    for name in _TLS_FILES:
         if own[name] and not Path(own[name]).exists():
-            raise BadInput(f"{path}: [{_AUTH}] {name}: {own[name]} does not exist. Mend the path.")
-    session = Session(
+            raise BadInput(f"{path}: [{section}] {name}: {own[name]} does not exist. Mend the path.")
+    return Session(
         auth=auth,
         verify=not own.insecure and (own.cafile or True),
         cert=(own.certfile, own.keyfile) if own.keyfile else own.certfile,
-        timeout=own.http_connect_timeout,
+        timeout=seconds,
         app_name="slotwise",
     )
-    return Keystone(session, own.interface, own.region_name, own.token_cache_time)
 
 
 def _is_read(conf: cfg.ConfigOpts, section: str, name: str) -> bool:

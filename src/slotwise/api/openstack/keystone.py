@@ -3,15 +3,15 @@
 import asyncio
 import hashlib
 import time
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any
+from typing import Any, cast
 
 import structlog
 from keystoneauth1 import access, exceptions, plugin
 from keystoneauth1.session import Session
 
-from slotwise.api.placement.settings import Credentials
+from slotwise.api.openstack.settings import Credentials
 from slotwise.model.errors import Unavailable
 
 _REMEMBERED = 10_000
@@ -22,8 +22,16 @@ _log = structlog.get_logger()
 
 
 class Keystone:
-    def __init__(self, session: Session, interface: str, region: str | None, cache_seconds: int) -> None:
+    def __init__(
+        self,
+        session: Session,
+        interface: str,
+        region: str | None,
+        cache_seconds: int,
+        service_roles: Iterable[str],
+    ) -> None:
         self._session, self._cache_seconds = session, cache_seconds
+        self._service_roles = {role.lower() for role in service_roles}
         self._endpoint: dict[str, Any] = {
             "service_type": "identity",
             "interface": interface,
@@ -34,14 +42,21 @@ class Keystone:
         self._asking: dict[bytes, asyncio.Future[tuple[float, Credentials] | None]] = {}
         self._threads = ThreadPoolExecutor(_THREADS, "keystone")
 
-    async def identify(self, headers: Mapping[str, str]) -> Credentials | None:
-        token = headers.get("x-auth-token", "").strip()
+    async def identify(self, headers: Mapping[str, str], *, or_expired: bool = False) -> Credentials | None:
+        return await self._whose(headers.get("x-auth-token", "").strip(), or_expired)
+
+    async def is_service(self, headers: Mapping[str, str]) -> bool:
+        service = await self._whose(headers.get("x-service-token", "").strip(), or_expired=False)
+        roles = cast("list[str]", service["roles"]) if service else []
+        return not self._service_roles.isdisjoint(map(str.lower, roles))
+
+    async def _whose(self, token: str, or_expired: bool) -> Credentials | None:
         if not (token and token.isascii() and token.isprintable()):
             return None
-        key = hashlib.sha256(token.encode()).digest()
+        key = hashlib.sha256(token.encode()).digest() + bytes([or_expired])
         found = self._valid.pop(key, None)
         if not found or found[0] <= time.time():
-            found = await asyncio.shield(self._asked(key, token))
+            found = await asyncio.shield(self._asked(key, token, or_expired))
         if found is None:
             return None
         if len(self._valid) >= _REMEMBERED:
@@ -49,24 +64,26 @@ class Keystone:
         self._valid[key] = found
         return found[1]
 
-    def _asked(self, key: bytes, token: str) -> asyncio.Future[tuple[float, Credentials] | None]:
+    def _asked(
+        self, key: bytes, token: str, or_expired: bool
+    ) -> asyncio.Future[tuple[float, Credentials] | None]:
         """Callers that bring one token at once share one question."""
         if key not in self._asking:
             if len(self._asking) >= _WAITING:
                 raise Unavailable("Too many tokens are waiting for Keystone. Try again shortly.")
             self._asking[key] = asyncio.get_running_loop().run_in_executor(
-                self._threads, self._validate, token
+                self._threads, self._validate, token, or_expired
             )
             self._asking[key].add_done_callback(lambda _: self._asking.pop(key))
         return self._asking[key]
 
-    def _validate(self, token: str) -> tuple[float, Credentials] | None:
+    def _validate(self, token: str, or_expired: bool) -> tuple[float, Credentials] | None:
         """Until when to trust the token, and whose it is.
 
         Keystone refuses an application credential with access rules, as we do not offer to enforce them.
         """
         try:
-            url = f"{self._url().rstrip('/')}/auth/tokens?nocatalog"
+            url = f"{self._url().rstrip('/')}/auth/tokens?nocatalog" + "&allow_expired=1" * or_expired
             response = self._session.get(url, headers={"X-Subject-Token": token}, raise_exc=False, log=False)
             if response.status_code == 404:
                 return None
