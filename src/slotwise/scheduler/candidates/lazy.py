@@ -59,7 +59,7 @@ def leaves(root: T, depth: int, children: Callable[[T, int], Iterator[T]]) -> It
             stack.append(children(state, len(stack) - 1))
 
 
-def orderings(items: Sequence[T], key: Callable[[T], str]) -> Iterator[tuple[T, ...]]:
+def orderings(items: Sequence[T]) -> Iterator[tuple[T, ...]]:
     """Each distinct order of a multiset, once, beginning with the given one."""
 
     def put_next(
@@ -68,8 +68,8 @@ def orderings(items: Sequence[T], key: Callable[[T], str]) -> Iterator[tuple[T, 
         placed, rest = state
         seen = set()
         for index, item in enumerate(rest):
-            if key(item) not in seen:
-                seen.add(key(item))
+            if item not in seen:
+                seen.add(item)
                 yield (*placed, item), rest[:index] + rest[index + 1 :]
 
     start: tuple[tuple[T, ...], tuple[T, ...]] = ((), tuple(items))

@@ -29,9 +29,12 @@ class Group(NamedTuple):
 
     def met_by(self, node: Node) -> bool:
         """By one provider alone."""
+        return all(node.has_room(name, amount) for name, amount in self.resources) and self.accepts(node)
+
+    def accepts(self, node: Node) -> bool:
+        """Whatever its resources."""
         return (
-            all(node.has_room(name, amount) for name, amount in self.resources)
-            and self.traits.met_by(node.traits)
+            self.traits.met_by(node.traits)
             and self.aggregates.met_by(node.record.aggregates)
             and self.tree in (None, node.record.root)
         )

@@ -14,14 +14,21 @@ class Role(NamedTuple):
     subtrees: frozenset[int] = frozenset()
 
     def suits(self, node: Node, anchor: Node) -> bool:
+        """If it has room."""
         group = self.group
+        for name, amount in group.resources:
+            if (
+                name not in node.stock
+                or amount < (has := node.stock[name][0]).min_unit
+                or amount % has.step_size
+            ):
+                return False
         if self.suffixes[0]:
-            return group.met_by(node)
+            return group.accepts(node)
         # Its traits may be on any of its providers, and a root's aggregates span its tree.
         own, roots = node.record.aggregates, anchor.record.aggregates
         return (
-            node.has_room(*group.resources[0])
-            and group.traits.none_of.isdisjoint(node.traits)
+            group.traits.none_of.isdisjoint(node.traits)
             and (group.aggregates.found_in(own) or group.aggregates.found_in(roots))
             and group.aggregates.none_of.isdisjoint((*own, *roots))
             and (node.record.root == anchor.uuid or group.aggregates.found_in(own))

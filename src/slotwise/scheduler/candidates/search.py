@@ -1,29 +1,41 @@
 """Candidates over the fleet: spread over trees, with different allocations before permutations of one."""
 
 from collections import Counter
-from collections.abc import Callable, Iterator
-from itertools import chain, islice
-from typing import Any, NamedTuple
+from collections.abc import Iterator
+from itertools import islice, repeat
+from typing import NamedTuple
 
 from slotwise.fleet import profile
 from slotwise.fleet.index import HostIndex
 from slotwise.fleet.trees import Node, nodes_of
+from slotwise.model.base import Value
 from slotwise.model.placement import Amounts
 from slotwise.model.standards import SHARING
-from slotwise.scheduler.candidates.castings import Caster, Casting
-from slotwise.scheduler.candidates.lazy import in_turn, leaves, orderings
+from slotwise.scheduler.candidates.layouts import Tree, tree_of
+from slotwise.scheduler.candidates.lazy import in_turn
 from slotwise.scheduler.candidates.query import Query
 from slotwise.scheduler.candidates.roles import roles_of
+from slotwise.scheduler.candidates.stages import Gist, Shuffle, Stage
+from slotwise.scheduler.candidates.ways import Repertoire, Solutions, Way
 from slotwise.solver.bits import union
 from slotwise.solver.budget import Budget, OutOfBudget
 from slotwise.solver.state import HostState
 
-Shuffle = Callable[[list[Any]], None]
 
+class Candidate(Value, frozen=True):
+    """A way, with the uuid at each of its positions. `root` is that of the tree that it was found under."""
 
-class Candidate(NamedTuple):
-    amounts: Amounts
-    mappings: dict[str, list[str]]
+    root: str
+    uuids: tuple[str, ...]
+    way: Way
+
+    @property
+    def amounts(self) -> Amounts:
+        return {self.uuids[position]: own for position, own in self.way.amounts.items()}
+
+    @property
+    def mappings(self) -> dict[str, list[str]]:
+        return {suffix: [self.uuids[at] for at in own] for suffix, own in self.way.mappings.items()}
 
 
 class Found(NamedTuple):
@@ -47,58 +59,95 @@ def find_candidates(
         complete = False
     if shuffle:
         shuffle(candidates)
-    return Found(candidates, [search.hosts[root] for root in search.used], complete)
+    return Found(candidates, search.hosts_of(candidates), complete)
 
 
 class _Search:
     def __init__(self, index: HostIndex, query: Query, budget: Budget, shuffle: Shuffle | None) -> None:
         self._index, self._query, self._budget, self._shuffle = index, query, budget, shuffle
         self._roles = roles_of(query)
-        self._cut_short = False
-        self.hosts: dict[str, HostState] = {}  # by root
-        self.used: dict[str, None] = {}
-        self._sharing: dict[str, list[Node]] = {}  # by aggregate
+        self._hosts: dict[str, HostState] = {}  # by root
+        self._sharing: dict[str, Node] = {}  # by uuid
+        self._shared_with: dict[str, list[Node]] = {}  # by aggregate
+        self._repertoires: dict[bytes | str, tuple[Repertoire, dict[Gist, Solutions]]] = {}
+        self._begun: list[tuple[str, tuple[str, ...], Solutions]] = []
 
     def candidates(self) -> Iterator[Candidate]:
-        found: list[tuple[Amounts, Casting]] = []
-        repeats: list[tuple[Amounts, Casting]] = []
-        mapped: dict[frozenset[tuple[str, str, int]], set[tuple[frozenset[tuple[str, int]], ...]]] = {}
-        for casting in in_turn(map(self._castings, self._anchors())):
-            self._budget.spend(10 + 3 * sum(map(len, casting)))
-            if not self._query.nested and _uses_two_of_one_tree(casting):
-                continue
-            amounts = self._amounts(casting)
-            key = frozenset((uuid, name, n) for uuid, own in amounts.items() for name, n in own.items())
-            # Providers that share with several trees are met under each.
-            mapping = self._mapping_key(casting)
-            if mapping in (mappings := mapped.setdefault(key, set())):
-                continue
-            mappings.add(mapping)
-            if len(mappings) > 1:
-                repeats.append((amounts, casting))
-                continue
-            found.append((amounts, casting))
-            yield self._candidate(amounts, casting)
-        more = (islice(self._permutations(*own), 1, None) for own in found)
-        yield from in_turn(chain((self._permutations(*own) for own in repeats), more))
-        if self._cut_short:
+        self._find_sharing()
+        rest = (map(Candidate, repeat(root), repeat(uuids), own.rest()) for root, uuids, own in self._begun)
+        seen: set[object] = set()
+        for sources in (self._different(), rest):
+            for candidate in in_turn(sources):
+                self._budget.spend(candidate.way.steps)
+                if not self._sharing or self._is_new(candidate, seen):
+                    yield candidate
+        if any(repertoire.cut_short for repertoire, _ in self._repertoires.values()):
             raise OutOfBudget
 
-    def _anchors(self) -> Iterator[HostState]:
-        index = self._index
-        sharing: list[Node] = []
-        for host in index.walk(index.facts.hosts(profile.TREE_TRAIT, SHARING)):
+    def hosts_of(self, candidates: list[Candidate]) -> list[HostState]:
+        roots = [own.root for own in candidates]
+        if self._sharing:
+            roots = [
+                self._sharing[uuid].record.root if uuid in self._sharing else own.root
+                for own in candidates
+                for uuid in own.amounts
+            ]
+        return [self._hosts[root] for root in dict.fromkeys(roots)]
+
+    def _find_sharing(self) -> None:
+        for host in self._index.walk(self._index.facts.hosts(profile.TREE_TRAIT, SHARING)):
             self._budget.spend(3 * len(host.providers))
-            self.hosts[host.root] = host
-            sharing += (node for node in nodes_of(host).values() if SHARING in node.traits)
-        for node in sharing:
+            self._hosts[host.root] = host
+            self._sharing |= {uuid: node for uuid, node in nodes_of(host).items() if SHARING in node.traits}
+        for node in self._sharing.values():
             for aggregate in node.record.aggregates:
-                self._sharing.setdefault(aggregate, []).append(node)
-        anchors = index.walk(self._survivors(sharing))
+                self._shared_with.setdefault(aggregate, []).append(node)
+
+    def _different(self) -> Iterator[Iterator[Candidate]]:
+        """For each tree. One that shares, or that the query names, is not like the others of its layout."""
+        apart = {*self._hosts, *(group.tree for group in self._query.groups.values())}
+        hosts = self._index.walk(self._survivors(list(self._sharing.values())))
         if self._shuffle:
-            self._shuffle(shuffled := list(anchors))
-            return iter(shuffled)
-        return anchors
+            self._shuffle(shuffled := list(hosts))
+            hosts = iter(shuffled)
+        for host in hosts:
+            root, tree = host.root, tree_of(host)
+            self._hosts[root] = host
+            self._budget.spend(2 * len(tree.nodes))
+            key = root if root in apart else tree.layout
+            repertoire, known = self._repertoires.get(key) or self._prepare(key, tree)
+            if (stage := repertoire.stage).is_barren:
+                continue
+            if (solutions := known.get(gist := stage.gist_of(tree))) is None:
+                solutions = known[gist] = Solutions(repertoire, gist)
+            self._begun.append((root, uuids := tree.uuids + stage.shared_uuids, solutions))
+            yield map(Candidate, repeat(root), repeat(uuids), solutions.different())
+
+    def _prepare(self, key: bytes | str, tree: Tree) -> tuple[Repertoire, dict[Gist, Solutions]]:
+        shared = {
+            other.uuid: other
+            for node in tree.nodes
+            for aggregate in node.record.aggregates
+            for other in self._shared_with.get(aggregate, ())
+            if other.record.root != node.record.root
+        }
+        query, roles, budget = self._query, self._roles, self._budget
+        stage = Stage(query, roles, tree, list(shared.values()), self._hosts, budget, self._shuffle)
+        repertoire = Repertoire(stage, roles, budget, nested=query.nested, shuffled=bool(self._shuffle))
+        return self._repertoires.setdefault(key, (repertoire, {}))
+
+    def _is_new(self, candidate: Candidate, seen: set[object]) -> bool:
+        """Providers that share with several trees are met under each."""
+        uuids, way = candidate.uuids, candidate.way
+        if not all(uuids[at] in self._sharing for own in way.mappings.values() for at in own):
+            return True
+        key = (
+            frozenset((uuids[at], name, amount) for at, name, amount in way.allocation),
+            frozenset((suffix, frozenset(own)) for suffix, own in candidate.mappings.items()),
+        )
+        is_new = key not in seen
+        seen.add(key)
+        return is_new
 
     def _survivors(self, sharing: list[Node]) -> int:
         """The index rules out a tree only for what no sharing provider could bring to it."""
@@ -121,71 +170,3 @@ class _Search:
         for name, amount in wanted.items():
             hosts &= index.quantities.at_least((name, None, profile.ON_HOST), amount)
         return hosts
-
-    def _castings(self, host: HostState) -> Iterator[Casting]:
-        self.hosts[host.root] = host
-        self._budget.spend(5 * len(host.providers))
-        own = nodes_of(host)
-        if not self._query.root_traits.met_by(own[host.root].traits):
-            return
-        aggregates = (aggregate for provider in host.providers.values() for aggregate in provider.aggregates)
-        shared = {node.uuid: node for aggregate in aggregates for node in self._sharing.get(aggregate, ())}
-        nodes = list((own | shared).values())
-        if self._shuffle:
-            self._shuffle(nodes)
-        caster = Caster(self._query, self._roles, nodes, own[host.root], self._host_of, self._budget)
-        castings = caster.castings()
-        while True:
-            try:
-                with self._budget.share(4):  # one hard tree must not hide the others
-                    casting = next(castings, None)
-            except OutOfBudget:
-                self._cut_short = True
-                return
-            if casting is None:
-                return
-            yield casting
-
-    def _host_of(self, node: Node) -> HostState:
-        return self.hosts[node.record.root]
-
-    def _amounts(self, casting: Casting) -> Amounts:
-        amounts: Amounts = {}
-        for role, nodes in zip(self._roles, casting, strict=True):
-            for node in nodes:
-                for name, amount in role.group.resources:
-                    own = amounts.setdefault(node.uuid, {})
-                    own[name] = own.get(name, 0) + amount
-        return amounts
-
-    def _mapping_key(self, casting: Casting) -> tuple[frozenset[tuple[str, int]], ...]:
-        """The unsuffixed group's mapping does not say which class came from where."""
-        pairs = list(zip(self._roles, casting, strict=True))
-        spread = frozenset((nodes[0].uuid, 1) for role, nodes in pairs if not role.suffixes[0])
-        return spread, *(
-            frozenset(Counter(n.uuid for n in nodes).items()) for r, nodes in pairs if r.suffixes[0]
-        )
-
-    def _permutations(self, amounts: Amounts, casting: Casting) -> Iterator[Candidate]:
-        def reorder(done: Casting, depth: int) -> Iterator[Casting]:
-            return ((*done, order) for order in orderings(casting[depth], lambda node: node.uuid))
-
-        start: Casting = ()
-        for reordered in leaves(start, len(casting), reorder):
-            self._budget.spend(10 + 6 * len(self._query.groups))
-            yield self._candidate(amounts, reordered)
-
-    def _candidate(self, amounts: Amounts, casting: Casting) -> Candidate:
-        mappings: dict[str, list[str]] = {}
-        for role, nodes in zip(self._roles, casting, strict=True):
-            for suffix, node in zip(role.suffixes, nodes, strict=True):
-                if node.uuid not in (own := mappings.setdefault(suffix, [])):
-                    own.append(node.uuid)
-                if role.group.resources:
-                    self.used[node.record.root] = None
-        return Candidate(amounts, mappings)
-
-
-def _uses_two_of_one_tree(casting: Casting) -> bool:
-    roots = {node.uuid: node.record.root for nodes in casting for node in nodes}
-    return len(set(roots.values())) < len(roots)
