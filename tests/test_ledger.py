@@ -104,7 +104,7 @@ def test_a_writer_that_fell_behind_follows_the_log_or_reloads(store, monkeypatch
             return ledger.fleet
 
     ahead = asyncio.run(elsewhere())
-    _, reloaded, changes, _ = behind.commit([])
+    _, reloaded, changes, *_ = behind.commit([])
     assert (reloaded is None, len(changes)) == ((True, 2) if log_length > 1 else (False, 0))
     assert picture(behind._draft) == picture(ahead)
 

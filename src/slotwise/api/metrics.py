@@ -3,6 +3,7 @@
 import time
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
+from functools import cache
 
 import prometheus_client as prometheus
 from prometheus_client.core import GaugeMetricFamily, Metric
@@ -31,13 +32,14 @@ class Metrics:
             buckets=_BUCKETS,
             registry=registry,
         )
+        self._requests_of, self._seconds_of = cache(self._requests.labels), cache(self._seconds.labels)
 
     def count(self, method: str, route: str, status: int, refusal: str | None, seconds: float | None) -> None:
-        self._requests.labels(method, route, status).inc()
+        self._requests_of(method, route, status).inc()
         if refusal:
             self._refusals.labels(refusal).inc()
         if seconds is not None:
-            self._seconds.labels(method, route).observe(seconds)
+            self._seconds_of(method, route).observe(seconds)
 
     async def scrape(self) -> bytes:
         """From memory, so that it still answers while the database is away."""

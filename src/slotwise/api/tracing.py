@@ -1,11 +1,12 @@
 """Around every request, whichever API it is for: an id, a line in the log, and the metrics."""
 
+import random
 import re
 import time
-from uuid import uuid4
+from uuid import UUID
 
 import structlog
-from starlette.datastructures import Headers, MutableHeaders
+from starlette.datastructures import Headers
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from slotwise.api.metrics import Metrics
@@ -16,6 +17,11 @@ _METHODS = ("GET", "HEAD", "PUT", "POST", "PATCH", "DELETE", "OPTIONS")
 _ROUTINE = ("/v1/hosts/{name}/progress", "/v1/capacity", "/v1/plan", "/v1/fixes", "/v1/claims/{name}/renewal")
 
 _log = structlog.get_logger()
+
+
+def new_request_id() -> str:
+    """It is no secret, and `uuid4` would ask the kernel."""
+    return f"req-{UUID(int=random.getrandbits(128), version=4)}"
 
 
 def act_as(name: str) -> None:
@@ -29,7 +35,7 @@ def traced(app: ASGIApp, metrics: Metrics) -> ASGIApp:
 
     async def serve(scope: Scope, receive: Receive, send: Send) -> None:
         given, began, status = Headers(scope=scope).get("x-request-id", ""), time.perf_counter(), 500
-        scope["request_id"] = request_id = given if _GIVEN_ID.fullmatch(given) else f"req-{uuid4()}"
+        scope["request_id"] = request_id = given if _GIVEN_ID.fullmatch(given) else new_request_id()
         structlog.contextvars.clear_contextvars()
         structlog.contextvars.bind_contextvars(request_id=request_id)
 
@@ -37,7 +43,7 @@ def traced(app: ASGIApp, metrics: Metrics) -> ASGIApp:
             nonlocal status
             if message["type"] == "http.response.start":
                 status = message["status"]
-                MutableHeaders(scope=message).append("x-request-id", request_id)
+                message["headers"] = [*message.get("headers", ()), (b"x-request-id", request_id.encode())]
             await send(message)
 
         try:

@@ -41,7 +41,7 @@ class Ledger:
     def __init__(self, store: Store, poll_seconds: float = 1) -> None:
         self._poll_seconds = poll_seconds
         self._store, self._writer, self._failed = store, Writer(store), False
-        self.version, loaded, _, _ = self._writer.commit([])
+        self.version, loaded, *_ = self._writer.commit([])
         self.fleet, self.watchers = loaded or Fleet(), Watchers()
         self.current_at = time.monotonic()  # when it last knew that it had every change
         self._waiting: asyncio.Queue[tuple[str, Command | None, asyncio.Future[Any]]]
@@ -142,12 +142,9 @@ class Ledger:
         if committed.reloaded:
             self.fleet = committed.reloaded
             self.watchers.wake()
-        for change in committed.changes:
-            claims = (
-                *change.dropped_consumers,
-                *(own.uuid for own in (*change.consumers, *change.progressed)),
-            )
-            hosts = (host.name for _, host in self.fleet.apply(change))
+        if committed.hosts:
+            hosts = self.fleet.follow(committed.changes, committed.hosts)
+            claims = (uuid for change in committed.changes for uuid in change.claims)
             self.watchers.wake(
                 (ANYTHING, *(("claim", own) for own in claims), *(("host", own) for own in hosts))
             )

@@ -9,6 +9,7 @@ import structlog
 
 from slotwise.commands.consequences import enact
 from slotwise.fleet.fleet import Fleet
+from slotwise.fleet.index import HostIndex
 from slotwise.model.events import SERVER, Event, Stamp
 from slotwise.model.records import Change
 from slotwise.model.restores import distrusted
@@ -21,12 +22,16 @@ _log = structlog.get_logger()
 
 
 class Committed(NamedTuple):
-    """What readers must do to reach `version`, and each command's reply or exception."""
+    """What readers must do to reach `version`, and each command's reply or exception.
+
+    `hosts` are as the `changes`, if any, have left them: readers need not work that out again.
+    """
 
     version: Version
     reloaded: Fleet | None
     changes: list[Change]
     outcomes: list[object]
+    hosts: HostIndex | None = None
 
 
 class Writer:
@@ -48,7 +53,7 @@ class Writer:
         had_failed, self._failed = self._failed, True
         committed = self._commit(commands, had_failed)
         self._failed = False
-        return committed
+        return committed._replace(hosts=self._draft.hosts.copy()) if committed.changes else committed
 
     def _commit(self, commands: Sequence[tuple[str, Command]], had_failed: bool) -> Committed:
         if not (commands or had_failed) and (known := self._drafted):

@@ -53,13 +53,18 @@ class Facts:
 
     def __init__(self) -> None:
         self._families: dict[Hashable, dict[Hashable, tuple[int, int]]] = {}
+        self._own: set[Hashable] = set()  # the other families are shared with copies, until they change
 
     def copy(self) -> "Facts":
         other = Facts()
-        other._families = {family: values.copy() for family, values in self._families.items()}
+        other._families = self._families.copy()
+        self._own = set()
         return other
 
     def flip(self, family: Hashable, value: Hashable, position: int) -> None:
+        if family not in self._own:
+            self._families[family] = self._families.get(family, {}).copy()
+            self._own.add(family)
         values = self._families.setdefault(family, {})
         shift, bits = values.get(value, (position, 0))
         if position > shift:

@@ -2,9 +2,9 @@
 
 import copy
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
 from datetime import datetime
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 from sortedcontainers import SortedDict, SortedSet
 
@@ -13,7 +13,7 @@ from slotwise.fleet.index import HostIndex
 from slotwise.model.accelerators import DeviceProfile
 from slotwise.model.access import Credential, Token
 from slotwise.model.hosts import Host
-from slotwise.model.records import Change, Cleanup, Consumer, Provider, Term, usage_of
+from slotwise.model.records import Change, Cleanup, Consumer, Provider, Share, Term, usage_of
 from slotwise.model.requests import Request, Sort
 from slotwise.model.sharing import Quota
 from slotwise.solver.devices import Holding
@@ -21,6 +21,17 @@ from slotwise.solver.state import HostState, host_state
 
 T = TypeVar("T")
 Touched = list[tuple[HostState | None, HostState]]  # hosts before and after a change
+
+
+class _Moves(NamedTuple):
+    """What a change of records means for hosts. `left` and `joined` are by host."""
+
+    gone: list[Consumer]
+    left: dict[str, list[Holding]]
+    joined: dict[str, list[Holding]]
+    old: list[Provider]  # those that it replaces or drops
+    roots: dict[str, str | None]  # of the trees that it changes, with their hosts' names before it
+    renamed: list[str]  # of hosts that may have come or gone
 
 
 class Fleet:
@@ -82,48 +93,23 @@ class Fleet:
     ) -> dict[str, list[Holding]]:
         """By host."""
         found: dict[str, list[Holding]] = {}
+        providers = self.providers
         for own in _holdings(consumers, cleanups):
-            found.setdefault(self.host_name(own.allocation.provider), []).append(own)
+            found.setdefault(providers[providers[own.allocation.provider].root].name, []).append(own)
         return found
 
     def apply(self, change: Change) -> Touched:
-        consumers = (*change.dropped_consumers, *(new.uuid for new in change.consumers))
-        cleanups = (*change.dropped_cleanups, *(new.uuid for new in change.cleanups))
-        left = self.holdings(
-            [self._drop_consumer(uuid) for uuid in consumers if uuid in self.consumers],
-            [self.cleanups.pop(uuid) for uuid in cleanups if uuid in self.cleanups],
-        )
-        self._let_go(left)
-        before, trees = self._change_providers(change)
-        for consumer in change.progressed:
-            self._unlist(self.consumers[consumer.uuid])
-        for consumer in (*change.consumers, *change.progressed):
-            self._list(consumer)
-        for consumer in (own for own in change.consumers if own.shares):
-            self.hosts.mix.count(consumer, 1)
-            self.usage[consumer.project] = self.usage.get(consumer.project, Counter()) + usage_of(
-                consumer.shares
-            )
-        self.cleanups.update((own.uuid, own) for own in change.cleanups)
-        joined = self.holdings(change.consumers, change.cleanups)
-        for own in (own for holdings in joined.values() for own in holdings):
-            self._holders.setdefault(own.allocation.provider, {})[own.consumer] = None
-        self.generations.update(change.generations)
-        self._change_the_rest(change)
+        moves = self._change_records(change)
+        touched = self._change_hosts(change, moves)
+        self._list_hosts(moves.renamed)
+        return touched
 
-        touched: Touched = [(before.get(root), self._rebuilt(tree)) for root, tree in trees.items() if tree]
-        renewed = {host.name for _, host in touched}
-        for name in {host.name for host in before.values()} - renewed:
-            self.hosts.remove(name)
-        for name in {**left, **joined}:
-            if name not in renewed and (old := self.hosts.get(name)):
-                touched.append((old, old.minus(left.get(name, ())).plus(joined.get(name, ()))))
-        for _, host in touched:
-            self.hosts.put(host)
-        names = [host.name for host in before.values()] + [report.name for report in change.reports]
-        for name in (*names, *renewed, *change.dropped_reports):
-            listed = name in self.reports or self.hosts.get(name)
-            (self.host_names.add if listed else self.host_names.discard)(name)
+    def follow(self, changes: Iterable[Change], hosts: HostIndex) -> set[str]:
+        """As `apply` for each, given the `hosts` that they left in another fleet. Names those touched."""
+        self.hosts, touched = hosts, set[str]()
+        for moves in map(self._change_records, changes):
+            touched.update(moves.renamed, moves.left, moves.joined)
+            self._list_hosts(moves.renamed)
         return touched
 
     def host_name(self, provider: str) -> str:
@@ -132,13 +118,72 @@ class Fleet:
     def _on(self, providers: Iterable[str]) -> Iterable[str]:
         return dict.fromkeys(uuid for provider in providers for uuid in self._holders.get(provider, ()))
 
+    def _change_records(self, change: Change) -> _Moves:
+        uuids = (*change.dropped_consumers, *[new.uuid for new in change.consumers])
+        gone = [self._drop_consumer(uuid) for uuid in uuids if uuid in self.consumers]
+        uuids = (*change.dropped_cleanups, *[new.uuid for new in change.cleanups])
+        left = self.holdings(gone, [self.cleanups.pop(uuid) for uuid in uuids if uuid in self.cleanups])
+        self._let_go(left)
+        old, roots, renamed = self._change_providers(change)
+        for consumer in change.progressed:
+            self._unlist(self.consumers[consumer.uuid])
+        for consumer in (*change.consumers, *change.progressed):
+            self._list(consumer)
+        self._count_usage(gone, -1)
+        self._count_usage(change.consumers, 1)
+        for cleanup in change.cleanups:
+            self.cleanups[cleanup.uuid] = cleanup
+        joined = self.holdings(change.consumers, change.cleanups)
+        for holdings in joined.values():
+            for own in holdings:
+                self._holders.setdefault(own.allocation.provider, {})[own.consumer] = None
+        self.generations.update(change.generations)
+        self._change_the_rest(change)
+        return _Moves(gone, left, joined, old, roots, renamed)
+
+    def _change_hosts(self, change: Change, moves: _Moves) -> Touched:
+        for consumer in moves.gone:
+            self.hosts.mix.count(consumer, -1)
+        for consumer in change.consumers:
+            self.hosts.mix.count(consumer, 1)
+        before = {root: self.hosts[name] for root, name in moves.roots.items() if name is not None}
+        trees = {root: dict(before[root].providers) if root in before else {} for root in moves.roots}
+        for provider in moves.old:
+            del trees[provider.root][provider.uuid]
+        for provider in change.providers:
+            trees[provider.root][provider.uuid] = provider
+        touched: Touched = [(before.get(root), self._rebuilt(tree)) for root, tree in trees.items() if tree]
+        renewed = {host.name for _, host in touched}
+        for name in {host.name for host in before.values()} - renewed:
+            self.hosts.remove(name)
+        for name in {**moves.left, **moves.joined}:
+            if name not in renewed and (old := self.hosts.get(name)):
+                touched.append((old, old.minus(moves.left.get(name, ())).plus(moves.joined.get(name, ()))))
+        for _, host in touched:
+            self.hosts.put(host)
+        return touched
+
+    def _list_hosts(self, names: Iterable[str]) -> None:
+        for name in names:
+            listed = name in self.reports or self.hosts.get(name)
+            (self.host_names.add if listed else self.host_names.discard)(name)
+
     def _drop_consumer(self, uuid: str) -> Consumer:
         self._unlist(consumer := self.consumers.pop(uuid))
         del self.claims[consumer.project, consumer.name]
-        self.hosts.mix.count(consumer, -1)
-        if left := self.usage.pop(consumer.project, Counter()) - usage_of(consumer.shares):
-            self.usage[consumer.project] = left
         return consumer
+
+    def _count_usage(self, consumers: Iterable[Consumer], sign: int) -> None:
+        shares: dict[str, list[Share]] = {}
+        for consumer in consumers:
+            shares.setdefault(consumer.project, []).extend(consumer.shares)
+        for project, own in shares.items():
+            usage = Counter(self.usage.pop(project, None))
+            for sort, amount in usage_of(own).items():
+                if total := usage.pop(sort, 0) + sign * amount:
+                    usage[sort] = total
+            if usage:
+                self.usage[project] = usage
 
     def _list(self, consumer: Consumer) -> None:
         self.consumers[consumer.uuid] = self.claims[consumer.project, consumer.name] = consumer
@@ -165,24 +210,28 @@ class Fleet:
             if not self._holders[provider]:
                 del self._holders[provider]
 
-    def _change_providers(
-        self, change: Change
-    ) -> tuple[dict[str, HostState], dict[str, dict[str, Provider]]]:
-        """By root: the hosts that the change touches as they were, and their trees as they now are."""
+    def _change_providers(self, change: Change) -> tuple[list[Provider], dict[str, str | None], list[str]]:
+        """The last three of `_Moves`."""
+        renamed = [*change.dropped_reports, *[report.name for report in change.reports]]
+        if not (change.providers or change.dropped_providers):
+            return [], {}, renamed
         uuids = (*change.dropped_providers, *(provider.uuid for provider in change.providers))
         old = [self.providers[uuid] for uuid in uuids if uuid in self.providers]
         roots = dict.fromkeys(provider.root for provider in (*old, *change.providers))
-        before = {r: self.host_of(r) for r in roots if r in self.providers and self.providers[r].root == r}
-        trees = {root: dict(before[root].providers) if root in before else {} for root in roots}
+        before = {root: self._root_name(root) for root in roots}
         for provider in old:
-            del trees[provider.root][provider.uuid], self.provider_names[provider.name]
+            del self.provider_names[provider.name]
         for uuid in change.dropped_providers:
             del self.providers[uuid], self.generations[uuid]
         for provider in change.providers:
-            self.providers[provider.uuid] = trees[provider.root][provider.uuid] = provider
+            self.providers[provider.uuid] = provider
             self.provider_names[provider.name] = provider.uuid
             self.generations.setdefault(provider.uuid, 0)
-        return before, trees
+        names = (*before.values(), *map(self._root_name, roots))
+        return old, before, renamed + [name for name in names if name is not None]
+
+    def _root_name(self, uuid: str) -> str | None:
+        return own.name if (own := self.providers.get(uuid)) and own.root == uuid else None
 
     def _change_the_rest(self, change: Change) -> None:
         for term in change.dropped_terms:
@@ -216,6 +265,6 @@ def _update(records: dict[str, T], changes: Mapping[str, T | None]) -> None:
             records[name] = new
 
 
-def _holdings(consumers: Iterable[Consumer], cleanups: Iterable[Cleanup]) -> Iterator[Holding]:
-    yield from (Holding(consumer.uuid, own) for consumer in consumers for own in consumer.allocations)
-    yield from (Holding(cleanup.uuid, cleanup.allocation, given_up=True) for cleanup in cleanups)
+def _holdings(consumers: Iterable[Consumer], cleanups: Iterable[Cleanup]) -> list[Holding]:
+    held = [Holding(claim.uuid, own) for claim in consumers for share in claim.shares for own in share]
+    return held + [Holding(cleanup.uuid, cleanup.allocation, given_up=True) for cleanup in cleanups]

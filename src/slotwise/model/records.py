@@ -214,9 +214,11 @@ class Consumer(Value, frozen=True):
 def usage_of(shares: Iterable[Share]) -> Counter[Sort]:
     """By class and type, and by class alone."""
     used: Counter[Sort] = Counter()
-    for own in (own for share in shares for own in share):
-        for of_type in {own.type, None}:
-            used[own.resource_class, of_type] += own.amount
+    for share in shares:
+        for own in share:
+            used[own.resource_class, None] = used.get((own.resource_class, None), 0) + own.amount
+            if own.type is not None:
+                used[own.resource_class, own.type] += own.amount
     return used
 
 
@@ -285,6 +287,11 @@ class Change(Value, frozen=True):
 
     def __bool__(self) -> bool:
         return any(astuple(self))
+
+    @property
+    def claims(self) -> list[str]:
+        """The uuids of all that it touches."""
+        return [*self.dropped_consumers, *[own.uuid for own in (*self.consumers, *self.progressed)]]
 
 
 _NAMED = "named:"

@@ -11,6 +11,7 @@ from msgspec.structs import replace
 from slotwise.model.errors import HistoryGone
 from slotwise.model.events import Event, EventPage, EventQuery
 from slotwise.model.handles import pci_address
+from slotwise.store.runner import Runner
 from slotwise.store.schema import events
 
 _SCANNED = 5000  # for one page, however few of them match
@@ -22,7 +23,7 @@ _APPEND = sa.insert(events)
 _decode = msgspec.json.Decoder(Event).decode
 
 
-def append(connection: sa.Connection, new: Sequence[Event]) -> None:
+def append(runner: Runner, new: Sequence[Event]) -> None:
     """Under the lock on the head row, so ids have no gaps and appear in order."""
     rows = [
         {
@@ -33,9 +34,9 @@ def append(connection: sa.Connection, new: Sequence[Event]) -> None:
             "claim": own.claim,
             "body": msgspec.json.encode(replace(own, id=number)).decode(),
         }
-        for number, own in enumerate(new, connection.execute(_LAST).scalar_one() + 1)
+        for number, own in enumerate(new, runner.ask(_LAST, {})[0][0] + 1)
     ]
-    connection.execute(_APPEND, rows)
+    runner.each(_APPEND, rows)
 
 
 def trim(connection: sa.Connection, before: datetime) -> None:

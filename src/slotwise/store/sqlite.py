@@ -11,6 +11,7 @@ import sqlalchemy as sa
 
 from slotwise.model.errors import BadInput
 from slotwise.store.migrations import migrate
+from slotwise.store.runner import SqliteRunner
 
 _LOCK_TIMEOUT_SECONDS = 10
 
@@ -65,7 +66,8 @@ def _path(location: str) -> Path:
 
 def _engine(path: Path, begin: str) -> sa.Engine:
     engine = sa.create_engine("sqlite://", creator=lambda: _open(path), poolclass=sa.NullPool)
-    sa.event.listen(engine, "begin", lambda connection: connection.exec_driver_sql(begin))
+    beginning = sa.text(begin)
+    sa.event.listen(engine, "begin", lambda connection: SqliteRunner(connection).ask(beginning, {}))
     return engine
 
 

@@ -1,24 +1,25 @@
 """Reading and writing records, under the lock on the head row."""
 
 import secrets
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from datetime import datetime
-from typing import Any, NamedTuple, TypeVar
+from typing import NamedTuple, TypeVar
 
 import msgspec
 import sqlalchemy as sa
-from sqlalchemy.dialects import postgresql, sqlite
 
 from slotwise.model.accelerators import AcceleratorRequest, DeviceProfile
 from slotwise.model.access import Credential
 from slotwise.model.errors import Unavailable
 from slotwise.model.events import Event, EventPage, EventQuery
 from slotwise.model.hosts import Host
-from slotwise.model.records import Cell, Change, Cleanup, Consumer, Provider, cells_of
+from slotwise.model.records import Cell, Change, Cleanup, Consumer, Provider
 from slotwise.model.requests import Request
 from slotwise.model.sharing import Quota
 from slotwise.store import history
+from slotwise.store.rows import Rows, as_json
+from slotwise.store.runner import runner_of
 from slotwise.store.schema import (
     FORMAT,
     accelerator_requests,
@@ -31,7 +32,6 @@ from slotwise.store.schema import (
     heartbeats,
     log,
     metadata,
-    modes,
     profiles,
     providers,
     quotas,
@@ -57,61 +57,18 @@ class _Entry(msgspec.Struct):
     format: int = 1
 
 
-class _Puts(NamedTuple):
-    """Inserts that update or keep a row that exists. Only these are spelt by dialect."""
-
-    provider: sa.Insert
-    consumer: sa.Insert
-    report: sa.Insert
-    term: sa.Insert
-    mode: sa.Insert
-    cleanup: sa.Insert
-    heartbeat: sa.Insert
-
-
-def _puts(dialect: str) -> _Puts:
-    def put(table: sa.Table, *columns: str) -> sa.Insert:
-        statement = postgresql.insert(table) if dialect == "postgresql" else sqlite.insert(table)
-        if not columns:
-            return statement.on_conflict_do_nothing()
-        new = {column: statement.excluded[column] for column in columns}
-        return statement.on_conflict_do_update(index_elements=table.primary_key.columns, set_=new)
-
-    return _Puts(
-        put(providers, "name", "body"),
-        put(consumers, "project", "name", "body"),
-        put(reports, "body"),
-        put(terms),
-        put(modes),
-        put(cleanups, "body"),
-        put(heartbeats, "beat"),
-    )
-
-
 _READ_HEAD = sa.select(head.c.revision, head.c.token)
 _LOCK_HEAD = _READ_HEAD.with_for_update()
 _MOVE_HEAD = sa.update(head)
 _APPEND = sa.insert(log)
 _TRIM = sa.delete(log).where(log.c.revision <= sa.bindparam("through"))
-_SET_GENERATION = sa.update(providers).where(providers.c.uuid == sa.bindparam("key"))
-_DROP_REPORT = sa.delete(reports).where(reports.c.name == sa.bindparam("key"))
-_DROP_TERM = sa.delete(terms).where(terms.c.kind == sa.bindparam("of"), terms.c.name == sa.bindparam("key"))
-_DROP_PROVIDER = sa.delete(providers).where(providers.c.uuid == sa.bindparam("key"))
-_DROP_CONSUMER = sa.delete(consumers).where(consumers.c.uuid == sa.bindparam("key"))
-_DROP_CLEANUP = sa.delete(cleanups).where(cleanups.c.uuid == sa.bindparam("key"))
-_DROP_CREDENTIAL = sa.delete(credentials).where(credentials.c.name == sa.bindparam("key"))
-_HOLD_CELL = sa.insert(cells)
-_FREE_CELLS = sa.delete(cells).where(cells.c.consumer == sa.bindparam("key")).returning(cells.c.device)
-_CLEAR_MODE = sa.delete(modes).where(
-    modes.c.device == sa.bindparam("key"), ~sa.exists().where(cells.c.device == modes.c.device)
-)
 
 
 class Store:
     """For one thread at a time. If it is `shared`, other servers may be writing to it."""
 
     def __init__(self, connection: sa.Connection) -> None:
-        self._connection, self._put = connection, _puts(connection.dialect.name)
+        self._connection, self._runner, self._rows = connection, runner_of(connection), Rows(connection)
         self.shared = connection.dialect.name != "sqlite"
 
     def locked(self) -> AbstractContextManager[Version]:
@@ -126,9 +83,9 @@ class Store:
     def _transaction(self, read_head: sa.Executable) -> Iterator[Version]:
         """A connection that was lost is made again by the next one."""
         with outages(), self._connection.begin():
-            if (row := self._connection.execute(read_head).one_or_none()) is None:
+            if not (rows := self._runner.ask(read_head, {})):
                 raise Unavailable(_INCOMPLETE)
-            yield Version(*row)
+            yield Version(*rows[0])
 
     def check_schema(self) -> None:
         found = self._connection.scalar(sa.text("SELECT version_num FROM alembic_version"))
@@ -205,7 +162,7 @@ class Store:
             return {}
         beat = secrets.token_hex(8)
         with self.unlocked():  # sorted, so that servers cannot deadlock
-            self._each(self._put.heartbeat, [{"host": host, "beat": beat} for host in sorted(heard)])
+            self._rows.beat(sorted(heard), beat)
             return {row.host: row.beat for row in self._connection.execute(sa.select(heartbeats))}
 
     def trim_history(self, before: datetime) -> None:
@@ -224,66 +181,15 @@ class Store:
 
     def write(self, version: Version, changes: Sequence[Change], events: Sequence[Event] = ()) -> Version:
         """The rows, the events, one log entry and the head."""
-        for change in changes:
-            self._write_rows(change)
+        self._rows.write(changes)
         if events:
-            history.append(self._connection, events)
+            history.append(self._runner, events)
         new = Version(version.revision + 1, secrets.token_hex(8))
-        entry = {"revision": new.revision, "previous_token": version.token, "body": _json(_Entry(changes))}
-        self._connection.execute(_APPEND, entry)
-        self._connection.execute(_TRIM, {"through": new.revision - LOG_LENGTH})
-        self._connection.execute(_MOVE_HEAD, new._asdict())
+        entry = {"revision": new.revision, "previous_token": version.token, "body": as_json(_Entry(changes))}
+        self._runner.each(_APPEND, [entry])
+        self._runner.each(_TRIM, [{"through": new.revision - LOG_LENGTH}])
+        self._runner.each(_MOVE_HEAD, [new._asdict()])
         return new
-
-    def _write_rows(self, change: Change) -> None:
-        for uuid in (*change.dropped_consumers, *(consumer.uuid for consumer in change.consumers)):
-            devices = set(self._connection.scalars(_FREE_CELLS, {"key": uuid}))
-            self._each(_CLEAR_MODE, [{"key": device} for device in devices])
-        self._each(_DROP_CONSUMER, [{"key": uuid} for uuid in change.dropped_consumers])
-        self._each(_DROP_PROVIDER, [{"key": uuid} for uuid in change.dropped_providers])
-        self._each(
-            self._put.provider, [{"uuid": p.uuid, "name": p.name, "body": _json(p)} for p in change.providers]
-        )
-        self._each(
-            self._put.consumer,
-            [
-                {"uuid": c.uuid, "project": c.project, "name": c.name, "body": _json(c)}
-                for c in (*change.consumers, *change.progressed)
-            ],
-        )
-        self._each(
-            _SET_GENERATION, [{"key": uuid, "generation": n} for uuid, n in change.generations.items()]
-        )
-        self._each(_DROP_TERM, [{"of": kind, "key": name} for kind, name in change.dropped_terms])
-        self._each(self._put.term, [{"kind": kind, "name": name} for kind, name in change.terms])
-        self._each(_DROP_REPORT, [{"key": name} for name in change.dropped_reports])
-        self._each(self._put.report, [{"name": host.name, "body": _json(host)} for host in change.reports])
-        self._each(_DROP_CLEANUP, [{"key": uuid} for uuid in change.dropped_cleanups])
-        self._each(self._put.cleanup, [{"uuid": own.uuid, "body": _json(own)} for own in change.cleanups])
-        self._each(_DROP_CREDENTIAL, [{"key": name} for name in change.dropped_credentials])
-        self._each(
-            sa.insert(credentials), [{"name": c.token.name, "body": _json(c)} for c in change.credentials]
-        )
-        self._replace(quotas, change.quotas)
-        self._replace(profiles, change.profiles)
-        self._replace(device_profiles, change.device_profiles)
-        self._replace(accelerator_requests, change.accelerator_requests)
-        self._hold_cells(change)
-
-    def _replace(self, table: sa.Table, records: Mapping[str, msgspec.Struct | None]) -> None:
-        for name, record in records.items():
-            self._connection.execute(sa.delete(table).where(table.c.name == name))
-            self._each(sa.insert(table), [{"name": name, "body": _json(record)}] if record else [])
-
-    def _hold_cells(self, change: Change) -> None:
-        held = [cell._asdict() for cell in cells_of(change.consumers)]
-        in_mode = {row["device"]: row["mode"] for row in held}
-        self._each(self._put.mode, [{"device": device, "mode": mode} for device, mode in in_mode.items()])
-        self._each(_HOLD_CELL, held)
-
-    def _each(self, statement: sa.Executable, rows: list[dict[str, Any]]) -> None:
-        if rows:
-            self._connection.execute(statement, rows)
 
 
 @contextmanager
@@ -298,10 +204,6 @@ def outages() -> Iterator[None]:
         sa.exc.ProgrammingError,
     ) as error:
         raise Unavailable(f"The database is unavailable: {first_line(error)}. Try again.") from error
-
-
-def _json(record: msgspec.Struct) -> str:
-    return msgspec.json.encode(record).decode()
 
 
 def first_line(error: sa.exc.DBAPIError) -> str:

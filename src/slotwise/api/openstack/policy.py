@@ -1,5 +1,6 @@
 """The APIs' policy rules, with an operator's policy file over them."""
 
+import time
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 
@@ -9,6 +10,7 @@ from oslo_policy import policy
 from slotwise.api.openstack.settings import Credentials, Identity
 from slotwise.model.errors import BadInput, SlotwiseError, Unavailable
 
+_REMEMBERED_SECONDS = 1  # oslo.policy takes longer over a request than all the rest
 _ADMIN, _SERVICE, _READER = "role:admin", "role:service", "role:reader and project_id:%(project_id)s"
 _PERSONAS = {
     "service_api": _SERVICE,
@@ -26,6 +28,7 @@ class Policed:
         self._enforcer = policy.Enforcer(conf)
         self._enforcer.suppress_default_change_warnings = self._enforcer.suppress_deprecation_warnings = True
         self._enforcer.register_defaults(_defaults(rules))
+        self._permitted, self._forgot_at = set[str](), time.monotonic()
         self._file = conf.oslo_policy.policy_file
         with self._blaming_the_file(BadInput):
             self._enforcer.load_rules()
@@ -37,8 +40,14 @@ class Policed:
         return await self._identity.is_service(headers)
 
     def permits(self, caller: Credentials, rule: str, target: Credentials) -> bool:
+        if (now := time.monotonic()) - self._forgot_at > _REMEMBERED_SECONDS:
+            self._permitted, self._forgot_at = set(), now
+        if (question := repr((caller, rule, target))) in self._permitted:
+            return True
         with self._blaming_the_file(Unavailable):  # it is read again whenever it changes
-            return bool(self._enforcer.authorize(rule, target, dict(caller)))
+            if permitted := bool(self._enforcer.authorize(rule, target, dict(caller))):
+                self._permitted.add(question)
+        return permitted
 
     @contextmanager
     def _blaming_the_file(self, kind: type[SlotwiseError]) -> Iterator[None]:

@@ -3,7 +3,6 @@
 import html
 from email.utils import formatdate
 from http import HTTPStatus
-from uuid import uuid4
 
 import msgspec
 import structlog
@@ -18,7 +17,7 @@ from slotwise.api.openstack.settings import Credentials, Settings
 from slotwise.api.placement.calls import Call, Reply
 from slotwise.api.placement.routes import ROUTES, Route
 from slotwise.api.placement.versions import LATEST, OLDEST, Since, requested_version
-from slotwise.api.tracing import act_as
+from slotwise.api.tracing import act_as, new_request_id
 from slotwise.control.ledger import Ledger
 from slotwise.model import limits
 from slotwise.model.errors import OverQuota, SlotwiseError
@@ -41,9 +40,9 @@ class Placement:
         self._ledger, self._settings, self._prefix = ledger, settings, prefix
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        http, cors, request_id = Request(scope, receive), self._settings.cors, f"req-{uuid4()}"
-        if scope.get("request_id", "").startswith("req-"):  # so the log and the reply have one id
-            request_id = scope["request_id"]
+        http, cors, request_id = Request(scope, receive), self._settings.cors, scope.get("request_id", "")
+        if not request_id.startswith("req-"):  # otherwise the log and the reply have one id
+            request_id = new_request_id()
         if cors and http.method == "OPTIONS":
             response = Response(headers=cors.preflight(http.headers))
         else:
@@ -51,7 +50,7 @@ class Placement:
             if cors and (granted := cors.headers(http.headers)):
                 response.headers.update(granted)
                 response.headers.add_vary_header("Origin")
-        response.headers["x-openstack-request-id"] = request_id
+        response.raw_headers.append((b"x-openstack-request-id", request_id.encode()))
         await response(scope, receive, send)
 
     async def _answer(self, http: Request, request_id: str) -> Response:
@@ -63,7 +62,7 @@ class Placement:
             if caller is None:
                 headers |= {"www-authenticate": self._settings.challenge} if self._settings.challenge else {}
                 raise PlacementError(401, "The token in X-Auth-Token is missing or wrong.")
-            version = requested_version(http.headers)
+            version = requested_version(http.scope["headers"])
             headers |= {"openstack-api-version": f"placement 1.{version}", "vary": "openstack-api-version"}
             data = await read_body(http, limits.BODY_BYTES)
             if data and not http.headers.get("content-type"):

@@ -1,11 +1,13 @@
 """The JSON Schema of each body and query, for a microversion. Clients see jsonschema's own messages."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from functools import cache
 from typing import Any
 from uuid import UUID
 
 import jsonschema
+import jsonschema_rs
 
 from slotwise.api.placement.versions import Since
 from slotwise.model import limits
@@ -38,8 +40,19 @@ def is_uuid(value: object) -> bool:
 
 
 def check(document: object, schema_of: SchemaOf, version: int, failure: str) -> None:
+    with suppress(ValueError):  # the slower one judges all that this one does not pass
+        if _quick_validator(schema_of, version).is_valid(document):
+            return
     if error := jsonschema.exceptions.best_match(_validator(schema_of, version).iter_errors(document)):
         raise PlacementError(400, f"{failure}: {error}"[:_MESSAGE_LENGTH])
+
+
+@cache
+def _quick_validator(schema_of: SchemaOf, version: int) -> jsonschema_rs.Draft202012Validator:
+    """A hundred times as fast, but with messages of its own."""
+    return jsonschema_rs.Draft202012Validator(
+        schema_of(version), formats={"uuid": is_uuid}, validate_formats=True
+    )
 
 
 @cache

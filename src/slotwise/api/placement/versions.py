@@ -1,7 +1,8 @@
 """Every difference between microversions has its name here. Code asks `version >= Since.SOMETHING`."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable
 from enum import IntEnum
+from functools import lru_cache
 
 import microversion_parse
 
@@ -57,9 +58,15 @@ OLDEST, LATEST = "1.0", f"1.{max(Since)}"
 _ALL = [f"1.{minor}" for minor in Since]
 
 
-def requested_version(headers: Mapping[str, str]) -> int:
+def requested_version(headers: Iterable[tuple[bytes, bytes]]) -> int:
+    return _version(*(own for own in headers if own[0] == b"openstack-api-version"))
+
+
+@lru_cache(256)
+def _version(*headers: tuple[bytes, bytes]) -> int:
+    given = {name.decode(): value.decode("latin-1") for name, value in reversed(headers)}
     try:
-        return int(microversion_parse.extract_version(dict(headers), "placement", _ALL).minor)
+        return int(microversion_parse.extract_version(given, "placement", _ALL).minor)
     except (TypeError, ValueError) as error:
         raise PlacementError(
             400 if isinstance(error, TypeError) else 406, f"Invalid microversion: {error}"

@@ -1,0 +1,64 @@
+"""Running the few statements that every write needs."""
+
+import sqlite3
+from collections.abc import Sequence
+from functools import lru_cache
+from typing import Any
+
+import sqlalchemy as sa
+from sqlalchemy.dialects import sqlite
+
+Row = dict[str, Any]
+
+
+class Runner:
+    """Within a transaction of the connection."""
+
+    def __init__(self, connection: sa.Connection) -> None:
+        self._connection = connection
+
+    def each(self, statement: sa.Executable, rows: list[Row]) -> None:
+        if rows:
+            self._connection.execute(statement, rows)
+
+    def ask(self, statement: sa.Executable, row: Row) -> Sequence[Sequence[Any]]:
+        return self._connection.execute(statement, row).all()
+
+
+class SqliteRunner(Runner):
+    """Hands them straight to the driver: SQLAlchemy takes several times as long over one as SQLite does."""
+
+    def each(self, statement: sa.Executable, rows: list[Row]) -> None:
+        if rows:
+            text, fixed = _compiled(statement, *rows[0])
+            try:
+                self._driver().executemany(text, [fixed | row for row in rows] if fixed else rows)
+            except sqlite3.Error as error:
+                raise _as_sqlalchemy_would(text, error) from error
+
+    def ask(self, statement: sa.Executable, row: Row) -> Sequence[Sequence[Any]]:
+        text, fixed = _compiled(statement, *row)
+        try:
+            return self._driver().execute(text, fixed | row).fetchall()
+        except sqlite3.Error as error:
+            raise _as_sqlalchemy_would(text, error) from error
+
+    def _driver(self) -> sqlite3.Connection:
+        driver = self._connection.connection.dbapi_connection
+        assert isinstance(driver, sqlite3.Connection)
+        return driver
+
+
+def runner_of(connection: sa.Connection) -> Runner:
+    return SqliteRunner(connection) if connection.dialect.name == "sqlite" else Runner(connection)
+
+
+@lru_cache(256)
+def _compiled(statement: sa.ClauseElement, *keys: str) -> tuple[str, Row]:
+    """Its text, and the values that are part of the statement."""
+    compiled = statement.compile(dialect=sqlite.dialect(paramstyle="named"), column_keys=list(keys))
+    return str(compiled), {name: value for name, value in compiled.params.items() if name not in keys}
+
+
+def _as_sqlalchemy_would(text: str, error: sqlite3.Error) -> Exception:
+    return sa.exc.DBAPIError.instance(text, None, error, sqlite3.Error)
