@@ -1,6 +1,6 @@
 """Slotwise: an exact scheduler and ledger for GPUs and other devices.
 
-The names here are the whole public Python API. Every module below is private, and may change.
+The names here and in `slotwise.pools` are the whole public Python API. Every other module is private.
 """
 
 from importlib import import_module

@@ -23,6 +23,7 @@ from slotwise.model import limits
 from slotwise.model.base import Value
 from slotwise.model.handles import Handle, pci_address
 from slotwise.model.hosts import ROOTS, Root
+from slotwise.openstack.sections import Sections
 
 Way = Literal["whole", "vfs", "mdevs", "vgpus", "mig"]
 Facts = dict[str, list[str]]
@@ -51,7 +52,10 @@ class Match(Value, frozen=True):
 
 
 class DeviceRule(Value, frozen=True):
-    """No `ways` means the finest that the device has. `vfs` is how many to make where there are none."""
+    """No `ways` means the finest that the device has. `vfs` is how many to make where there are none.
+
+    Only a `device_spec` sets the last three. `type` is that of the whole card's offer, or of its VFs'.
+    """
 
     match: Match
     ways: tuple[Way, ...] = ()
@@ -64,6 +68,9 @@ class DeviceRule(Value, frozen=True):
     mixed_sizes: bool = False
     images: dict[str, tuple[str, ...]] = {}
     care: Care = Care()
+    type: str | None = None
+    keep_driver: bool = False
+    one_time_use: bool = False
 
 
 class Declared(Value, frozen=True):
@@ -86,6 +93,8 @@ class Reserve(Value, frozen=True):
 
 
 class Config(Value, frozen=True):
+    """`devices_from` and `exclude_from` name other files, so `config_files` reads those two."""
+
     source: str = "the default config"
     name: str | None = None
     root: Root = "slotwise"
@@ -96,6 +105,8 @@ class Config(Value, frozen=True):
     reserve: Reserve = Reserve()
     devices: tuple[DeviceRule, ...] = ()
     exclude: tuple[Match, ...] = ()
+    devices_from: Sections | None = None
+    exclude_from: Sections | None = None
     usb: tuple[DeviceRule, ...] = ()
     declared: tuple[Declared, ...] = ()
     kinds: dict[str, dict[str, Any]] = {}

@@ -109,7 +109,7 @@ def _devices(found: Survey, has_iommu: bool) -> Iterator[Check]:
 
 def _means(config: Config) -> Iterator[Check]:
     rules = (*config.devices, *config.usb)
-    if rules and os.geteuid() != 0:
+    if (rules or config.devices_from) and os.geteuid() != 0:
         yield Check(
             "fault", "rights", "a managing agent must write to /sys", "Run it, and this check, as root."
         )
@@ -123,7 +123,7 @@ def _means(config: Config) -> Iterator[Check]:
     programs |= {
         own[0]: "Install it, or give its full path." for rule in rules for own in rule.images.values()
     }
-    if any(rule.erase for rule in rules):
+    if any(rule.erase for rule in rules) or (config.devices_from and config.devices_from.nvme):
         programs["nvme"] = "Install nvme-cli, which `erase` needs."
     for program, remedy in programs.items():
         is_there = shutil.which(program)

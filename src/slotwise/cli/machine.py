@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 
 from cyclopts import Parameter
 
-from slotwise.cli.options import File, Json, read_file
+from slotwise.cli.options import File, Json, read_bytes, source_of
 from slotwise.cli.output import print_json, say, warn
 from slotwise.model.errors import BadInput
 
@@ -24,7 +24,8 @@ Config = Annotated[
     Parameter(
         alias="-c",
         env_var="SLOTWISE_CONFIG",
-        help="The agent's config. Default, without --root: the file that `slotwise init` writes.",
+        help="The agent's config: YAML, or a nova.conf, zun.conf or cyborg.conf. "
+        "Default, without --root: the file that `slotwise init` writes.",
     ),
 ]
 
@@ -40,11 +41,12 @@ class MachineOptions:
         from msgspec.structs import replace
 
         from slotwise.agent import config as configs
+        from slotwise.agent.config_files import load_config
 
         # This machine's config must not name or select another machine's tree.
         defaults = (_own_config(), _SYSTEM_CONFIG) if self.root == Path("/") else ()
         path = self.config or next(filter(os.path.exists, defaults), None)
-        config = configs.read_config(read_file(path)) if path else configs.Config()
+        config = load_config(path, source_of(path), read_bytes) if path else configs.Config()
         return config if self.root == Path("/") else replace(config, manage=False)
 
     def host_name(self) -> str:

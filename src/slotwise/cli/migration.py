@@ -4,12 +4,14 @@ import sys
 from collections.abc import Iterable
 from contextlib import closing
 from itertools import islice
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 from cyclopts import App, Parameter
 
-from slotwise.cli.options import Json, Server
+from slotwise.cli.options import DeviceProfiles, Json, Server
 from slotwise.cli.output import print_json, say, warn
+from slotwise.model.errors import BadInput
 from slotwise.model.placement import Snapshot
 
 if TYPE_CHECKING:
@@ -23,7 +25,7 @@ Url = Annotated[
     str, Parameter(name="PLACEMENT_URL", help="Its credentials come from OS_* variables, or OS_TOKEN.")
 ]
 
-import_app = App(name="import", help="Copy another service into the ledger.")
+import_app = App(name="import", help="Copy another service into the ledger, or convert its files.")
 export_app = App(name="export", help="Copy the ledger into another service, or a file.")
 
 
@@ -43,6 +45,42 @@ def import_placement(source: Url, /, *, as_json: Json = False, server: Server = 
         return _conclude(
             "Imported", original, differences(original, ledger.call(Snapshot, "GET", _PATH)), as_json
         )
+
+
+@import_app.command(name="nova")
+def import_nova(
+    *config: Path,
+    flavor: tuple[Path, ...] = (),
+    device_profile: DeviceProfiles = (),
+    into: Path = Path("slotwise"),
+    force: bool = False,
+    as_json: Json = False,
+) -> None:
+    """Convert Nova's devices, aliases and flavors to files, and list what they leave out. It needs no server.
+
+    Args:
+        config: A nova.conf, or a folder of them. Give a compute node's and a controller's together.
+        flavor: What `openstack flavor list --long -f json` printed, or `flavor show`. May repeat.
+        into: The folder for the files. Default: slotwise
+        force: Replace files that exist.
+    """
+    from slotwise.cli.nova import device_profiles_of, flavors_of, ini_of
+    from slotwise.openstack.conversion import Conversion
+
+    if not (config or flavor):
+        raise BadInput("Name a nova.conf, or a --flavor.")
+    made = Conversion(ini_of(config), flavors_of(flavor), device_profiles_of(device_profile))
+    files, left_out = {into / name: text for name, text in made.files.items()}, dict.fromkeys(made.left_out)
+    _write(files, force=force)
+    if as_json:
+        print_json({"files": list(map(str, files)), "warnings": made.warnings, "left_out": list(left_out)})
+        return
+    for line in [f"Wrote {path}" for path in files] or ["There is no device, alias or flavor to convert."]:
+        say(line)
+    for line in ["", "Not carried over:", *(f"  {own}" for own in left_out)] if left_out else ():
+        say(line)
+    for warning in made.warnings:
+        warn(f"warning: {warning}")
 
 
 @export_app.command(name="fleet")
@@ -72,6 +110,19 @@ def export_placement(target: Url, /, *, as_json: Json = False, server: Server = 
             *(f"in the ledger, {d}" for d in differences(original, now)),
         ]
         return _conclude("Exported", original, found, as_json)
+
+
+def _write(files: dict[Path, str], *, force: bool) -> None:
+    try:
+        if not force and (taken := next(filter(Path.exists, files), None)):
+            raise BadInput(f"{taken}: exists. Name another folder with --into, or replace it with --force.")
+        for path, text in files.items():
+            path.parent.mkdir(parents=True, exist_ok=True)
+            path.write_text(text, encoding="utf-8")
+    except OSError as error:
+        raise BadInput(
+            f"{error.filename}: cannot be written: {error.strerror}. Name another --into."
+        ) from None
 
 
 def _ledger(server: Server) -> "closing[Transport]":

@@ -26,6 +26,9 @@ OnHost = Annotated[str | None, Parameter(help="Only those on this host.")]
 Traits = Annotated[tuple[str, ...], Parameter(help="Only those with TRAIT, or without !TRAIT.")]
 Where = Annotated[tuple[str, ...], Parameter(help="Only those with ATTRIBUTE=VALUE.")]
 File = Annotated[Path, Parameter(allow_leading_hyphen=True)]
+DeviceProfiles = Annotated[
+    tuple[Path, ...], Parameter(help="A file with a device profile that a flavor names. May repeat.")
+]
 Database = Annotated[
     str | None,
     Parameter(help="An SQLite file, or a postgresql:// URL. Default: ledger.db in ~/.local/state/slotwise"),

@@ -8,8 +8,18 @@ from cyclopts import Parameter
 
 from slotwise.cli.claims import Need
 from slotwise.cli.fleets import FleetOptions
-from slotwise.cli.options import Json, Project, RequestOptions, Server, is_file, read_file, request_from
-from slotwise.cli.output import print_json, say
+from slotwise.cli.options import (
+    DeviceProfiles,
+    File,
+    Json,
+    Project,
+    RequestOptions,
+    Server,
+    is_file,
+    read_file,
+    request_from,
+)
+from slotwise.cli.output import print_json, say, warn
 from slotwise.cli.tables import print_claim, print_replicas
 from slotwise.model.answers import PlanAnswer
 from slotwise.model.claims import DEFAULT_PROJECT
@@ -22,12 +32,35 @@ if TYPE_CHECKING:
 
 def capacity(
     *needs: Need,
+    flavor: File | None = None,
+    nova_conf: tuple[Path, ...] = (),
+    device_profile: DeviceProfiles = (),
     options: RequestOptions = RequestOptions(),
     as_json: Json = False,
     server: Server = Server(),
     project: Project = None,
 ) -> None:
-    """Count how many replicas of a request fit now."""
+    """Count how many replicas of a request fit now, or how many guests of a Nova flavor.
+
+    Args:
+        flavor: Instead of a request, what `openstack flavor show NAME -f json` printed.
+        nova_conf: The nova.conf that has the flavor's aliases. May repeat.
+    """
+    if flavor:
+        from slotwise.cli.nova import count_guests, read_guest
+
+        if needs or options != RequestOptions():
+            raise BadInput("A flavor is the whole request. Leave out the other needs and options.")
+        guest, cloud = read_guest(flavor, nova_conf, device_profile)
+        with server.connect(project) as client:
+            answer, why = count_guests(guest, cloud, client)
+        fit = f"{answer.fits} guest{'s' * (answer.fits != 1)} of {guest.name} would start"
+        print_json(answer) if as_json else say(f"{fit}." if answer.exact else f"At least {fit}.")
+        if why:
+            warn(why)
+        return
+    if nova_conf or device_profile:
+        raise BadInput("--nova-conf and --device-profile are for a --flavor. Give one, or leave them out.")
     request = request_from(options, needs)
     with server.connect(project) as client:
         answer = client.capacity(request)

@@ -11,7 +11,7 @@ from slotwise.hardware.pci import NVIDIA, XILINX, Function
 from slotwise.model.base import Value
 
 _COMPANION_CLASSES = {"0403", "0c03", "0c80"}  # a GPU's audio, USB and USB-C controller
-_ATTRIBUTES = (
+ATTRIBUTES = (
     *("kind", "vendor_id", "product_id", "pci_class", "vendor", "product", "serial", "address"),
     *("driver", "iommu_group", "pcie_root", "pcie_switch", "pcie_path"),
 )
@@ -64,7 +64,7 @@ class Card(Value, frozen=True):
     def attributes(self) -> dict[str, str]:
         if self.function is None:
             return {}
-        found = {name: getattr(self.function, name) for name in _ATTRIBUTES}
+        found = {name: getattr(self.function, name) for name in ATTRIBUTES}
         found["interface"] = next(iter(self.function.interfaces), None)
         found["nvlink_island"] = self.nvlink_island
         if fpga := self.function.fpga:

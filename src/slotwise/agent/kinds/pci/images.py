@@ -28,7 +28,8 @@ def as_whole(site: Site, offer: Offer) -> Offer:
     card, held = site.card, next((unit.type for unit in site.units if unit.whole), None)
     if card.management and card.management in site.mates(*card.functions):
         offer = replace(offer, not_for_vm=f"{card.name} shares its IOMMU group with its management function")
-    return offer if offer.type == held else replace(offer, occupied=())
+    has_images = bool(selected(site.selection.whole).images)
+    return offer if offer.type == held or not has_images else replace(offer, occupied=())
 
 
 def prepare(site: Site, unit: Unit, hands: Hands) -> None:

@@ -10,14 +10,16 @@ from slotwise.agent.kinds.pci import images, mdevs, mig, nvidia, vfs, vgpus, who
 from slotwise.agent.kinds.pci.cards import Card, cards_of
 from slotwise.agent.kinds.pci.identity import identified
 from slotwise.agent.kinds.pci.selection import Selection
+from slotwise.agent.kinds.pci.translation import Translation
 from slotwise.agent.kinds.pci.way import Site, Way
 from slotwise.hardware.hands import Hands
 from slotwise.hardware.lifelines import Lifelines
 from slotwise.hardware.machine import Machine
 from slotwise.hardware.pci import Function
-from slotwise.model.errors import BadInput, NotYet, SlotwiseError
+from slotwise.model.errors import BadInput, DeviceFault, NotYet, SlotwiseError
 from slotwise.model.hosts import Device, Offer
 from slotwise.model.orders import Known, Unit
+from slotwise.openstack.names import PCI_TYPES
 
 _WAYS: tuple[Way, ...] = (whole, images, vfs, mdevs, vgpus, mig)
 
@@ -43,8 +45,9 @@ class Pci(Kind):
         units: Sequence[Unit],
     ) -> None:
         super().__init__({}, root)
-        self._config = config
         cards, self.doubts = identified(cards_of(machine), known)
+        self._translation = Translation(root, machine, cards, config)
+        self._config = config = self._translation.config
         cards = nvidia.with_nvml(root, cards, config)
         selections = [Selection(card, config) for card in cards]
         groups: dict[int, list[Function]] = {}
@@ -68,6 +71,7 @@ class Pci(Kind):
                 lifelines,
                 groups,
                 offered,
+                config.manage,
             )
             for card, selection in zip(cards, selections, strict=True)
         }
@@ -84,7 +88,7 @@ class Pci(Kind):
 
     def warnings(self) -> list[str]:
         found = (own for site in self._sites.values() for own in nvidia.warnings(site, self._config.manage))
-        return list(dict.fromkeys(found))
+        return list(dict.fromkeys((*self._translation.warnings, *found)))
 
     def set_up(self, hands: Hands) -> None:
         """One card's trouble does not hold up the others."""
@@ -104,6 +108,9 @@ class Pci(Kind):
     def clean(self, unit: Unit, hands: Hands) -> None:
         site = self._site(unit)
         _way_of(site, unit).clean(site, unit, hands)
+        rule = site.selection.whole if unit.whole else site.selection.vfs.get(unit.slot)
+        if rule and rule.one_time_use and unit.type in (None, *PCI_TYPES):
+            raise DeviceFault("it is one_time_use. Once you have cleaned it, restore it with --skip-cleaning")
 
     def release(self, unit: Unit, hands: Hands) -> None:
         if site := self._sites.get(unit.device):
@@ -124,7 +131,7 @@ class Pci(Kind):
                 traits=tuple(sorted({trait for rule in selection.rules for trait in rule.traits})),
                 attributes=card.attributes | self._given_attributes(card, selection.rules),
             )
-        labels = [rule.match.label for rule in selection.rules]
+        labels = list(dict.fromkeys(rule.match.label for rule in selection.rules))
         return Finding(
             card, device, labels, [own.label for own in selection.exclusions], list(whole.uses(site))
         )
@@ -148,7 +155,7 @@ def _offers(site: Site) -> Iterator[Offer]:
 
 
 def _way_of(site: Site, unit: Unit) -> Way:
-    if unit.type is None:
+    if unit.type in (None, *PCI_TYPES):
         return whole if unit.whole else vfs
     if unit.whole:
         return images

@@ -5,7 +5,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from slotwise.agent.kinds.pci.guards import require_idle, without_iommu
-from slotwise.agent.kinds.pci.way import Site, pci_handle, selected
+from slotwise.agent.kinds.pci.way import Site, pci_handle, require_movable, selected, unkeepable
 from slotwise.agent.kinds.pci.whole import to_container
 from slotwise.hardware import drivers, sriov, sysfs
 from slotwise.hardware.hands import Hands
@@ -13,6 +13,7 @@ from slotwise.hardware.pci import folder_of, read_function, vfs_of
 from slotwise.model.errors import InUse, NotYet
 from slotwise.model.hosts import Offer
 from slotwise.model.orders import Unit
+from slotwise.model.requests import Sort
 
 _CLASSES = {"gpu": "VGPU", "fpga": "FPGA", "nic": "SRIOV_NET_VF"}
 
@@ -21,24 +22,27 @@ def offers(site: Site) -> Iterator[Offer]:
     card = site.card
     if card.function is None:
         return
-    by_class: dict[str, list[int]] = {}
-    for index, rule in site.selection.vfs.items():
-        by_class.setdefault(rule.resource_class or _CLASSES.get(card.function.kind, "PCI_DEVICE"), []).append(
-            index
-        )
+    rules, default = site.selection.vfs, _CLASSES.get(card.function.kind, "PCI_DEVICE")
+    by_sort: dict[Sort, list[int]] = {}
+    for index, rule in rules.items():
+        by_sort.setdefault((rule.resource_class or default, rule.type), []).append(index)
     busy = {parent.name for parent in card.parents if parent.live} | site.lifelines.keys()
-    for resource_class, slots in by_class.items():
+    for (resource_class, of_type), slots in by_sort.items():
         from_zero = slots == list(range(len(slots)))
         vfs = {index: card.vfs[index] for index in slots if index in card.vfs}
         blockers = (_shared_group(site.root, vf.address) or without_iommu(vf) for vf in vfs.values())
+        bars = (unkeepable(site, rules[index]) for index in slots)
         yield Offer(
             resource_class,
+            type=of_type,
             count=len(slots) if from_zero else None,
             starts=None if from_zero else tuple(slots),
             mode="vfs",
             occupied=tuple(index for index, vf in vfs.items() if vf.in_use or vf.address in busy),
-            handles={index: pci_handle(vf) for index, vf in vfs.items()},
-            barred=None if vfs else _unmakeable(site),
+            handles={
+                index: pci_handle(vf, keep_driver=rules[index].keep_driver) for index, vf in vfs.items()
+            },
+            barred=next(filter(None, bars), None) if vfs else _unmakeable(site),
             not_for_vm=next(filter(None, blockers), None) if vfs else without_iommu(card.function),
         )
 
@@ -55,6 +59,7 @@ def prepare(site: Site, unit: Unit, hands: Hands) -> None:
     if unit.attach == "container":
         to_container(hands, address)
     elif not vf.on_vfio and not pci_handle(vf).keep_driver:
+        require_movable(rule, address)
         if blocker := _shared_group(site.root, address):
             raise InUse(blocker)
         require_idle(site.root, [address])

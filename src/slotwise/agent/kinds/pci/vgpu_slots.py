@@ -12,6 +12,7 @@ from slotwise.hardware.nvidia.nvml import VgpuType
 from slotwise.hardware.nvidia.vgpu import Vgpu
 from slotwise.model import limits
 from slotwise.model.handles import mdev_uuid
+from slotwise.openstack.names import PCI_TYPES
 
 MIXED = "mixed"
 
@@ -28,7 +29,8 @@ class Slots:
     def __init__(self, site: Site) -> None:
         card, gpu = site.card, site.card.gpu
         self._site, self.types = site, {own.id: own for own in card.vgpu_types}
-        self.units = [u for u in site.units if u.type and not u.whole and u.mode not in mig.MODES]
+        typed = (u for u in site.units if u.type not in (None, *PCI_TYPES))
+        self.units = [u for u in typed if not u.whole and u.mode not in mig.MODES]
         self.vgpus = [vgpu for carrier in card.carriers for vgpu in carrier.live]
         self.on_vfs = card.carriers[0].address != card.name if card.carriers else not gpu or gpu.needs_vfs
         self.mixed = self._is_mixed()

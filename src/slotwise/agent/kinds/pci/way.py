@@ -10,7 +10,7 @@ from slotwise.agent.kinds.pci.selection import Selection
 from slotwise.hardware.hands import Hands
 from slotwise.hardware.lifelines import Lifelines
 from slotwise.hardware.pci import Function
-from slotwise.model.errors import DeviceFault
+from slotwise.model.errors import DeviceFault, InUse
 from slotwise.model.handles import Handle
 from slotwise.model.hosts import Offer
 from slotwise.model.orders import Unit
@@ -27,6 +27,7 @@ class Site(NamedTuple):
     lifelines: Lifelines
     groups: Mapping[int, Sequence[Function]]  # the members of each IOMMU group, without bridges
     offered: Mapping[str, str]  # for each function that is offered with a whole card, the card's id
+    managed: bool
 
     def mates(self, *functions: Function) -> list[Function]:
         """The other members of their IOMMU groups."""
@@ -49,12 +50,26 @@ def selected(rule: DeviceRule | None) -> DeviceRule:
     return rule
 
 
+def unkeepable(site: Site, rule: DeviceRule) -> str | None:
+    """Only a managed host holds a unit back after its release."""
+    if rule.one_time_use and not site.managed:
+        return f"{rule.match.label} makes it one_time_use, which needs `manage: true`"
+    return None
+
+
+def require_movable(rule: DeviceRule, address: str) -> None:
+    if rule.keep_driver:
+        raise InUse(f"{address} is on no VFIO driver, and {rule.match.label} says that it is not `managed`")
+
+
 def visible(uuids: str) -> dict[str, str]:
     """The variables that name NVIDIA devices to CUDA, and to NVIDIA's container toolkit."""
     return {"CUDA_VISIBLE_DEVICES": uuids, "NVIDIA_VISIBLE_DEVICES": uuids}
 
 
-def pci_handle(function: Function, companions: Sequence[Function] = ()) -> Handle:
+def pci_handle(
+    function: Function, companions: Sequence[Function] = (), *, keep_driver: bool = False
+) -> Handle:
     return Handle(
         "pci",
         prepared=all(own.on_vfio for own in (function, *companions)) and not function.vfs,
@@ -62,7 +77,7 @@ def pci_handle(function: Function, companions: Sequence[Function] = ()) -> Handl
         companions=tuple(companion.address for companion in companions),
         parent=function.pf,
         iommu_group=function.iommu_group,
-        keep_driver=bool(function.pf) and function.driver == "nvidia",
+        keep_driver=keep_driver or (bool(function.pf) and function.driver == "nvidia"),
         device_nodes=tuple(dict.fromkeys(n for own in (function, *companions) for n in own.device_nodes)),
         interfaces=function.interfaces,
     )

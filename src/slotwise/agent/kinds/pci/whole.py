@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from slotwise.agent.kinds.pci.guards import does_dma, group_blocker, require_idle
-from slotwise.agent.kinds.pci.way import Site, pci_handle, selected
+from slotwise.agent.kinds.pci.way import Site, pci_handle, require_movable, selected, unkeepable
 from slotwise.hardware import drivers, nvme, sriov
 from slotwise.hardware.hands import Hands
 from slotwise.hardware.pci import folder_of, read_function, vfs_of
@@ -22,10 +22,11 @@ def offers(site: Site) -> Iterator[Offer]:
         is_open = any(function.in_use for function in card.functions)
         yield Offer(
             rule.resource_class or _CLASSES.get(card.function.kind, "PCI_DEVICE"),
+            type=rule.type,
             occupied=(0,) * is_open,
-            handles={0: pci_handle(card.function, card.companions)},
+            handles={0: pci_handle(card.function, card.companions, keep_driver=rule.keep_driver)},
             # Not `occupied`, which would put the card in this mode and so block its parts.
-            barred=None if is_open else next(uses(site), None),
+            barred=unkeepable(site, rule) or (None if is_open else next(uses(site), None)),
             not_for_vm=group_blocker(site, card.functions),
         )
 
@@ -58,6 +59,7 @@ def prepare(site: Site, unit: Unit, hands: Hands) -> None:
     if blocker := group_blocker(site, card.functions):
         raise InUse(blocker)
     if moving:
+        require_movable(rule, moving[0])
         require_idle(site.root, [*moving, *_vfs(site)])
         sriov.remove(hands, card.name)  # VFIO refuses a PF that has VFs
     for address in moving:
