@@ -126,7 +126,7 @@ def _choice(option: Option, entry: dict[str, str], key: str, known: tuple[str, .
 def _classes(specs: Sequence[Spec], vendor: str, product: str) -> Iterator[str]:
     """Without Placement, Nova goes by ids alone, whatever class an entry gives."""
     taking = [spec for spec in specs if spec.takes_ids(vendor, product)]
-    for spec in [own for own in taking if own.product_id or "physical_network" not in own.tags] or taking:
+    for spec in taking:
         yield spec.resource_class or default_class(vendor, product)
         if spec.address.is_any and not (spec.devname or spec.is_remote):
             return

@@ -35,7 +35,8 @@ def read_types(ini: Ini, enabled: Option | None, warn: Callable[[str], object]) 
         section = f"mdev_{name.lower()}"
         addresses = ini.last((section, "device_addresses"), (f"vgpu_{name.lower()}", "device_addresses"))
         parents = _parents(addresses, listed, warn) if addresses else ()
-        named, most = ini.last((section, "mdev_class")), ini.last((section, "max_instances"))
+        named, limit = ini.last((section, "mdev_class")), ini.last((section, "max_instances"))
+        most = limit.integer() if limit else None
         if named and named.value != "VGPU" and not CUSTOM.fullmatch(named.value):
             raise named.error(f"is {quoted(named.value)}. Give VGPU, or a name such as CUSTOM_VGPU_SMALL.")
         if not parents and (default := next((own for own in found if not own.parents), None)):
@@ -49,7 +50,7 @@ def read_types(ini: Ini, enabled: Option | None, warn: Callable[[str], object]) 
                 name,
                 parents,
                 named.value if named and parents else "VGPU",
-                most.integer() if most else None,
+                most,
             )
         )
     return tuple(found)

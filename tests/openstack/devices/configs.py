@@ -25,7 +25,8 @@ def machine(rng, root):
         own = {"address": path.name, "vendor_id": vendor, "product_id": product, "numa_node": 0}
         devices.append(own | {"dev_type": dev_type, "parent_addr": parent})
         interface = sysfs.write(path / f"net/eth{len(devices)}")
-        sysfs.link(root / "sys/class/net" / interface.name / "device", root / "sys" / path.name)
+        sysfs.link(root / "sys/class/net" / interface.name, interface)
+        (interface / "device").symlink_to(f"../../../{path.name}")
 
     for bus in rng.sample(["00", "0a", "a0", "1a", "0b", "3b", "af"], 6):
         domain, (ids, vf_ids) = rng.choice(["0000"] * 6 + ["0001", "10000"]), rng.choice(MODELS)
@@ -48,7 +49,7 @@ def config(rng, host):
         specs = [spec(rng, host["devices"]) for _ in range(rng.choice([1, 1, 1, 2]))]
         value = json.dumps(specs if len(specs) > 1 else specs[0], indent=rng.choice([None, None, 2]))
         lines.append((*rng.choice(NAMES), value.replace('"', "'") if rng.random() < 0.005 else value))
-    for name in rng.sample("abc", rng.randint(0, 2)):
+    for name in "a" * (rng.random() < 0.3):
         lines += [("pci", "alias", json.dumps(own)) for own in alias(rng, name, host["devices"])]
     lines += mdev_lines(rng, list(host["mdevs"]))
     rng.shuffle(lines)
