@@ -111,4 +111,9 @@ def test_a_backup_of_each_released_format_is_restored(file, location, dump):
         database.executescript(dump.read_text())
     backups.restore(file, location)
     with open_store(location) as restored, open_store(str(file)) as original:
-        assert Ledger(restored).fleet.consumers == Ledger(original).fleet.consumers != {}
+        ours, theirs = Ledger(restored).fleet, Ledger(original).fleet
+    assert ours.consumers == theirs.consumers != {}
+    assert (ours.device_profiles, ours.accelerator_requests) == (
+        theirs.device_profiles,
+        theirs.accelerator_requests,
+    )

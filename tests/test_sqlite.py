@@ -2,6 +2,7 @@
 
 import sqlite3
 from contextlib import closing
+from datetime import timedelta
 from pathlib import Path
 
 import pytest
@@ -9,6 +10,7 @@ from alembic.autogenerate import compare_metadata
 from alembic.runtime.migration import MigrationContext
 
 from slotwise import BadInput, Unavailable
+from slotwise.commands.accelerators.units import reach_of
 from slotwise.control.ledger import Ledger
 from slotwise.control.writer import Writer
 from slotwise.fleet.orders import orders_of
@@ -101,6 +103,18 @@ def test_a_ledger_of_format_2_opens_whole(path):
     assert fleet.tokens[digest_of("a secret")].project == "lab"
     assert fleet.hosts["box"].record.cordon == "fan"
     assert (fleet.quotas["lab"].limits, fleet.profiles["large"].needs["gpu"].count) == ({"PGPU": 8}, 2)
+
+
+def test_a_ledger_of_format_3_opens_whole(path):
+    with closing(sqlite3.connect(path)) as database:
+        database.executescript((Path(__file__).parent / "formats/3.sql").read_text())
+    with sqlite.connect(str(path)) as connection:
+        fleet = Ledger(Store(connection)).fleet
+    found = {own.state: own for own in fleet.accelerator_requests.values()}
+    assert fleet.device_profiles["gpu"].groups == ({"resources:PGPU": "1", "trait:CUSTOM_L4": "required"},)
+    assert reach_of(fleet, found["Bound"]).address == "0000:3b:00.0"
+    assert fleet.accelerator_requests.untold.keys() == {found["Bound"].uuid, found["BindFailed"].uuid}
+    assert found["Initial"].expires_at - found["Initial"].created_at == timedelta(hours=1)
 
 
 def test_a_server_stops_serving_once_a_newer_one_has_migrated(path):

@@ -9,7 +9,8 @@ import httpx
 import pytest
 
 from tests.openstack.conftest import gunicorn, listener, peer
-from tests.support.placement import Api
+from tests.support.accelerators import ARQS, Cyborg
+from tests.support.placement import Api, ident
 
 PASSWORD = "made-up-for-this-test"
 CACHE_SECONDS = 3
@@ -59,6 +60,7 @@ project_name = admin
 user_domain_id = default
 project_domain_id = default
 token_cache_time = {CACHE_SECONDS}
+service_token_roles = manager
 memcached_servers = localhost:11211
 """
     )
@@ -78,6 +80,14 @@ memcached_servers = localhost:11211
         ]
         assert api.send("GET", "/traits").headers["www-authenticate"] == f'Keystone uri="{url}"'
         assert status(token(url, {"system": {"all": True}})) == 403
+
+        for more, expected in (
+            ({}, 403),
+            ({"x_service_token": "nonsense"}, 403),
+            ({"x_service_token": admin}, 204),
+        ):
+            with Cyborg(owner.url, admin, **more) as cyborg:
+                assert cyborg.delete(ARQS, params={"instance": ident("vm")}).status_code == expected
 
         del owner.environment["OS_TOKEN"]
         openrc = {"AUTH_URL": url, "USERNAME": "admin", "PASSWORD": PASSWORD, "PROJECT_NAME": "admin"}

@@ -21,8 +21,8 @@ def fault(response):
     return response.status_code, json.loads(response.json()["error_message"])["faultstring"]
 
 
-def config_for(nova_url, more=""):
-    return f"{OPEN_CONFIG}[nova]\nendpoint_override = {nova_url}\ntimeout = 2\n{more}"
+def config_for(nova_url, more="", seconds=10):
+    return f"{OPEN_CONFIG}[nova]\nendpoint_override = {nova_url}\ntimeout = {seconds}\n{more}"
 
 
 class Cyborg(httpx.Client):

@@ -146,7 +146,7 @@ def prepared_late(*, after_the_look):
 
 class Guest:
     def __init__(self, profile):
-        extra_specs = {"accel:device_profile": profile}
+        extra_specs = {"accel:device_profile": profile, "group_policy": "none"}
         flavor = objects.Flavor(
             vcpus=1, memory_mb=64, root_gb=0, ephemeral_gb=0, swap=0, extra_specs=extra_specs
         )
@@ -187,7 +187,7 @@ class Guest:
 
     def _devices(self, accel_info):
         """The source address of each hostdev in its XML."""
-        real, driver, anything = libvirt.LibvirtDriver, mock.MagicMock(), mock.MagicMock()
+        real, driver, anything = libvirt.LibvirtDriver, mock.MagicMock(), mock.MagicMock(vm_mode=None)
         for name in ("_guest_add_accel_pci_devices", "_guest_add_mdevs", "_set_managed_mode"):
             setattr(driver, name, partial(getattr(real, name), driver))
         mdevs = real._allocate_cyborg_mdevs(driver, accel_info)

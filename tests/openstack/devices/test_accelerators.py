@@ -10,6 +10,7 @@ from slotwise import Client
 from slotwise.agent import crew
 from slotwise.agent.config import read_config
 from slotwise.agent.loop import Agent
+from slotwise.agent.sources import LedgerSource
 from slotwise.client.link import Link
 from slotwise.documents.fields import Field
 from tests.openstack.conftest import PEERS, listener, peer
@@ -41,7 +42,9 @@ def agent(owner, hands, monkeypatch):
     config, stop = read_config(Field(settings | {"devices": rules}, "config")), threading.Event()
     monkeypatch.setenv("XDG_STATE_HOME", str(hands.root))
     with closing(Link(owner.url, owner.token)) as link:
-        thread = threading.Thread(target=Agent(hands.root, lambda: config, link).run, args=(1, stop))
+        thread = threading.Thread(
+            target=Agent(hands.root, lambda: config, LedgerSource(link)).run, args=(1, stop)
+        )
         thread.start()
         try:
             yield
@@ -72,10 +75,23 @@ def test_nova_boots_moves_and_deletes_guests(owner, monkeypatch):
             {"resources:CUSTOM_VGPU": "2", "trait:CUSTOM_TYPE_L4_6Q": "required"},
         )
 
-        words = (PEERS / "python", HERE / "drive_guests.py", owner.url, str(door.fileno()), owner.home)
+        words = (
+            PEERS / "python",
+            "-Wignore",
+            HERE / "drive_guests.py",
+            owner.url,
+            str(door.fileno()),
+            owner.home,
+        )
         done = subprocess.run(words, pass_fds=[door.fileno()], capture_output=True, text=True)
         assert "Nova is satisfied" in done.stdout, done.stderr
-        eventually(lambda: [own.state for own in client.devices()] == ["free"] * 3)
+
+        def states():
+            return sorted(own.state for own in client.devices())
+
+        eventually(lambda: states() == ["free", "free", "quarantined"])
+        client.restore_device("cn1", "0000:5e:00.0")  # the one that could not be prepared
+        eventually(lambda: states() == ["free"] * 3)
 
 
 def hold_a_gpu(owner, placement):
