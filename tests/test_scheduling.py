@@ -111,8 +111,8 @@ def test_a_decision_does_not_visit_every_host(monkeypatch):
     fleet = [host(f"h{i}", *gpus(4, model="common"), cpus=8 + i) for i in range(300)]
     memory = Memory(*fleet, host("rare", *gpus(4, model="rare"), cpus=8))
     solved = []
-    real = trials.Problem
-    monkeypatch.setattr(trials, "Problem", lambda host, *rest: solved.append(host.name) or real(host, *rest))
+    real = trials.Trials.survey
+    monkeypatch.setattr(trials.Trials, "survey", lambda own, hosts: solved.extend(hosts) or real(own, hosts))
     memory.claim(ask(SAME_NUMA, g=times(2, GPU), c=cpus(4)))
     assert picked(memory.claim(ask(g=GPU | {"where": {"model": "rare"}})))[0][0] == "rare"
     with pytest.raises(NoFit):

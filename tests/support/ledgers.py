@@ -81,5 +81,5 @@ def picture(fleet):
             for own in index.walk(index.facts.hosts(family, value))
         },
         "mix": index.mix.rounded,
-        "worth": index.worth,
+        "worth": index.forecast.worth,
     }

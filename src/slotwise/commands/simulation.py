@@ -21,6 +21,7 @@ from slotwise.scheduler.filters import survivors
 from slotwise.scheduler.trials import Trials
 from slotwise.scheduler.wishes import Wish, preferences, without
 from slotwise.solver.budget import Budget, OutOfBudget
+from slotwise.solver.choosing import NO_PRICES
 
 _SAMPLES = 60
 _TYPICAL_REQUESTS = 8
@@ -114,7 +115,7 @@ def _measured(index: HostIndex, mix: list[tuple[tuple[Request, ...], float]]) ->
     for variants, share in mix:
         useless = {name: room for name, room in free.items() if room}
         for variant in variants:
-            trials = Trials([variant], {}, Budget(_STEPS))
+            trials = Trials([variant], NO_PRICES, Budget(_STEPS))
             with suppress(OutOfBudget):
                 for host in index.walk(survivors(index, variant)):
                     if host.name in useless and trials.most(host, 1):

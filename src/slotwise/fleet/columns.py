@@ -1,6 +1,8 @@
 """Sets of hosts as Python integers, one bit for each host."""
 
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Hashable, Iterator
+from itertools import zip_longest
+from math import frexp, ldexp
 
 
 class Quantities:
@@ -18,15 +20,16 @@ class Quantities:
         digits = self._digits.setdefault(key, [])
         digits += [0] * (new.bit_length() - len(digits))
         bit, flips = 1 << position, old ^ new
-        for digit in range(flips.bit_length()):
-            if flips >> digit & 1:
-                digits[digit] ^= bit
+        while flips:
+            digit = flips.bit_length() - 1
+            digits[digit] ^= bit
+            flips ^= 1 << digit
         while digits and not digits[-1]:
             digits.pop()
         if not digits:
             del self._digits[key]
 
-    def digits(self, key: Hashable) -> Sequence[int]:
+    def digits(self, key: Hashable) -> list[int]:
         """The most significant first."""
         return self._digits.get(key, [])[::-1]
 
@@ -35,13 +38,39 @@ class Quantities:
         digits = self._digits.get(key, [])
         if amount.bit_length() > len(digits):
             return 0
-        enough = -1
-        for digit, hosts in enumerate(digits):
-            enough = enough & hosts if amount >> digit & 1 else enough | hosts
+        low = (amount & -amount).bit_length() - 1  # no digit below it can matter
+        enough = digits[low]
+        for digit in range(low + 1, len(digits)):
+            enough = enough & digits[digit] if amount >> digit & 1 else enough | digits[digit]
         return enough
+
+    def below(self, key: Hashable, base: float, rate: float, other: Hashable, hosts: int) -> int:
+        """Those of `hosts` that have less than about `base` plus `rate` times their `other`."""
+        shift = frexp(rate)[1] - 4  # the sum is in units of this power of two
+        start, times = round(ldexp(base, -shift)), round(ldexp(rate, -shift))
+        bound = [hosts if start >> digit & 1 else 0 for digit in range(start.bit_length())]
+        for place in range(times.bit_length()):
+            if times >> place & 1:
+                bound = _sum(bound, [0] * place + self._digits.get(other, []))
+        less = 0
+        for own, limit in zip_longest(
+            ([0] * -shift + self._digits.get(key, []))[max(shift, 0) :], bound, fillvalue=0
+        ):
+            less ^= (own ^ limit) & (less ^ limit)  # where they differ, this digit decides
+        return less & hosts
 
     def total(self, key: Hashable, hosts: int) -> int:
         return sum((own & hosts).bit_count() << digit for digit, own in enumerate(self._digits.get(key, [])))
+
+
+def _sum(one: list[int], other: list[int]) -> list[int]:
+    """Long addition, for every host at once."""
+    digits, carry = [], 0
+    for first, second in zip_longest(one, other, fillvalue=0):
+        odd = first ^ second
+        digits.append(odd ^ carry)
+        carry = first & second | odd & carry
+    return [*digits, carry] if carry else digits
 
 
 class Facts:

@@ -2,15 +2,15 @@
 
 import copy
 import heapq
-import math
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 
 from slotwise.fleet import profile
 from slotwise.fleet.columns import Facts, Quantities
+from slotwise.fleet.forecast import Forecast, Models
 from slotwise.fleet.mix import Mix
-from slotwise.solver.bits import members
-from slotwise.solver.sources import Worth
+from slotwise.solver.bits import many_members, members
+from slotwise.solver.devices import DeviceState
 from slotwise.solver.state import HostState
 
 
@@ -24,15 +24,21 @@ class HostIndex:
         self._hosts: dict[int, HostState] = {}
         self._positions: dict[str, int] = {}
         self._vacant: list[int] = []
-        self._models: Counter[str] = Counter()
-        self._worth: Worth | None = None
+        self._counts: Counter[str] = Counter()  # of each model of device
+        self._samples: dict[str, DeviceState] = {}
+        self._forecast: Forecast | None = None
+        self._by_name: list[int] | None = None
 
     def copy(self) -> "HostIndex":
         """Hosts are immutable, so a copy is cheap and safe to read in another thread."""
         other = copy.copy(self)
         other.quantities, other.facts, other.mix = self.quantities.copy(), self.facts.copy(), self.mix.copy()
         other._hosts, other._positions = self._hosts.copy(), self._positions.copy()
-        other._vacant, other._models = self._vacant.copy(), self._models.copy()
+        other._vacant, other._counts, other._samples = (
+            self._vacant.copy(),
+            self._counts.copy(),
+            self._samples.copy(),
+        )
         return other
 
     def get(self, name: str) -> HostState | None:
@@ -48,6 +54,7 @@ class HostIndex:
         if host.name not in self._positions:
             self._positions[host.name] = heapq.heappop(self._vacant) if self._vacant else len(self._hosts)
             self.everyone |= self.bit(host)
+            self._flip_name(host.name, self._positions[host.name], listed=True)
         position = self._positions[host.name]
         self._reindex(position, self._hosts.get(position, _NOTHING), host)
         self._hosts[position] = host
@@ -57,41 +64,74 @@ class HostIndex:
         position = self._positions.pop(name)
         self._reindex(position, self._hosts.pop(position), _NOTHING)
         self.everyone ^= 1 << position
+        self._flip_name(name, position, listed=False)
         heapq.heappush(self._vacant, position)
 
     def walk(self, hosts: int, later: Sequence[int] = ()) -> Iterator[HostState]:
         """`hosts`, lazily sorted: those in the first set of `later` come last, and so on among equals."""
-        stack = [(hosts, 0)]
+        stack = [(hosts, 0)] if hosts else []
         while stack:
             hosts, start = stack.pop()
+            size = hosts.bit_count()
             for depth in range(start, len(later)):
+                if size == 1:
+                    break
                 if (behind := hosts & later[depth]) and behind != hosts:
                     stack.append((behind, depth + 1))
                     hosts ^= behind
-            yield from map(self._hosts.__getitem__, members(hosts))
+                    size = hosts.bit_count()
+            yield from map(self._hosts.__getitem__, many_members(hosts) if size > 100 else members(hosts))
+
+    def in_order(self, hosts: int, later: Sequence[int] = ()) -> Iterator[HostState]:
+        """As `walk`, and then the shorter name first, and then by name.
+
+        A decision walks so, because positions depend on the order in which a server learnt of the hosts.
+        """
+        if self._by_name is None:
+            self._by_name = [
+                own for own in self.quantities.digits(profile.NAME) if own not in (0, self.everyone)
+            ]
+        return self.walk(hosts, [*later, *self._by_name])
+
+    def most_first(self, key: Hashable) -> list[int]:
+        """A `later` that puts off the hosts with less of a quantity."""
+        return [self.everyone ^ digit for digit in self.quantities.digits(key)]
 
     @property
-    def worth(self) -> Worth:
-        """The scarce models of device, the scarcest first. Each halving in number adds a quarter."""
-        if self._worth is None:
-            commonest = max(self._models.values(), default=0)
-            scarce = sorted(self._models.items(), key=lambda item: item[::-1])
-            self._worth = {m: 1 + math.log2(commonest // n) / 4 for m, n in scarce if commonest >= 2 * n}
-        return self._worth
+    def forecast(self) -> Forecast:
+        known, tally = self._forecast, self.mix.rounded
+        if known is None or known.tally is not tally:
+            known = self._forecast = Forecast(
+                tally, known.models if known else Models(self._samples, self._counts)
+            )
+        return known
+
+    def _flip_name(self, name: str, position: int, *, listed: bool) -> None:
+        number = int.from_bytes(name.encode(errors="surrogatepass"))
+        self.quantities.change(profile.NAME, position, *((0, number) if listed else (number, 0)))
+        self._by_name = None
 
     def _reindex(self, position: int, old: HostState, new: HostState) -> None:
-        before, after = profile.quantities(old), profile.quantities(new)
-        for key in before.keys() | after.keys():
-            if before.get(key, 0) != after.get(key, 0):
-                self.quantities.change(key, position, before.get(key, 0), after.get(key, 0))
-        flips = set(profile.free_facts(old)).symmetric_difference(profile.free_facts(new))
-        if old.providers is not new.providers:
-            flips |= profile.fixed_facts(old) ^ profile.fixed_facts(new)
-            self._models.update(device.model for device in new.devices if device.offers)
-            self._models -= Counter(device.model for device in old.devices if device.offers)
-            self._worth = None
-        for family, value in flips:
+        before = profile.quantities(old)
+        for key, amount in profile.quantities(new).items():
+            if (was := before.pop(key, 0)) != amount:
+                self.quantities.change(key, position, was, amount)
+        for key, was in before.items():
+            self.quantities.change(key, position, was, 0)
+        for family, value in profile.changed_facts(old, new):
             self.facts.flip(family, value, position)
+        if old.layout != new.layout:
+            self._recount(old, new)
+
+    def _recount(self, old: HostState, new: HostState) -> None:
+        for device in (own for own in new.devices if own.offers):
+            self._counts[device.model] += 1
+            self._samples[device.model] = device
+        for device in (own for own in old.devices if own.offers):
+            self._counts[device.model] -= 1
+            if not self._counts[device.model]:
+                del self._counts[device.model], self._samples[device.model]
+        self._forecast = None
 
 
 _NOTHING = HostState(name="", root="")

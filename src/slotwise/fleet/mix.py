@@ -9,7 +9,7 @@ from slotwise.model.records import Consumer
 from slotwise.model.requests import Need, choices
 from slotwise.solver.devices import MODEL_ATTRIBUTES
 
-_DIGITS_KEPT = 6
+_DIGITS_KEPT = 5
 
 # What a need asks of a model of device: its traits, and the values that it allows of some attributes.
 Terms = tuple[tuple[str, ...], tuple[tuple[str, tuple[str, ...]], ...]]
@@ -85,4 +85,4 @@ def _terms(need: Need | None, resource_class: str) -> Terms:
 
 def _rounded(count: int) -> int:
     dropped = max(count.bit_length() - _DIGITS_KEPT, 0)
-    return count >> dropped << dropped
+    return (count >> dropped << dropped) + (1 << dropped >> 1)

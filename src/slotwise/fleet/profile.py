@@ -1,20 +1,24 @@
 """What the index knows about a host. Every quantity is an upper bound, so no filter loses a fit."""
 
-from collections import Counter
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable, Iterable
+from functools import lru_cache
 
 from slotwise.fleet.trees import traits_of
 from slotwise.model.trees import type_trait
-from slotwise.solver.state import HostState
+from slotwise.solver.devices import DeviceState, Supply
+from slotwise.solver.state import HostState, Pool
 
 # Quantities are keyed (class, type, scope). A type of None means any; a scope is one of these, or
 # the position of a NUMA node among its host's.
 ON_HOST, ON_ONE_DEVICE = "host", "device"
-ROOM = "room"  # sixteenths of a device
+ROOM = "room"  # a scope too: what is free of the devices that offer the class, in `PARTS` of a device
+PARTS = 32
+NAME = "name"  # the host's, as a number, so that ties break in the same way on every server
 
 # Facts are (family, value). A family is one of these, some joined with a class or an attribute's name.
 HOST_TRAIT, HOST_HAS, HOST_ATTRIBUTE = "host trait", "host has", "host attribute"
-OFFERS, FREE_MODEL, FREE_ON_USED_DEVICE = "offers", "free model", "free on a used device"
+OFFERS, FREE_MODEL = "offers", "free model"
+HOLE = "hole"  # with a class and a type: whether some device is idle, and its free units
 ROOT, MACHINE, AGENT, KEPT = "root", "machine", "agent", "kept"
 TREE_TRAIT, TREE_AGGREGATE = "tree trait", "tree aggregate"  # on any provider of the host
 FREE_TRAITS, FREE_ATTRIBUTE = "free traits", "free attribute"
@@ -23,22 +27,40 @@ Fact = tuple[Hashable, Hashable]
 
 
 def quantities(host: HostState) -> dict[Hashable, int]:
-    found: dict[Hashable, int] = {ROOM: round(16 * sum(device.room for device in host.devices))}
-    on_node: Counter[tuple[str, str | None, int | None]] = Counter()
+    found: dict[Hashable, int] = {}
     for pool in host.pools:
-        on_node[pool.resource_class, None, pool.numa] += pool.free
+        for key in _keys(pool.resource_class, None, pool.numa, host.nodes) if pool.free else ():
+            found[key] = found.get(key, 0) + pool.free
     for device in host.devices:
-        if device.group not in host.taken_groups:
-            for resource_class, of_type, units in device.supply:
-                on_node[resource_class, of_type, device.provider.numa] += units
-                if units > found.get(key := (resource_class, of_type, ON_ONE_DEVICE), 0):
-                    found[key] = units
-    positions = {numa: (position,) for position, numa in enumerate(host.nodes)}
-    anywhere = range(max(len(host.nodes), 1))  # what is on no node may go with any
-    for (resource_class, of_type, numa), units in on_node.items():
-        for scope in (ON_HOST, *(anywhere if numa is None else positions.get(numa, ()))):
-            found[resource_class, of_type, scope] = found.get((resource_class, of_type, scope), 0) + units
+        if device.supply and device.group not in host.taken_groups:
+            sums, mosts = _amounts(
+                device.supply, device.room, device.provider.numa, host.nodes, *device.by_class
+            )
+            for key, amount in sums:
+                found[key] = found.get(key, 0) + amount
+            for key, amount in mosts:
+                if amount > found.get(key, 0):
+                    found[key] = amount
     return found
+
+
+@lru_cache(maxsize=4096)
+def _amounts(
+    supply: Supply, room: float, numa: int | None, nodes: tuple[int, ...], *classes: str
+) -> tuple[list[tuple[Hashable, int]], list[tuple[Hashable, int]]]:
+    """What a device adds to its host's sums, and to its maxima."""
+    sums = [(key, units) for name, of_type, units in supply for key in _keys(name, of_type, numa, nodes)]
+    sums += (((name, None, ROOM), round(PARTS * room)) for name in classes)
+    return sums, [((name, of_type, ON_ONE_DEVICE), units) for name, of_type, units in supply]
+
+
+@lru_cache(maxsize=4096)
+def _keys(
+    resource_class: str, of_type: str | None, numa: int | None, nodes: tuple[int, ...]
+) -> list[Hashable]:
+    """What is on no node may go with any."""
+    positions = [position for position, own in enumerate(nodes or [None]) if numa in (own, None)]
+    return [(resource_class, of_type, scope) for scope in (ON_HOST, *positions)]
 
 
 def fixed_facts(host: HostState) -> set[Fact]:
@@ -59,21 +81,40 @@ def fixed_facts(host: HostState) -> set[Fact]:
     return facts
 
 
-def free_facts(host: HostState) -> Iterator[Fact]:
+def free_facts(pools: Iterable[Pool], devices: Iterable[DeviceState]) -> set[Fact]:
     """Those that are true of something free."""
-    for pool in host.pools:
+    facts: set[Fact] = set()
+    for pool in pools:
         if pool.free:
-            yield (FREE_TRAITS, pool.resource_class), pool.traits
+            facts.add(((FREE_TRAITS, pool.resource_class), pool.traits))
             for name, value in pool.attributes.items():
-                yield (FREE_ATTRIBUTE, pool.resource_class, name), value
-    for device in host.devices:
-        for resource_class, of_type, _ in device.supply:
-            if not device.idle:
-                yield FREE_ON_USED_DEVICE, (resource_class, of_type)
+                facts.add(((FREE_ATTRIBUTE, pool.resource_class, name), value))
+    for device in devices:
+        for resource_class, of_type, units in device.supply:
+            facts.add(((HOLE, resource_class, of_type), (device.idle, units)))
             if of_type is not None:
-                yield (FREE_ATTRIBUTE, resource_class, "type"), of_type
+                facts.add(((FREE_ATTRIBUTE, resource_class, "type"), of_type))
                 continue
-            yield FREE_MODEL, device.model
-            yield (FREE_TRAITS, resource_class), device.provider.traits
+            facts.add((FREE_MODEL, device.model))
+            facts.add(((FREE_TRAITS, resource_class), device.provider.traits))
             for name, value in device.attributes.items():
-                yield (FREE_ATTRIBUTE, resource_class, name), value
+                facts.add(((FREE_ATTRIBUTE, resource_class, name), value))
+    return facts
+
+
+def changed_facts(old: HostState, new: HostState) -> set[Fact]:
+    """Those that are true of only one of them."""
+    if old.providers is not new.providers:
+        before, after = (fixed_facts(own) | free_facts(own.pools, own.devices) for own in (old, new))
+        return before ^ after
+    pools = [
+        (was, now) for was, now in zip(old.pools, new.pools, strict=True) if (was.free > 0) != (now.free > 0)
+    ]
+    devices = [(was, now) for was, now in zip(old.devices, new.devices, strict=True) if was is not now]
+    before, after = (free_facts([p[side] for p in pools], [d[side] for d in devices]) for side in (0, 1))
+    if flips := before ^ after:
+        flips -= free_facts(
+            [now for was, now in zip(old.pools, new.pools, strict=True) if was.free and now.free],
+            [now for was, now in zip(old.devices, new.devices, strict=True) if was is now],
+        )
+    return flips

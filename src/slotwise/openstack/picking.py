@@ -10,6 +10,7 @@ from slotwise.model.requests import Need, Request
 from slotwise.model.trees import tree_of
 from slotwise.scheduler.decisions import THOROUGH
 from slotwise.solver.budget import Budget, OutOfBudget
+from slotwise.solver.choosing import NO_PRICES
 from slotwise.solver.problem import Problem
 from slotwise.solver.state import host_state
 
@@ -89,7 +90,7 @@ class Picker:
             for (n, circle), units in parts.items()
             if units
         }
-        return Problem(self._host, [Request(needs, attach="container")], {}, self._budget)
+        return Problem(self._host, [Request(needs, attach="container")], NO_PRICES, self._budget)
 
 
 def _device(name: str, functions: list[Free]) -> Device:

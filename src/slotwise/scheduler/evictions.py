@@ -48,7 +48,7 @@ class Evictions:
         self._each = +least([Demand(variants, 1)])
         self._equipped = union(equipped(index, own) for own in variants)
         self._gains = {
-            host.name: gains for host in index.walk(self._equipped) if (gains := self._gains_on(host))
+            host.name: gains for host in index.in_order(self._equipped) if (gains := self._gains_on(host))
         }
 
     def any_way(self) -> Way | None:

@@ -7,6 +7,7 @@ from msgspec.structs import replace
 from slotwise.model.records import Allocation
 from slotwise.model.requests import Need, Request
 from slotwise.solver.budget import Budget
+from slotwise.solver.choosing import NO_PRICES
 from slotwise.solver.picks import share_of
 from slotwise.solver.problem import Problem
 from slotwise.solver.state import HostState
@@ -25,7 +26,7 @@ def slots_for(
         }
         if needs:
             alone, request = replace(host, devices=(device,), pools=()), Request(needs)
-            if not (problem := Problem(alone, [request], {}, budget)).fits([1]):
+            if not (problem := Problem(alone, [request], NO_PRICES, budget)).fits([1]):
                 return None
             share = share_of(alone, request, problem.place([1])[0])
             found += (replace(own, need=own.resource_class.lower()) for own in share)

@@ -79,7 +79,7 @@ def _too_few(request: Request, fits: int | None) -> str:
 def _nearest(
     index: HostIndex, hosts: int, closeness: Hashable, request: Request, budget: Budget
 ) -> str | None:
-    host = next(index.walk(hosts, [~digit for digit in index.quantities.digits(closeness)]))
+    host = next(index.in_order(hosts, index.most_first(closeness)))
     with suppress(OutOfBudget):
         return miss(host, request, budget)
     return None

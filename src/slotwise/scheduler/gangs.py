@@ -14,7 +14,7 @@ from slotwise.model.records import Share
 from slotwise.model.requests import Request, Rule
 from slotwise.scheduler import joint
 from slotwise.scheduler.filters import free_on_host, survivors
-from slotwise.scheduler.ranking import SHORTLIST, walking_order
+from slotwise.scheduler.ranking import Ranking
 from slotwise.scheduler.trials import Trials
 from slotwise.solver.budget import Budget, OutOfBudget
 from slotwise.solver.state import HostState
@@ -22,19 +22,23 @@ from slotwise.solver.state import HostState
 Spread = list[tuple[HostState, int]]  # replicas on each host
 Placed = list[tuple[str, Share]]  # each replica's host and share
 
+_NARROW_LOOK = 8  # hosts at a time, where each that is taken rules out others
+_WIDEST_LOOK = 100_000
+
 
 class Gang:
     def __init__(self, index: HostIndex, request: Request, budget: Budget, hosts: int = -1) -> None:
         self._index, self._request, self._hosts = index, request, hosts
-        self._trials = Trials([request], index.worth, budget)
-        self._order = walking_order(index, request)
+        self._trials = Trials([request], index.forecast, budget)
+        self._ranking = Ranking(index, request)
         self._apart = sorted({rule.distinct for rule in request.hosts.rules if rule.distinct})
+        self._apart_by_value = bool(set(self._apart) - {"host"})
 
     def place(self) -> Placed | None:
         """None where it is proved not to fit. Raises `OutOfBudget` where that is not known."""
         wanted = self._request.replicas
         for domain in self._domains():
-            if self._at_most(domain) < wanted:
+            if not domain or (wanted > 1 and self._at_most(domain) < wanted):
                 continue
             for ceiling in self._ceilings(domain, wanted):
                 spread = list(self._fill(domain, wanted, ceiling, ranked=True))
@@ -79,7 +83,7 @@ class Gang:
             yield from self._agreeing(unknown, rules[1:])
         while known:
             self._trials.budget.spend(40)
-            alike = known & self._sharing(next(self._index.walk(known, self._order)), rules[0].attribute)
+            alike = known & self._sharing(next(self._ranking.walk(known)), rules[0].attribute)
             known ^= alike
             yield from self._agreeing(alike | unknown, rules[1:])
 
@@ -101,23 +105,35 @@ class Gang:
     def _fill(
         self, pending: int, wanted: int, ceiling: int, *, ranked: bool
     ) -> Iterator[tuple[HostState, int]]:
+        """It looks at as many hosts as could do, and at more each time that they do not."""
         index, trials = self._index, self._trials
+        widest = _NARROW_LOOK if self._apart_by_value else _WIDEST_LOOK
+        size = min(wanted, widest)
+        taken: set[tuple[str, str]] = set()
         while pending and wanted:
-            hosts = list(islice(index.walk(pending, self._order if ranked else ()), SHORTLIST))
-            trials.budget.spend(40)
-            shortlist = sum(map(index.bit, hosts))
-            if ranked and self._request.policy == "pack":
-                hosts = sorted((host for host in hosts if trials.most(host, 1)), key=trials.cost)
+            # The order can change a count only where a host rules out others.
+            walk = self._ranking.walk if ranked else index.in_order if self._apart_by_value else index.walk
+            hosts = list(islice(walk(pending), size))
+            trials.budget.spend(40 + len(hosts) * (10 if ranked else 2))
+            trials.survey(hosts)
             for host in hosts:
-                apart = [name for name in self._apart if name in host.attributes]
-                if not wanted or not pending & index.bit(host):
+                values = self._values(host) if self._apart else []
+                if values and not taken.isdisjoint(values):
                     continue
-                if count := min(trials.most(host, 1 if apart else ceiling), wanted):
-                    yield host, count
-                    wanted -= count
-                    for name in apart:
+                if count := trials.most(host, 1 if values else ceiling):
+                    yield host, (count := min(count, wanted))
+                    if not (wanted := wanted - count):
+                        return
+                    for name, value in values if self._apart_by_value else ():
+                        taken.add((name, value))
                         pending &= ~self._sharing(host, name)
-            pending &= ~shortlist
+            if len(hosts) < size:
+                return
+            pending &= ~sum(map(index.bit, hosts))
+            size = min(4 * size, widest)
+
+    def _values(self, host: HostState) -> list[tuple[str, str]]:
+        return [(name, host.attributes[name]) for name in self._apart if name in host.attributes]
 
     def _search(self, domain: int, wanted: int) -> Spread:
         """Filling can go wrong only where two `distinct` rules cross, such as rack and power feed."""

@@ -56,7 +56,7 @@ class _Joint:
             for own, d in zip(trials.requests, self._owners, strict=True)
         ]
         self._hosts: list[tuple[HostState, Counts]] = []
-        for host in index.walk(union(allowed)):
+        for host in index.in_order(union(allowed)):
             single = self._single(host)
             alone = tuple(
                 trials.most(host, 1 if demands[d].gang in single else demands[d].replicas, i)

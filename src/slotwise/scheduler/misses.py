@@ -10,6 +10,8 @@ from slotwise.model.records import mode_of
 from slotwise.model.requests import Need, Request, Rule
 from slotwise.scheduler.wording import kind_of, listed, one_of, plural_of
 from slotwise.solver.budget import Budget
+from slotwise.solver.choosing import NO_PRICES
+from slotwise.solver.counting import replicas_on
 from slotwise.solver.problem import Problem
 from slotwise.solver.sources import attribute_at, is_free, origins
 from slotwise.solver.state import HostState
@@ -19,17 +21,24 @@ _OFTEN_UNKNOWN = ("numa", "socket", "pcie_switch", "pcie_root")
 
 
 def miss(host: HostState, request: Request, budget: Budget) -> str | None:
+    def most(on: HostState, asked: Request, ceiling: int) -> int:
+        counts = None if on.tangled else replicas_on([on], asked, budget)
+        if counts:
+            return min(counts[0], ceiling)
+        problem = Problem(on, [asked], NO_PRICES, budget)
+        return problem.fits([1]) if ceiling == 1 else problem.most(ceiling).replicas
+
     def free_units(need: Need) -> int:
         alone = replace(request, needs={"it": replace(need, count=1)}, rules=(), attach="container")
         if request.attach == "container":
-            return Problem(host, [alone], {}, budget).most(2**62).replicas
+            return most(host, alone, 2**62)
         open_to_vm = tuple(
             d for d in host.devices if not all(host.blocks(d, o, for_vm=True) for o in d.offers)
         )
-        return Problem(replace(host, devices=open_to_vm), [alone], {}, budget).most(2**62).replicas
+        return most(replace(host, devices=open_to_vm), alone, 2**62)
 
     def fits(needs: dict[str, Need], rules: tuple[Rule, ...]) -> bool:
-        return Problem(host, [replace(request, needs=needs, rules=rules)], {}, budget).fits([1])
+        return bool(most(host, replace(request, needs=needs, rules=rules), 1))
 
     if not fits(request.needs, ()):
         for name, need in request.needs.items():
@@ -46,7 +55,7 @@ def miss(host: HostState, request: Request, budget: Budget) -> str | None:
         if not fits(request.needs, request.rules[: position + 1]):
             needs = [request.needs[name] for name in rule.needs or request.needs]
             has = listed(list(dict.fromkeys(f"{free_units(need)} free {_described(need)}" for need in needs)))
-            beside = "" if not fits(request.needs, (rule,)) else ", given the rules before it"
+            beside = ", given the rules before it" if position and fits(request.needs, (rule,)) else ""
             return f"{host.name} has {has}, but {_broken(host, request, rule, needs)}{beside}"
     return None
 

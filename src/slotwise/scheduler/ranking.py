@@ -1,71 +1,117 @@
-"""Among hosts that fit, the one that leaves the most room. Ranking never turns a fit into a refusal."""
+"""The order in which hosts are tried. It leaves none out, so it never turns a fit into a refusal.
 
-from collections import Counter
-from collections.abc import Sequence
-from itertools import islice
+Every step is a set of hosts from the index, so the whole fleet is ranked and no host is visited.
+"""
+
+from collections.abc import Iterator
+from functools import cached_property
+from itertools import accumulate
+from operator import or_
+from typing import cast
 
 from slotwise.fleet import profile
 from slotwise.fleet.index import HostIndex
-from slotwise.model.records import mode_of
 from slotwise.model.requests import Request
-from slotwise.solver.bits import mask_of
-from slotwise.solver.cells import covered
-from slotwise.solver.picks import Pick
-from slotwise.solver.sources import Worth
+from slotwise.scheduler.filters import free_on_host
 from slotwise.solver.state import HostState
+from slotwise.solver.wants import bite_of
 
-SHORTLIST = 8
-_SCARCE_MODELS = 8
-
-Cost = tuple[float, int, float]
+_COUNTED_CLASSES = 4
 
 
-def walking_order(index: HostIndex, request: Request) -> list[int]:
-    """Sets of hosts to leave for later, the weightiest first. This picks the shortlist."""
-    kinds = list(dict.fromkeys((need.resource_class, need.type) for need in request.needs.values()))
-    if request.policy == "spread":
-        return [
-            ~digit
-            for key in ((*kinds[0], profile.ON_HOST), profile.ROOM)
-            for digit in index.quantities.digits(key)
-        ]
-    later = [~index.facts.hosts(profile.FREE_ON_USED_DEVICE, kind) for kind in kinds[:1]]
-    later += (index.facts.hosts(profile.FREE_MODEL, model) for model in islice(index.worth, _SCARCE_MODELS))
-    later += index.quantities.digits(profile.ROOM)
-    later += index.quantities.digits((*kinds[0], profile.ON_HOST))
-    return later
+class Ranking:
+    """For one request and one state of the index.
 
+    Its `lead` is the class of device that matters most to it: its own, or else the one that it could strand.
+    """
 
-def cost(host: HostState, picks: Sequence[Pick], worth: Worth) -> Cost:
-    """Devices' room lost or stranded, then idle NUMA nodes broken into, then the room left on the host."""
-    rooms = [device.room for device in host.devices]
-    taken: dict[int, int] = {}
-    drawn: Counter[int] = Counter()
-    for _, (index, number), amount, slots in picks:
-        if number is None:
-            drawn[index] += amount
-            continue
-        offer = host.devices[index].offers[number]
-        taken[index] = taken.get(index, 0) | covered(mask_of(slots), offer.size)
-        rooms[index] = host.devices[index].room_after(mode_of(offer), taken[index])
-    lost = sum((host.devices[i].room - rooms[i]) * worth.get(host.devices[i].model, 1) for i in taken)
-    before = _stranded(host, [device.room for device in host.devices], Counter(), worth)
-    stranded = max(_stranded(host, rooms, drawn, worth) - before, 0)
+    def __init__(self, index: HostIndex, request: Request) -> None:
+        self._index, self._request, self._forecast = index, request, index.forecast
+        named = {need.resource_class: name for name, need in reversed(request.needs.items())}
+        classes = self._forecast.classes
+        self._lead = next((own for own in classes if own in named), classes[0] if classes else "")
+        self._name = named.get(self._lead)
+        self._need = request.needs[self._name or next(iter(request.needs))]
 
-    touched = {host.devices[i].provider.numa for i in taken} | {host.pools[i].numa for i in drawn}
-    in_use = {d.provider.numa for d in host.devices if not d.idle} | {p.numa for p in host.pools if p.used}
-    return round(lost + stranded, 6), len(touched - in_use - {None}), round(sum(rooms), 6)
+    def walk(self, hosts: int) -> Iterator[HostState]:
+        index = self._index
+        if self._request.policy == "spread":
+            yield from index.in_order(hosts, self._emptiest_first)
+            return
+        for tier in self._by_hole(hosts):
+            if tier.bit_count() == 1:
+                yield from index.walk(tier)
+                continue
+            harmed, helped, scarcest = self._stranding
+            later = [index.everyone ^ helped, *self._dear_models]
+            yield from index.in_order(tier ^ (tier & harmed), later + self._fullest_first)
+            if tier & harmed:
+                yield from index.in_order(tier & harmed, later + index.most_first(scarcest))
 
+    def _by_hole(self, hosts: int) -> Iterator[int]:
+        """By the best device that each has: the one of which least will go to waste, then the fullest."""
+        if self._name:
+            sort, bite = (self._lead, self._need.type), bite_of(self._request, self._name)
+            family, waste = (profile.HOLE, *sort), self._forecast.waste
+            holes = sorted(
+                (waste(sort, free, bite) if bite > 1 else 0, idle, free)
+                for idle, free in cast("Iterator[tuple[bool, int]]", self._index.facts.values(family))
+                if free >= bite and (bite > 1 or not idle)
+            )
+            for _, idle, free in holes:
+                if tier := hosts & self._index.facts.hosts(family, (idle, free)):
+                    yield tier
+                    hosts ^= tier
+        if hosts:
+            yield hosts
 
-def _stranded(host: HostState, rooms: Sequence[float], drawn: Counter[int], worth: Worth) -> float:
-    """The worth of free devices beyond the share of cores, memory and the like that is free beside them."""
-    shares: dict[int | None, float] = {}
-    for index, pool in enumerate(host.pools):
-        if pool.total:
-            shares[pool.numa] = min(shares.get(pool.numa, 1), (pool.free - drawn[index]) / pool.total)
-    spare: dict[tuple[int | None, str], float] = {}
-    for device, room in zip(host.devices, rooms, strict=True):
-        numa = device.provider.numa
-        beside = min(shares.get(None, 1), shares.get(numa, 1))
-        spare[numa, device.model] = spare.get((numa, device.model), 0) + room - beside
-    return sum(max(amount, 0) * worth.get(model, 1) for (_, model), amount in spare.items())
+    @cached_property
+    def _stranding(self) -> tuple[int, int, object]:
+        """Each free device is owed the cores, memory and the like that usually go with one.
+
+        A request that takes more than that harms the hosts that have none to spare. One that takes less
+        helps those that are short. The last value is the quantity that it takes most of, for its devices.
+        """
+        index, forecast, needs = self._index, self._forecast, self._request.needs.values()
+        if not self._lead:
+            return 0, 0, None
+        usual, models = forecast.usual(self._lead), forecast.models
+        devices = sum(
+            models.share((need.resource_class, need.type), need.count)
+            for need in needs
+            if need.resource_class in models.kin[self._lead]
+        )
+        counted = [need for need in needs if need.resource_class in usual][:_COUNTED_CLASSES]
+        harmed = helped = 0
+        for need in counted:
+            owed = usual[need.resource_class]
+            extra = need.count - owed * devices
+            short = index.quantities.below(
+                free_on_host(need), max(extra, 0), owed / profile.PARTS, self._room, index.everyone
+            )
+            harmed, helped = (harmed | short, helped) if extra > 0 else (harmed, helped | short)
+        scarcest = max(counted, key=lambda need: need.count / usual[need.resource_class], default=self._need)
+        return harmed, helped, free_on_host(scarcest)
+
+    @cached_property
+    def _dear_models(self) -> list[int]:
+        """Hosts go by the cheapest model that they have free, and then by the dearest."""
+        index, worth, tiers = self._index, self._forecast.worth, dict[float, int]()
+        for model in self._forecast.models.serving((self._lead, self._need.type)) if self._name else ():
+            tiers[worth[model]] = tiers.get(worth[model], 0) | index.facts.hosts(profile.FREE_MODEL, model)
+        hosts = [tiers[own] for own in sorted(tiers)]
+        return [index.everyone ^ own for own in accumulate(hosts[:-1], or_)] + hosts[:0:-1]
+
+    @cached_property
+    def _fullest_first(self) -> list[int]:
+        digits = self._index.quantities.digits
+        return [*digits(self._room), *(() if self._name else digits(free_on_host(self._need)))]
+
+    @cached_property
+    def _emptiest_first(self) -> list[int]:
+        first = next(iter(self._request.needs.values()))
+        return self._index.most_first(free_on_host(first)) + self._index.most_first(self._room)
+
+    @property
+    def _room(self) -> tuple[str, None, str]:
+        return self._lead, None, profile.ROOM

@@ -149,7 +149,7 @@ def _several(
         return None
     if len(demands) > 1 and (found := _in_turn(index.copy(), demands, narrowest_first[::-1], rooms, budget)):
         return found
-    trials = Trials(joint.columns(demands), index.worth, budget)
+    trials = Trials(joint.columns(demands), index.forecast, budget)
     if (mix := joint.search(index, trials, demands, rooms)) is None:
         if not trials.exact:
             raise OutOfBudget

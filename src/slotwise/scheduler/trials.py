@@ -1,14 +1,21 @@
-"""Asking the solver about many hosts, once for each set of hosts that the requests cannot tell apart."""
+"""Asking the solver about many hosts, in the cheapest way that is exact.
 
-from collections.abc import Hashable, Sequence
+Counting comes first, then taking the best that is free, and only then a search. Hosts that the requests
+cannot tell apart are solved once.
+"""
+
+from collections.abc import Hashable, Iterable, Sequence
+from functools import cached_property
 
 from slotwise.model.records import Share
 from slotwise.model.requests import Request
-from slotwise.scheduler.ranking import Cost, cost
 from slotwise.solver.budget import Budget
+from slotwise.solver.choosing import Prices
+from slotwise.solver.counting import replicas_on
+from slotwise.solver.greedy import first_fit
+from slotwise.solver.layouts import layouts_tell_all
 from slotwise.solver.picks import Pick, share_of
 from slotwise.solver.problem import Most, Problem
-from slotwise.solver.sources import Worth
 from slotwise.solver.state import HostState
 
 _PROBLEMS_KEPT = 64
@@ -17,24 +24,38 @@ _PROBLEMS_KEPT = 64
 class Trials:
     """For one decision. `exact` turns false once any host was given up on."""
 
-    def __init__(self, requests: Sequence[Request], worth: Worth, budget: Budget) -> None:
-        self.requests, self.budget, self._worth = requests, budget, worth
+    def __init__(self, requests: Sequence[Request], prices: Prices, budget: Budget) -> None:
+        self.requests, self.budget, self._prices = requests, budget, prices
         self.exact = True
-        named = {rule.attribute for request in requests for rule in request.rules}
-        named.update(name for request in requests for need in request.needs.values() for name in need.where)
-        self._attributes = (*sorted(named), "iommu_group")
+        self._counted: list[dict[str, int]] = [{} for _ in requests]
+        self._first_fits: dict[str, list[Pick] | None] = {}
         self._likenesses: dict[Hashable, int] = {}
         self._by_name: dict[str, int] = {}
         self._problems: dict[int, Problem] = {}
         self._most: dict[tuple[int, int, int], Most] = {}
         self._fits: dict[tuple[int, tuple[int, ...]], bool] = {}
         self._picks: dict[tuple[int, tuple[int, ...]], list[list[Pick]]] = {}
-        self._costs: dict[int, Cost] = {}
+
+    def survey(self, hosts: Iterable[HostState], request: int = 0) -> None:
+        """Count them together, where that can be done, so that `most` has only to look them up."""
+        layouts: dict[str, list[HostState]] = {}
+        for host in hosts if layouts_tell_all(self.requests[request]) else ():
+            if not host.tangled:
+                layouts.setdefault(host.layout, []).append(host)
+        for alike in layouts.values():
+            if len(alike) > 1 and (counts := replicas_on(alike, self.requests[request], self.budget)):
+                self._counted[request].update(zip([host.name for host in alike], counts, strict=True))
 
     def most(self, host: HostState, ceiling: int, request: int = 0) -> int:
-        key = (self._likeness(host), ceiling, request)
-        if key not in self._most:
-            self._most[key] = self._problem(host).most(ceiling, request)
+        if (count := self._counted[request].get(host.name)) is not None:
+            return count if count < ceiling else ceiling
+        if ceiling == len(self.requests) == 1 and not self._first_fits and self._first_fit(host):
+            return 1  # the first host that is tried is usually the one
+        if (key := (self._likeness(host), ceiling, request)) not in self._most:
+            counts = None if host.tangled else replicas_on([host], self.requests[request], self.budget)
+            self._most[key] = (
+                Most(min(counts[0], ceiling), True) if counts else self._problem(host).most(ceiling, request)
+            )
         self.exact &= self._most[key].exact
         return self._most[key].replicas
 
@@ -43,56 +64,50 @@ class Trials:
             self._fits[key] = self._problem(host).fits(replicas)
         return self._fits[key]
 
-    def cost(self, host: HostState) -> Cost:
-        """Of one replica of the only request, which must fit."""
-        if (key := self._likeness(host)) not in self._costs:
-            self._costs[key] = cost(host, self._place(host, (1,))[0], self._worth)
-        return self._costs[key]
-
     def shares(self, host: HostState, replicas: tuple[int, ...]) -> list[Share]:
         """For so many replicas of each request, in that order. They must fit."""
-        requests = (
-            request for request, count in zip(self.requests, replicas, strict=True) for _ in range(count)
-        )
-        return [share_of(host, *pair) for pair in zip(requests, self._place(host, replicas), strict=True)]
+        found = self._place(host, replicas)
+        self.budget.spend(sum([20 + len(pick.slots) for picks in found for pick in picks]))
+        requests = [own for own, count in zip(self.requests, replicas, strict=True) for _ in range(count)]
+        return [share_of(host, *pair) for pair in zip(requests, found, strict=True)]
 
     def _place(self, host: HostState, replicas: tuple[int, ...]) -> list[list[Pick]]:
+        if replicas == (1,) and (picks := self._first_fits.get(host.name)):
+            return [picks]
         if (key := (self._likeness(host), replicas)) not in self._picks:
-            self._picks[key] = self._problem(host).place(replicas)
-        self.budget.spend(sum(20 + len(pick.slots) for picks in self._picks[key] for pick in picks))
+            picks = self._first_fit(host) if replicas == (1,) else None
+            self._picks[key] = [picks] if picks else self._problem(host).place(replicas)
         return self._picks[key]
+
+    def _first_fit(self, host: HostState) -> list[Pick] | None:
+        if host.name not in self._first_fits:
+            self._first_fits[host.name] = first_fit(host, self.requests[0], self._prices, self.budget)
+        return self._first_fits[host.name]
 
     def _problem(self, host: HostState) -> Problem:
         if (key := self._likeness(host)) not in self._problems:
             if len(self._problems) == _PROBLEMS_KEPT:
                 del self._problems[next(iter(self._problems))]
-            self._problems[key] = Problem(host, self.requests, self._worth, self.budget)
+            self._problems[key] = Problem(host, self.requests, self._prices, self.budget)
         return self._problems[key]
+
+    @cached_property
+    def _attributes(self) -> tuple[str, ...]:
+        named = {rule.attribute for request in self.requests for rule in request.rules}
+        named.update(name for own in self.requests for need in own.needs.values() for name in need.where)
+        return (*sorted(named), "iommu_group")
 
     def _likeness(self, host: HostState) -> int:
         self.budget.spend(5)
         if (known := self._by_name.get(host.name)) is None:
             self.budget.spend(4 * (len(host.devices) + len(host.pools)))
-            names = self._attributes
-            look = (
-                tuple(
-                    (
-                        p.resource_class,
-                        p.numa,
-                        p.total,
-                        p.free,
-                        p.strict,
-                        p.traits,
-                        *map(p.attributes.get, names),
-                    )
-                    for p in host.pools
-                ),
-                tuple(
-                    (d.model, d.provider.numa, d.open_starts, d.idle, *map(d.attributes.get, names))
-                    for d in host.devices
-                ),
-                host.busy_groups,
-                host.taken_groups,
-            )
-            known = self._by_name[host.name] = self._likenesses.setdefault(look, len(self._likenesses))
+            look: list[Hashable] = [
+                (host.layout, host.busy_groups, host.taken_groups),
+                tuple([pool.free for pool in host.pools]),
+                tuple([(device.open_starts, device.idle) for device in host.devices]),
+            ]
+            for name in self._attributes:
+                look.append(tuple([own.attributes.get(name) for own in host.pools]))
+                look.append(tuple([own.attributes.get(name) for own in host.devices]))
+            known = self._by_name[host.name] = self._likenesses.setdefault(tuple(look), len(self._likenesses))
         return known

@@ -1,6 +1,9 @@
 """Sets as Python integers."""
 
 from collections.abc import Iterable, Iterator
+from itertools import compress, count
+
+_AS_FLAGS = bytes.maketrans(b"01", b"\0\1")
 
 
 def mask_of(positions: Iterable[int]) -> int:
@@ -27,6 +30,11 @@ def members(mask: int) -> Iterator[int]:
         low = mask & -mask
         yield low.bit_length() - 1
         mask ^= low
+
+
+def many_members(mask: int) -> Iterator[int]:
+    """As `members`, but in one pass: slower to start, and far quicker over thousands."""
+    return compress(count(), bin(mask)[:1:-1].encode().translate(_AS_FLAGS))
 
 
 def clusters(masks: Iterable[int]) -> list[int]:

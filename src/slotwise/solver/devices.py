@@ -3,7 +3,8 @@
 What is free or blocked is always derived here from live allocations, and never stored.
 """
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Hashable, Iterable, Sequence
+from typing import NamedTuple
 
 from msgspec.structs import replace
 
@@ -12,8 +13,12 @@ from slotwise.model.hosts import Offer
 from slotwise.model.records import Allocation, Provider, mode_of
 from slotwise.solver import cells
 from slotwise.solver.bits import mask_of, members
+from slotwise.solver.memos import Memo
 
 MODEL_ATTRIBUTES = ("model", "product", "product_id", "vendor_id")  # those that tell models apart
+STARTS_COMPARED = 32  # real cards have no more for one type; the rest are only not preferred
+
+Supply = tuple[tuple[str, str | None, int], ...]  # free units by class and type; None is any type
 
 
 class Holding(Value, frozen=True):
@@ -35,26 +40,20 @@ class DeviceState(Value, frozen=True):
     attributes: dict[str, str]
     model: str  # equal for devices of one make, with the same offers and traits
     totals: tuple[int, ...]
+    by_class: dict[str, tuple[int, ...]]  # the numbers of its offers
+    ranking_steps: int  # at most what choosing a position costs
+    offers: tuple[Offer, ...]
+    group: str | None
     independent: bool
     withheld: str | None
+    ordinary: bool  # what is free on it follows from its model and its holdings alone
     holdings: tuple[Holding, ...] = ()
     open_starts: tuple[int, ...] = ()
     free: tuple[int, ...] = ()
     occupied: tuple[int, ...] = ()
-    supply: tuple[tuple[str, str | None, int], ...] = ()  # free units by class and type; None is any type
+    supply: Supply = ()
     room: float = 0
-
-    @property
-    def offers(self) -> tuple[Offer, ...]:
-        return () if self.provider.missing else self.provider.offers
-
-    @property
-    def group(self) -> str | None:
-        return self.attributes.get("iommu_group")
-
-    @property
-    def idle(self) -> bool:
-        return not self.holdings and not any(self.occupied)
+    idle: bool = True
 
     def attribute(self, offer: Offer, name: str) -> str | None:
         return offer.type if name == "type" else self.attributes.get(name)
@@ -69,24 +68,78 @@ class DeviceState(Value, frozen=True):
         return sum(shares) / len(self.offers)
 
 
+class _Model(NamedTuple):
+    name: str
+    totals: tuple[int, ...]
+    by_class: dict[str, tuple[int, ...]]
+    ranking_steps: int
+
+
+class _Left(NamedTuple):
+    open_starts: tuple[int, ...]
+    free: tuple[int, ...]
+    occupied: tuple[int, ...]
+    supply: Supply
+    room: float
+
+
+# A fleet has few models, each in few states. Sharing these saves memory as well as time.
+_models = Memo[Hashable, _Model](1024)
+_lefts = Memo[Hashable, _Left](16_384)
+
+
 def idle_device(
     provider: Provider, attributes: dict[str, str], withheld: str | None, *, independent: bool
 ) -> DeviceState:
     offers = () if provider.missing else provider.offers
-    totals = tuple(cells.most_units(cells.starts_of(offer), offer.size) for offer in offers)
     ways = [(o.resource_class, o.type, o.mode, o.count, o.size, o.starts, not o.not_for_vm) for o in offers]
-    model = repr((ways, independent, provider.traits, *map(attributes.get, MODEL_ATTRIBUTES)))
-    return with_holdings(DeviceState(provider, attributes, model, totals, independent, withheld), ())
+    key = (*ways, independent, provider.traits, *map(attributes.get, MODEL_ATTRIBUTES))
+    model = _models.get(key) or _models.keep(key, _model(repr(key), offers))
+    ordinary = not (withheld or any(offer.occupied or offer.barred for offer in offers))
+    group = attributes.get("iommu_group")
+    device = DeviceState(provider, attributes, *model, offers, group, independent, withheld, ordinary)
+    return with_holdings(device, ())
+
+
+def _model(name: str, offers: tuple[Offer, ...]) -> _Model:
+    by_class: dict[str, tuple[int, ...]] = {}
+    for number, offer in enumerate(offers):
+        by_class[offer.resource_class] = (*by_class.get(offer.resource_class, ()), number)
+    wide = [len(offer.slots) for offer in offers if offer.size > 1]
+    steps = (len(offers) + sum(wide)) * min(max(wide, default=1), STARTS_COMPARED)
+    totals = tuple(cells.most_units(cells.starts_of(offer), offer.size) for offer in offers)
+    return _Model(name, totals, by_class, steps)
 
 
 def with_holdings(device: DeviceState, holdings: tuple[Holding, ...]) -> DeviceState:
     """The device with exactly these holdings."""
     held: dict[str, int] = {}
+    amounts: dict[Hashable, int] = {}
     for holding in holdings:
-        if footprint := holding.allocation.footprint:
-            held[footprint.mode] = held.get(footprint.mode, 0) | cells.covered(
-                mask_of(footprint.slots), footprint.size
-            )
+        own = holding.allocation
+        if footprint := own.footprint:
+            taken = cells.covered(mask_of(footprint.slots), footprint.size)
+            held[footprint.mode] = held.get(footprint.mode, 0) | taken
+        kind = own.resource_class, own.type, footprint and footprint.mode
+        amounts[kind] = amounts.get(kind, 0) + own.amount
+    if device.ordinary:
+        key = (device.model, *held.items(), *amounts.items())
+        left = _lefts.get(key) or _lefts.keep(key, _left(device, holdings, held))
+    else:
+        left = _left(device, holdings, held)
+    return replace(
+        device,
+        holdings=holdings,
+        open_starts=left.open_starts,
+        free=left.free,
+        occupied=left.occupied,
+        supply=left.supply,
+        room=left.room,
+        idle=not holdings and not any(left.occupied),
+    )
+
+
+def _left(device: DeviceState, holdings: tuple[Holding, ...], held: dict[str, int]) -> _Left:
     occupied = tuple(_occupied(device, offer, held.get(mode_of(offer), 0)) for offer in device.offers)
     in_use = [(offer, starts) for offer, starts in zip(device.offers, occupied, strict=True) if starts]
 
@@ -101,15 +154,8 @@ def with_holdings(device: DeviceState, holdings: tuple[Holding, ...]) -> DeviceS
     open_starts = tuple(_open_starts(device, offer, taken_from(offer), holdings) for offer in device.offers)
     free = tuple(map(cells.most_units, open_starts, (offer.size for offer in device.offers)))
     room = sum(units / total for units, total in zip(free, device.totals, strict=True) if units)
-    return replace(
-        device,
-        holdings=holdings,
-        open_starts=open_starts,
-        free=free,
-        occupied=tuple(starts.bit_count() for starts in occupied),
-        supply=_supply(device.offers, open_starts),
-        room=room and room / len(free),
-    )
+    counts = tuple(starts.bit_count() for starts in occupied)
+    return _Left(open_starts, free, counts, _supply(device.offers, open_starts), room and room / len(free))
 
 
 def _occupied(device: DeviceState, offer: Offer, held: int) -> int:
@@ -168,7 +214,7 @@ def most_of(offers: Iterable[tuple[Offer, int | None]]) -> int:
     return max((min(units, starts.bit_count()) for units, starts in modes.values()), default=0)
 
 
-def _supply(offers: Sequence[Offer], open_starts: Sequence[int]) -> tuple[tuple[str, str | None, int], ...]:
+def _supply(offers: Sequence[Offer], open_starts: Sequence[int]) -> Supply:
     kinds: dict[tuple[str, str | None], list[tuple[Offer, int]]] = {}
     for offer, starts in zip(offers, open_starts, strict=True):
         for of_type in dict.fromkeys((None, offer.type)) if starts else ():

@@ -1,25 +1,31 @@
 """Where on a device to put units, so that the larger positions stay whole."""
 
-from collections.abc import Mapping
+from collections.abc import Hashable, Mapping
 from itertools import islice
 
 from slotwise.model.records import mode_of
 from slotwise.solver import cells
 from slotwise.solver.bits import members
-from slotwise.solver.devices import DeviceState
+from slotwise.solver.devices import STARTS_COMPARED, DeviceState
+from slotwise.solver.memos import Memo
 
-STARTS_COMPARED = 32  # real cards have no more for one type; the rest are only not preferred
+_best = Memo[Hashable, tuple[int | None, float]](16_384)
 
 
 def best_start(device: DeviceState, offer: int, taken: int) -> tuple[int | None, float]:
-    """The open start that leaves the device the most room, and that room."""
+    """The open start that loses the device the least room, and that loss."""
+    key = device.model, device.open_starts, offer, taken
+    return _best.get(key) or _best.keep(key, _best_start(device, offer, taken))
+
+
+def _best_start(device: DeviceState, offer: int, taken: int) -> tuple[int | None, float]:
     size, mode = device.offers[offer].size, mode_of(device.offers[offer])
     starts = members(cells.clear_of(device.open_starts[offer], size, taken))
     best, most = None, -1.0
     for start in islice(starts, STARTS_COMPARED if _position_matters(device, mode) else 1):
         if (room := device.room_after(mode, taken | cells.covered(1 << start, size))) > most:
             best, most = start, room
-    return best, most
+    return best, round(device.room - most, 6)
 
 
 def best_slots(device: DeviceState, counts: Mapping[int, int]) -> dict[int, list[int]] | None:
@@ -36,16 +42,6 @@ def best_slots(device: DeviceState, counts: Mapping[int, int]) -> dict[int, list
             slots.setdefault(offer, []).append(start)
             taken |= cells.covered(1 << start, device.offers[offer].size)
     return slots
-
-
-def ranking_steps(device: DeviceState) -> int:
-    """At most what `best_start` costs."""
-    wide = [
-        starts.bit_count()
-        for offer, starts in zip(device.offers, device.open_starts, strict=True)
-        if offer.size > 1
-    ]
-    return (len(device.offers) + sum(wide)) * min(max(wide, default=1), STARTS_COMPARED)
 
 
 def _position_matters(device: DeviceState, mode: str) -> bool:

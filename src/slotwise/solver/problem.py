@@ -3,22 +3,23 @@
 Every rule given here binds. Dropping preferred rules is the scheduler's job.
 """
 
-from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from slotwise.model.requests import Need, Request, Rule
+from slotwise.model.requests import Request
 from slotwise.solver.bits import mask_of, members
 from slotwise.solver.budget import Budget, OutOfBudget
+from slotwise.solver.choosing import Prices, ranks_of
+from slotwise.solver.devices import STARTS_COMPARED
 from slotwise.solver.groups import Group, Groups
 from slotwise.solver.packing import Packer
 from slotwise.solver.picks import Pick, deal
-from slotwise.solver.positions import STARTS_COMPARED, ranking_steps
 from slotwise.solver.rules import Constraint, Distinct, Paired, Part, Parts, Same, families
 from slotwise.solver.search import Batch, Batches, Search, Terms, demands
-from slotwise.solver.sources import Origin, Worth, attribute_at, best_first, is_free, origins, source_at
+from slotwise.solver.sources import attribute_at, source_at
 from slotwise.solver.state import HostState
 from slotwise.solver.stock import Stock
+from slotwise.solver.wants import Want, free_wants, tightness
 
 _CONSTRAINTS: dict[str, type[Constraint]] = {"same": Same, "distinct": Distinct, "paired": Paired}
 
@@ -30,23 +31,17 @@ class Most(NamedTuple):
     exact: bool
 
 
-class _Want(NamedTuple):
-    request: int
-    name: str
-    need: Need
-    free: list[Origin]
-    counted: bool
-    one_unit: bool
-    rules: list[int]
-
-
 class Problem:
-    def __init__(self, host: HostState, requests: Sequence[Request], worth: Worth, budget: Budget) -> None:
+    def __init__(self, host: HostState, requests: Sequence[Request], prices: Prices, budget: Budget) -> None:
         self._host, self._budget = host, budget
-        self._wants = sorted(self._read(requests), key=self._tightness)
-        devices = Counter(index for want in self._wants for index, offer in want.free if offer is not None)
-        budget.spend(sum(ranking_steps(host.devices[index]) * offers for index, offers in devices.items()))
-        self._origins = best_first(host, [(want.need, want.free) for want in self._wants], worth)
+        budget.spend(100 + 8 * (len(host.pools) + sum(len(device.offers) for device in host.devices)))
+        owned = [
+            (index, want) for index, own in enumerate(requests) for want in free_wants(host, own, budget)
+        ]
+        owned.sort(key=lambda pair: tightness(host, pair[1]))
+        self._owners, self._wants = [index for index, _ in owned], [want for _, want in owned]
+        ranks = ranks_of(host, [(requests[index], want) for index, want in owned], prices, budget)
+        self._origins = sorted(ranks, key=ranks.__getitem__)
         self._bits = {origin: bit for bit, origin in enumerate(self._origins)}
         self._stock = Stock([source_at(host, origin) for origin in self._origins], budget)
         self._packer = Packer(self._stock)
@@ -82,7 +77,7 @@ class Problem:
         draws = self._packer.draws(demands(batches))
         for draw in (draw for own in draws.values() for draw in own if draw.slots):
             device = self._host.devices[self._origins[draw.source][0]]
-            self._budget.spend(ranking_steps(device) * min(draw.amount, STARTS_COMPARED))
+            self._budget.spend(device.ranking_steps * min(draw.amount, STARTS_COMPARED))
         return deal(self._host, self._origins, [want.name for want in self._wants], batches, draws)
 
     def _settle(self, replicas: Sequence[int]) -> Batches | None:
@@ -94,60 +89,30 @@ class Problem:
             return 0
         return min(self._stock.room(mask) // amount for mask, amount in families(parts))
 
-    def _read(self, requests: Sequence[Request]) -> Iterator[_Want]:
-        host = self._host
-        size = len(host.pools) + sum(len(device.offers) for device in host.devices)
-        self._budget.spend(100 + 8 * size)
-        for index, request in enumerate(requests):
-            for name, need in request.needs.items():
-                self._budget.spend(size * (1 + len(request.rules)) // 2)
-                found = list(origins(host, need))
-                counted = bool(found) and found[0][1] is None
-                rules = [
-                    i for i, rule in enumerate(request.rules) if self._covers(rule, name, found, counted)
-                ]
-                free = [origin for origin in found if is_free(host, origin, for_vm=request.attach == "vm")]
-                for rule in (request.rules[i] for i in rules):
-                    if rule.strength != "if_known":
-                        free = [o for o in free if attribute_at(host, o, rule.attribute) is not None]
-                one_unit = counted and (bool(rules) or any(host.pools[i].strict for i, _ in found))
-                yield _Want(index, name, need, free, counted, one_unit, rules)
-
-    def _covers(self, rule: Rule, name: str, found: list[Origin], counted: bool) -> bool:
-        if rule.needs is not None:
-            return name in rule.needs
-        return not counted or any(attribute_at(self._host, o, rule.attribute) is not None for o in found)
-
-    def _tightness(self, want: _Want) -> tuple[bool, float]:
-        """Devices before pools, and the need with the least to spare first."""
-        host = self._host
-        free = sum(host.pools[i].free if n is None else host.devices[i].free[n] for i, n in want.free)
-        return want.counted, free / want.need.count
-
     def _parts_of(self, request: int) -> Iterator[Part]:
         for number, want in enumerate(self._wants):
-            if want.request == request:
+            if self._owners[number] == request:
                 units, amount = (1, want.need.count) if want.one_unit else (want.need.count, 1)
                 yield Part(number, self._sources(want), units, amount)
 
     def _constraints(self, index: int, request: Request) -> Iterator[Constraint]:
-        wants = {number: want for number, want in enumerate(self._wants) if want.request == index}
+        wants = {number: want for number, want in enumerate(self._wants) if self._owners[number] == index}
         # `same` narrows the most, so it is split on first.
         for position, rule in sorted(enumerate(request.rules), key=lambda item: item[1].kind != "same"):
             covered = [number for number, want in wants.items() if position in want.rules]
             values = {
                 self._bits[origin]: value
                 for number in covered
-                for origin in wants[number].free
+                for origin in wants[number].origins
                 if (value := attribute_at(self._host, origin, rule.attribute)) is not None
             }
             yield _CONSTRAINTS[rule.kind](covered, values, self._packer)
         for number, want in wants.items():
-            if want.one_unit and len(want.free) > 1:  # so it comes from one place
+            if want.one_unit and len(want.origins) > 1:  # so it comes from one place
                 yield Same([number], {bit: bit for bit in members(self._sources(want))}, self._packer)
 
-    def _sources(self, want: _Want) -> int:
-        return mask_of(self._bits[origin] for origin in want.free)
+    def _sources(self, want: Want) -> int:
+        return mask_of(self._bits[origin] for origin in want.origins)
 
     def _shared_groups(self) -> Iterator[Group]:
         groups: dict[str, Group] = {}

@@ -11,6 +11,7 @@ from slotwise.model.hosts import Offer
 from slotwise.model.records import Allocation, Inventory, Provider
 from slotwise.solver.bits import mask_of
 from slotwise.solver.devices import DeviceState, Holding, came_from, idle_device, with_holdings
+from slotwise.solver.layouts import layout_of
 from slotwise.solver.roles import with_roles
 
 KEPT = "some of it is kept for a claim that is waiting"
@@ -27,17 +28,15 @@ class Pool(Value, frozen=True):
     total: int
     strict: Inventory | None
     withheld: str | None
+    free: int
     used: int = 0
-
-    @property
-    def free(self) -> int:
-        return 0 if self.withheld else max(self.total - self.used, 0)
 
 
 class HostState(Value, frozen=True):
     """`providers` are the records, and `roles` the same as a native request sees them.
 
     `usage` is by provider and class. `views` caches what others derive from this very state.
+    It is `tangled` if an IOMMU group keeps some free units from being had.
     """
 
     name: str
@@ -53,6 +52,8 @@ class HostState(Value, frozen=True):
     counted: tuple[Holding, ...] = ()  # what is held that is on no device
     busy_groups: frozenset[str] = frozenset()
     taken_groups: frozenset[str] = frozenset()
+    tangled: bool = False
+    layout: str = ""
     views: dict[str, Any] = {}
 
     @property
@@ -130,7 +131,15 @@ def host_state(providers: Iterable[Provider], holdings: Sequence[Holding] = ()) 
             if provider.offers or records[provider.uuid].kind == "device"
         ),
     )
-    return _changed(empty, holdings, 1)
+    kinds = [
+        *((own.model, own.provider.numa) for own in empty.devices),
+        *(
+            (own.resource_class, own.numa, own.strict, own.traits, *own.attributes.items())
+            for own in empty.pools
+        ),
+    ]
+    attributes = [own.attributes for own in empty.devices] + [own.attributes for own in empty.pools]
+    return _changed(replace(empty, layout=layout_of(kinds, attributes)), holdings, 1)
 
 
 def _withheld(root: Provider, provider: Provider) -> str | None:
@@ -159,10 +168,10 @@ def _device(
     provider: Provider, attributes: dict[str, str], withheld: str | None, *, independent: bool
 ) -> DeviceState:
     """A root or node stands in as a device where it has units of a class that reported devices offer."""
-    name = provider.device or provider.name
-    return idle_device(
-        replace(provider, device=name), attributes | {"device": name}, withheld, independent=independent
-    )
+    if provider.kind != "device" or not provider.device:
+        name = provider.device or provider.name
+        provider, attributes = replace(provider, device=name), attributes | {"device": name}
+    return idle_device(provider, attributes, withheld, independent=independent)
 
 
 def _pool(provider: Provider, resource_class: str, attributes: dict[str, str], withheld: str | None) -> Pool:
@@ -170,7 +179,10 @@ def _pool(provider: Provider, resource_class: str, attributes: dict[str, str], w
     total = max(inventory.capacity, 0)
     strict = inventory if inventory.max_unit < total or not inventory.allows(1) else None
     traits = provider.traits if provider.kind == "device" else ()
-    return Pool(provider.uuid, resource_class, provider.numa, traits, attributes, total, strict, withheld)
+    free = 0 if withheld else total
+    return Pool(
+        provider.uuid, resource_class, provider.numa, traits, attributes, total, strict, withheld, free
+    )
 
 
 def _changed(host: HostState, holdings: Sequence[Holding], sign: int) -> HostState:
@@ -186,9 +198,12 @@ def _changed(host: HostState, holdings: Sequence[Holding], sign: int) -> HostSta
 
     def pool_now(pool: Pool) -> Pool:
         used = usage.get((pool.provider, pool.resource_class), 0)
-        if moved := min(strays.get(pool.resource_class, 0), max(pool.total - used, 0)):
+        if strays and (moved := min(strays.get(pool.resource_class, 0), max(pool.total - used, 0))):
             strays[pool.resource_class] -= moved
-        return pool if used + moved == pool.used else replace(pool, used=used + moved)
+            used += moved
+        if used == pool.used:
+            return pool
+        return replace(pool, used=used, free=0 if pool.withheld else max(pool.total - used, 0))
 
     def device_now(device: DeviceState) -> DeviceState:
         if not (changed := by_provider.get(device.provider.uuid)):
@@ -210,8 +225,15 @@ def _changed(host: HostState, holdings: Sequence[Holding], sign: int) -> HostSta
         counted=counted,
         busy_groups=busy,
         taken_groups=taken,
+        tangled=any(_is_blocked(own, taken) for own in devices if own.supply and own.group in busy),
         views={},
     )
+
+
+def _is_blocked(device: DeviceState, taken: frozenset[str]) -> bool:
+    """For one with free units, in a group that is in use."""
+    whole = (units and offer.whole for offer, units in zip(device.offers, device.free, strict=True))
+    return device.group in taken or any(whole)
 
 
 def _less(held: tuple[Holding, ...], leaving: list[Holding]) -> tuple[Holding, ...]:
