@@ -7,7 +7,7 @@ import httpx
 import pytest
 
 from slotwise import Client, Forbidden, NoFit, NotFound, Unauthorized
-from slotwise.api.native.app import application
+from slotwise.api.native.app import endpoints_of
 from slotwise.api.native.calls import Services
 from slotwise.api.placement import routes as placement
 from tests.support.memory import GPU, ask, gpus, host
@@ -25,9 +25,9 @@ FLEET |= {
 }
 ROUTES = sorted(
     {
-        f"{method} {route.path.replace(':path', '')}"
-        for route in application(Services(*[None] * len(Services._fields))).routes
-        for method in route.methods - {"HEAD"}
+        f"{method} {path.replace(':path', '')}"
+        for path, methods in endpoints_of(Services(*[None] * len(Services._fields))).items()
+        for method in methods
     }
     | {f"{route.method} /placement{route.path}" for route in placement.ROUTES}
 )

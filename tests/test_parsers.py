@@ -244,7 +244,9 @@ WORDS = {
     "rack=r1": lambda word: claim_of(where=word),
     "90s": lambda word: times.read_duration(Field(word, "f")),
     "2030-01-31T14:00:00.5+01:00": lambda word: times.read_moment(Field(word, "f")),
-    "placement 1.39": lambda word: requested_version([(b"openstack-api-version", encoded(word))]),
+    "placement 1.39": lambda word: requested_version(
+        {"openstack-api-version": encoded(word).decode("latin-1")}
+    ),
 }
 
 

@@ -3,16 +3,14 @@
 import random
 import re
 import time
-from uuid import UUID
 
 import structlog
-from starlette.datastructures import Headers
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from slotwise.api.metrics import Metrics
 from slotwise.control.ledger import actor
 
-_GIVEN_ID = re.compile(r"[A-Za-z0-9._:-]{1,100}")
+_GIVEN_ID = re.compile(rb"[A-Za-z0-9._:-]{1,100}")
 _METHODS = ("GET", "HEAD", "PUT", "POST", "PATCH", "DELETE", "OPTIONS")
 _ROUTINE = ("/v1/hosts/{name}/progress", "/v1/capacity", "/v1/plan", "/v1/fixes", "/v1/claims/{name}/renewal")
 
@@ -20,8 +18,9 @@ _log = structlog.get_logger()
 
 
 def new_request_id() -> str:
-    """It is no secret, and `uuid4` would ask the kernel."""
-    return f"req-{UUID(int=random.getrandbits(128), version=4)}"
+    """With a random UUID. It is no secret, so the kernel need not be asked."""
+    digits = random.randbytes(15).hex()
+    return f"req-{digits[:8]}-{digits[8:12]}-4{digits[12:15]}-a{digits[15:18]}-{digits[18:]}"
 
 
 def act_as(name: str) -> None:
@@ -34,8 +33,10 @@ def traced(app: ASGIApp, metrics: Metrics) -> ASGIApp:
     """An API leaves `route_name`, and the code of a `refusal`, in the scope."""
 
     async def serve(scope: Scope, receive: Receive, send: Send) -> None:
-        given, began, status = Headers(scope=scope).get("x-request-id", ""), time.perf_counter(), 500
-        scope["request_id"] = request_id = given if _GIVEN_ID.fullmatch(given) else new_request_id()
+        began, status = time.perf_counter(), 500
+        given = dict(scope["headers"][::-1]).get(b"x-request-id")
+        request_id = given.decode() if given and _GIVEN_ID.fullmatch(given) else new_request_id()
+        scope["request_id"] = request_id
         structlog.contextvars.clear_contextvars()
         structlog.contextvars.bind_contextvars(request_id=request_id)
 

@@ -131,18 +131,6 @@ def _beside_the_server(
 
 
 def _log_to_stderr(log_format: str) -> None:
-    import structlog
-    from structlog import dev, processors
+    from slotwise.cli.logs import log_to_stderr
 
-    ending: list[structlog.typing.Processor] = [
-        processors.TimeStamper(fmt="%Y-%m-%d %H:%M:%S"),
-        dev.ConsoleRenderer(
-            colors=sys.stderr.isatty(), pad_event_to=0, exception_formatter=dev.plain_traceback
-        ),
-    ]
-    if log_format == "json":
-        ending = [processors.TimeStamper(fmt="iso"), processors.format_exc_info, processors.JSONRenderer()]
-    structlog.configure(
-        processors=[structlog.contextvars.merge_contextvars, processors.add_log_level, *ending],
-        logger_factory=structlog.WriteLoggerFactory(sys.stderr),
-    )
+    log_to_stderr(log_format)

@@ -1,6 +1,6 @@
 """What follows from any change, whichever command made it."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Container, Iterable, Iterator
 
 from msgspec.structs import replace
 
@@ -18,12 +18,12 @@ from slotwise.solver.state import HostState
 def enact(fleet: Fleet, change: Change, stamp: Stamp) -> tuple[list[Change], list[Event]]:
     """Apply a change and what follows from it. The result is all that must be stored."""
     change = with_handovers(fleet, change, stamp)
-    events, keeps = list(events_of(fleet, change, stamp)), keeps_of(fleet, change)
+    events, keeps = list(events_of(fleet, change, stamp)), keeps_of(fleet, change) if fleet.keepers else {}
     changes = [change]
     if follows := _following(fleet, change, fleet.apply(change)):
         fleet.apply(follows)
         changes.append(follows)
-    if kept := after_keeps(keeps, fleet, change):
+    if (keeps or fleet.keepers) and (kept := after_keeps(keeps, fleet, change)):
         more, told = enact(fleet, kept, stamp)
         return changes + more, events + told
     return changes, events
@@ -39,14 +39,18 @@ def _following(fleet: Fleet, change: Change, touched: Touched) -> Change:
     A missing provider goes once nothing holds it, unless an operator has marked it.
     A provider's generation rises whenever Placement's view of it changes.
     """
+    everyone = [own for _, host in touched for own in host.providers.values()]
+    if not (change.providers or change.dropped_providers or [p for p in everyone if p.kind != "placement"]):
+        return Change()
     terms = dict.fromkeys(term for provider in change.providers for term in _terms(provider))
-    everyone = [provider for _, host in touched for provider in host.providers.values()]
     gone = {
         p.uuid
         for p in everyone
         if p.missing and not (fleet.is_held(p.uuid) or p.labels.traits or p.aggregates or p.cordon)
     }
-    changed = {uuid for old, new in touched if old for uuid in _seen_to_change(old, new)}
+    changed = {uuid for old, new in touched if old for uuid in _seen_to_change(old, new, change.generations)}
+    if not (terms or gone or changed):
+        return Change()
     return Change(
         providers=tuple(
             replace(p, parent=p.root) for p in everyone if p.parent in gone and p.uuid not in gone
@@ -65,26 +69,28 @@ def _terms(provider: Provider) -> Iterator[Term]:
     yield from (("trait", type_trait(offer.type)) for offer in provider.offers if offer.type)
 
 
-def _seen_to_change(old: HostState, new: HostState) -> Iterator[str]:
-    if old.providers is not new.providers or _claims_change_pools(old) or _claims_change_pools(new):
+def _seen_to_change(old: HostState, new: HostState, known: Container[str]) -> Iterator[str]:
+    """Those that are `known` to may be left out."""
+    if old.providers is not new.providers or _claims_change_pools(old, new):
         before, after = _views(old), _views(new)
         yield from (uuid for uuid in before.keys() & after.keys() if before[uuid] != after[uuid])
         return
-    same_groups = (old.busy_groups, old.taken_groups) == (new.busy_groups, new.taken_groups)
+    regrouped = (old.busy_groups ^ new.busy_groups) | (old.taken_groups ^ new.taken_groups)
     for was, now in zip(old.devices, new.devices, strict=True):
-        if not now.independent and not (was is now and (same_groups or now.group is None)):
+        if (was is not now or now.group in regrouped) and not (now.independent or now.provider.uuid in known):
             stocks = [device_stock(host, device) for host, device in ((old, was), (new, now))]
             one, other = ([(t, c, i) for t, own in s.items() for c, (i, _) in own.items()] for s in stocks)
             if one != other:
                 yield now.provider.uuid
 
 
-def _claims_change_pools(host: HostState) -> bool:
+def _claims_change_pools(old: HostState, new: HostState) -> bool:
     """They do where a pool is withheld, or something is held on one that is no longer reported."""
-    if any(pool.withheld for pool in host.pools):
-        return True
-    pools = {(pool.provider, pool.resource_class) for pool in host.pools}
-    return any(key not in pools and host.providers[key[0]].kind in ("host", "numa") for key in host.usage)
+    for uuid, name in old.usage | new.usage:
+        own = new.providers[uuid]
+        if own.kind in ("host", "numa") and (own.missing or name not in own.inventories):
+            return True
+    return any(pool.withheld for pool in new.pools)
 
 
 def _views(host: HostState) -> dict[str, list[object]]:

@@ -17,6 +17,8 @@ _ManagedHost = Callable[[Allocation], str | None]
 
 
 def with_handovers(fleet: Fleet, change: Change, stamp: Stamp) -> Change:
+    if not (change.providers or _concerns_an_agent(fleet, change)):
+        return change
     roots = {provider.uuid: provider for provider in change.providers if provider.parent is None}
 
     def managed_host(own: Allocation) -> str | None:
@@ -38,6 +40,18 @@ def with_handovers(fleet: Fleet, change: Change, stamp: Stamp) -> Change:
     ]
     change = replace(change, consumers=tuple(consumers))
     return replace(change, cleanups=(*change.cleanups, *_given_up(fleet, change, managed_host)))
+
+
+def _concerns_an_agent(fleet: Fleet, change: Change) -> bool:
+    """Most changes do not, and nothing here need be done about those."""
+    claims = [*change.consumers, *filter(None, map(fleet.consumers.get, change.claims))]
+    for claim in claims:
+        if claim.state != "granted" or claim.pending:
+            return True
+        for own in claim.allocations:
+            if (provider := fleet.providers.get(own.provider)) and fleet.providers[provider.root].managed:
+                return True
+    return False
 
 
 def cleanup_of(claim: Consumer, share: int, host: str, own: Allocation, slot: int) -> Cleanup:

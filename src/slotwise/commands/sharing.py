@@ -50,6 +50,8 @@ def resolved(fleet: Fleet, request: Request) -> Request:
 
 def require_within_quotas(fleet: Fleet, change: Change) -> None:
     """For allocations that a caller has chosen. A project over its quota may stay so, but not get worse."""
+    if not fleet.quotas:
+        return
     uuids = (*change.dropped_consumers, *(own.uuid for own in change.consumers))
     before = [fleet.consumers[uuid] for uuid in uuids if uuid in fleet.consumers]
     for project in {own.project for own in change.consumers} & fleet.quotas.keys():

@@ -1,6 +1,6 @@
 """One batch of commands, from the lock to the commit."""
 
-import secrets
+import random
 from collections.abc import Callable, Sequence
 from datetime import UTC, datetime
 from typing import NamedTuple
@@ -43,6 +43,7 @@ class Writer:
         self._drafted: Version | None = None  # None if the draft cannot be trusted
         self._served: Version | None = None
         self._failed = False
+        self._nonces = random.Random()  # they must differ, but are no secret
 
     def commit(self, commands: Sequence[tuple[str, Command]]) -> Committed:
         """Each comes with its actor. Without any, this only catches up, and locks only if it must reload.
@@ -101,7 +102,9 @@ class Writer:
         except Exception as error:  # deciding changes nothing, so the rest of the batch is unharmed
             return error
         if change:
-            made, told = enact(self._draft, change, Stamp(datetime.now(UTC), actor, secrets.token_hex(8)))
+            made, told = enact(
+                self._draft, change, Stamp(datetime.now(UTC), actor, self._nonces.randbytes(8).hex())
+            )
             changes += made
             events += told
         return reply()

@@ -2,7 +2,7 @@
 
 import difflib
 import re
-from collections.abc import Collection, Iterator, Sized
+from collections.abc import Collection, Sized
 from typing import TypeVar
 
 from slotwise.documents.syntax import LinedMapping
@@ -13,6 +13,7 @@ Choice = TypeVar("Choice", bound=str)
 Container = TypeVar("Container", bound=Sized)
 
 _INTEGER = re.compile(r"([+-]?\d{1,20})(?:\.0+)?", re.ASCII)
+_PLAIN = re.compile(f"[ -~]{{1,{limits.TEXT_BYTES}}}").fullmatch
 UNSTORABLE = re.compile("[\0\ud800-\udfff]")
 _BOOLEANS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
 
@@ -46,7 +47,8 @@ class Field:
         return self.value is not None
 
     def __getitem__(self, key: str) -> "Field":
-        return Field(self._mapping().get(key), self.source, self, key)
+        mapping = self.value if isinstance(self.value, dict) else self._mapping()
+        return Field(mapping.get(key), self.source, self, key)
 
     @property
     def line(self) -> int | None:
@@ -83,19 +85,27 @@ class Field:
                 raise self[key].error(f"unknown key. {hint}The keys here are: {', '.join(known)}.")
         return self
 
-    def entries(self, limit: int = limits.LIST_LENGTH) -> Iterator[tuple["Field", "Field"]]:
+    def entries(self, limit: int = limits.LIST_LENGTH) -> list[tuple["Field", "Field"]]:
         """The keys and values of a mapping."""
-        for key, value in self._bounded(self._mapping(), limit).items():
-            yield Field(key, self.source, self, key), Field(value, self.source, self, key)
+        if self.value is None:
+            return []
+        mapping, source = self._bounded(self._mapping(), limit), self.source
+        return [
+            (Field(key, source, self, key), Field(own, source, self, key)) for key, own in mapping.items()
+        ]
 
     def items(self, limit: int = limits.LIST_LENGTH) -> list["Field"]:
         """The items of a list. A lone value is a list of one."""
+        if self.value is None:
+            return []
         if not isinstance(self.value, list | tuple):
-            return [self] if self else []
+            return [self]
         items = self._bounded(self.value, limit)
         return [Field(item, self.source, self, index) for index, item in enumerate(items)]
 
     def text(self, *, may_be_empty: bool = False) -> str:
+        if isinstance(self.value, str) and _PLAIN(self.value):
+            return self.value
         if isinstance(self.value, bool):
             return str(self.value).lower()
         if not isinstance(self.value, str | int):
@@ -112,10 +122,10 @@ class Field:
         return text
 
     def optional_text(self) -> str | None:
-        return self.text() if self else None
+        return None if self.value is None else self.text()
 
     def integer(self, low: int, high: int, default: int | None = None) -> int:
-        if not self and default is not None:
+        if self.value is None and default is not None:
             return default
         found = _INTEGER.fullmatch(str(self.value).strip()) if isinstance(self.value, str | int) else None
         if not found or not low <= int(found[1]) <= high:
@@ -123,7 +133,7 @@ class Field:
         return int(found[1])
 
     def boolean(self) -> bool:
-        if not self:
+        if self.value is None:
             return False
         if (word := self.text().strip().lower()) not in _BOOLEANS:
             raise self._expected("true or false")
@@ -131,7 +141,7 @@ class Field:
 
     def choice(self, known: tuple[Choice, ...]) -> Choice:
         """One of `known`, in any case. The first is the default."""
-        if not self:
+        if self.value is None:
             return known[0]
         word = self.text().strip().lower().replace("-", "_")
         for choice in known:
@@ -142,9 +152,11 @@ class Field:
         )
 
     def _mapping(self) -> dict[str, object]:
-        if self and not isinstance(self.value, dict):
+        if isinstance(self.value, dict):
+            return self.value
+        if self.value is not None:
             raise self._expected("a mapping (key: value)")
-        return self.value if isinstance(self.value, dict) else {}
+        return {}
 
     def _bounded(self, values: Container, limit: int) -> Container:
         if len(values) > limit:
@@ -152,6 +164,6 @@ class Field:
         return values
 
     def _expected(self, what: str) -> BadInput:
-        if not self:
+        if self.value is None:
             return self.error(f"is missing. Give {what}.")
         return self.error(f"must be {what}, not {quoted(self.value)}.")

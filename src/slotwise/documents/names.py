@@ -26,6 +26,8 @@ def read_class(field: Field) -> str:
 
 
 def read_traits(field: Field, *, may_forbid: bool = False) -> tuple[str, ...]:
+    if field.value is None:
+        return ()
     traits = set()
     for item in field.items():
         text = item.text().strip()

@@ -4,8 +4,9 @@ import copy
 from collections import Counter
 from collections.abc import Iterable, Mapping
 from datetime import datetime
-from typing import NamedTuple, TypeVar
+from typing import TypeVar
 
+import msgspec
 from sortedcontainers import SortedDict, SortedSet
 
 from slotwise.fleet.accelerators import AcceleratorRequests
@@ -13,25 +14,26 @@ from slotwise.fleet.index import HostIndex
 from slotwise.model.accelerators import DeviceProfile
 from slotwise.model.access import Credential, Token
 from slotwise.model.hosts import Host
-from slotwise.model.records import Change, Cleanup, Consumer, Provider, Share, Term, usage_of
+from slotwise.model.records import Change, Cleanup, Consumer, Provider, Term
 from slotwise.model.requests import Request, Sort
 from slotwise.model.sharing import Quota
 from slotwise.solver.devices import Holding
 from slotwise.solver.state import HostState, host_state
 
 T = TypeVar("T")
+ByHost = dict[str, list[Holding]]
 Touched = list[tuple[HostState | None, HostState]]  # hosts before and after a change
 
 
-class _Moves(NamedTuple):
-    """What a change of records means for hosts. `left` and `joined` are by host."""
+class _Moves(msgspec.Struct, gc=False):
+    """What a change of records means for hosts."""
 
     gone: list[Consumer]
-    left: dict[str, list[Holding]]
-    joined: dict[str, list[Holding]]
-    old: list[Provider]  # those that it replaces or drops
-    roots: dict[str, str | None]  # of the trees that it changes, with their hosts' names before it
-    renamed: list[str]  # of hosts that may have come or gone
+    left: ByHost
+    joined: ByHost = {}
+    old: list[Provider] = []  # those that it replaces or drops
+    roots: dict[str, str | None] = {}  # of the trees that it changes, with their hosts' names before it
+    renamed: list[str] = []  # of hosts that may have come or gone
 
 
 class Fleet:
@@ -51,7 +53,7 @@ class Fleet:
         self.queue: SortedDict[tuple[int, int], Consumer] = SortedDict()  # by `turn_of`
         self.keepers: dict[str, int] = {}  # the waiting claims that keep something, with their priority
         self.noticed: dict[str, str] = {}  # claims that are to be preempted, and by which
-        self.usage: dict[str, Counter[Sort]] = {}  # by project; each is replaced, never altered
+        self.usage: dict[str, Counter[Sort]] = {}  # by project
         self.quotas: dict[str, Quota] = {}
         self.profiles: dict[str, Request] = {}
         self.device_profiles: dict[str, DeviceProfile] = {}
@@ -64,13 +66,15 @@ class Fleet:
         other = copy.copy(self)
         vars(other).update((name, part.copy()) for name, part in vars(self).items())
         other._holders = {provider: holders.copy() for provider, holders in self._holders.items()}
+        other.usage = self._usage_now()
         return other
 
     def outlook(self) -> "Fleet":
         """A quicker copy, for long questions about hosts, claims and quotas. It takes no changes."""
         other = Fleet()
-        for name in ("hosts", "providers", "consumers", "cleanups", "queue", "usage", "quotas", "keepers"):
+        for name in ("hosts", "providers", "consumers", "cleanups", "queue", "quotas", "keepers"):
             setattr(other, name, getattr(self, name).copy())
+        other.usage = self._usage_now()
         return other
 
     def host_of(self, provider: str) -> HostState:
@@ -115,37 +119,50 @@ class Fleet:
     def host_name(self, provider: str) -> str:
         return self.providers[self.providers[provider].root].name
 
+    def _usage_now(self) -> dict[str, Counter[Sort]]:
+        return {project: own.copy() for project, own in self.usage.items()}
+
     def _on(self, providers: Iterable[str]) -> Iterable[str]:
         return dict.fromkeys(uuid for provider in providers for uuid in self._holders.get(provider, ()))
 
     def _change_records(self, change: Change) -> _Moves:
-        uuids = (*change.dropped_consumers, *[new.uuid for new in change.consumers])
-        gone = [self._drop_consumer(uuid) for uuid in uuids if uuid in self.consumers]
-        uuids = (*change.dropped_cleanups, *[new.uuid for new in change.cleanups])
-        left = self.holdings(gone, [self.cleanups.pop(uuid) for uuid in uuids if uuid in self.cleanups])
-        self._let_go(left)
-        old, roots, renamed = self._change_providers(change)
+        gone, cleaned = [], []
+        for uuid in (*change.dropped_consumers, *[new.uuid for new in change.consumers]):
+            if uuid in self.consumers:
+                gone.append(self._drop_consumer(uuid))
+        for uuid in (*change.dropped_cleanups, *[new.uuid for new in change.cleanups]):
+            if uuid in self.cleanups:
+                cleaned.append(self.cleanups.pop(uuid))
+        moves = _Moves(gone, self._let_go(gone, cleaned) if gone or cleaned else {})
+        if not change.is_of_claims:
+            self._change_providers(change, moves)
+            self._change_the_rest(change)
         for consumer in change.progressed:
             self._unlist(self.consumers[consumer.uuid])
-        for consumer in (*change.consumers, *change.progressed):
             self._list(consumer)
-        self._count_usage(gone, -1)
-        self._count_usage(change.consumers, 1)
-        for cleanup in change.cleanups:
-            self.cleanups[cleanup.uuid] = cleanup
-        joined = self.holdings(change.consumers, change.cleanups)
-        for holdings in joined.values():
-            for own in holdings:
-                self._holders.setdefault(own.allocation.provider, {})[own.consumer] = None
+        for consumer in change.consumers:
+            self._list(consumer)
+            self._count_usage(consumer, 1)
+        if change.consumers or change.cleanups:
+            moves.joined = self._take_hold(change.consumers, change.cleanups)
         self.generations.update(change.generations)
-        self._change_the_rest(change)
-        return _Moves(gone, left, joined, old, roots, renamed)
+        return moves
 
     def _change_hosts(self, change: Change, moves: _Moves) -> Touched:
         for consumer in moves.gone:
             self.hosts.mix.count(consumer, -1)
         for consumer in change.consumers:
             self.hosts.mix.count(consumer, 1)
+        touched = self._rebuild(change, moves) if moves.roots else []
+        renewed = {host.name for _, host in touched}
+        for name in moves.left | moves.joined:
+            if name not in renewed and (old := self.hosts.get(name)):
+                touched.append((old, old.minus(moves.left.get(name, ())).plus(moves.joined.get(name, ()))))
+        for _, host in touched:
+            self.hosts.put(host)
+        return touched
+
+    def _rebuild(self, change: Change, moves: _Moves) -> Touched:
         before = {root: self.hosts[name] for root, name in moves.roots.items() if name is not None}
         trees = {root: dict(before[root].providers) if root in before else {} for root in moves.roots}
         for provider in moves.old:
@@ -153,14 +170,8 @@ class Fleet:
         for provider in change.providers:
             trees[provider.root][provider.uuid] = provider
         touched: Touched = [(before.get(root), self._rebuilt(tree)) for root, tree in trees.items() if tree]
-        renewed = {host.name for _, host in touched}
-        for name in {host.name for host in before.values()} - renewed:
+        for name in {host.name for host in before.values()} - {host.name for _, host in touched}:
             self.hosts.remove(name)
-        for name in {**moves.left, **moves.joined}:
-            if name not in renewed and (old := self.hosts.get(name)):
-                touched.append((old, old.minus(moves.left.get(name, ())).plus(moves.joined.get(name, ()))))
-        for _, host in touched:
-            self.hosts.put(host)
         return touched
 
     def _list_hosts(self, names: Iterable[str]) -> None:
@@ -171,19 +182,18 @@ class Fleet:
     def _drop_consumer(self, uuid: str) -> Consumer:
         self._unlist(consumer := self.consumers.pop(uuid))
         del self.claims[consumer.project, consumer.name]
+        self._count_usage(consumer, -1)
         return consumer
 
-    def _count_usage(self, consumers: Iterable[Consumer], sign: int) -> None:
-        shares: dict[str, list[Share]] = {}
-        for consumer in consumers:
-            shares.setdefault(consumer.project, []).extend(consumer.shares)
-        for project, own in shares.items():
-            usage = Counter(self.usage.pop(project, None))
-            for sort, amount in usage_of(own).items():
-                if total := usage.pop(sort, 0) + sign * amount:
-                    usage[sort] = total
-            if usage:
-                self.usage[project] = usage
+    def _count_usage(self, consumer: Consumer, sign: int) -> None:
+        usage = self.usage.get(consumer.project) or self.usage.setdefault(consumer.project, Counter())
+        for share in consumer.shares:
+            for own in share:
+                for of_type in (None,) if own.type is None else (None, own.type):
+                    if total := usage.pop(sort := (own.resource_class, of_type), 0) + sign * own.amount:
+                        usage[sort] = total
+        if not usage:
+            del self.usage[consumer.project]
 
     def _list(self, consumer: Consumer) -> None:
         self.consumers[consumer.uuid] = self.claims[consumer.project, consumer.name] = consumer
@@ -204,22 +214,27 @@ class Fleet:
         if consumer.state == "waiting":
             del self.queue[turn_of(consumer)]
 
-    def _let_go(self, left: dict[str, list[Holding]]) -> None:
+    def _take_hold(self, consumers: Iterable[Consumer], cleanups: Iterable[Cleanup]) -> ByHost:
+        joined = self.holdings(consumers, cleanups)
+        for holdings in joined.values():
+            for own in holdings:
+                self._holders.setdefault(own.allocation.provider, {})[own.consumer] = None
+        return joined
+
+    def _let_go(self, consumers: Iterable[Consumer], cleanups: Iterable[Cleanup]) -> ByHost:
+        left = self.holdings(consumers, cleanups)
         for provider, uuid in {(h.allocation.provider, h.consumer) for own in left.values() for h in own}:
             del self._holders[provider][uuid]
             if not self._holders[provider]:
                 del self._holders[provider]
+        return left
 
-    def _change_providers(self, change: Change) -> tuple[list[Provider], dict[str, str | None], list[str]]:
-        """The last three of `_Moves`."""
-        renamed = [*change.dropped_reports, *[report.name for report in change.reports]]
-        if not (change.providers or change.dropped_providers):
-            return [], {}, renamed
+    def _change_providers(self, change: Change, moves: _Moves) -> None:
         uuids = (*change.dropped_providers, *(provider.uuid for provider in change.providers))
-        old = [self.providers[uuid] for uuid in uuids if uuid in self.providers]
-        roots = dict.fromkeys(provider.root for provider in (*old, *change.providers))
-        before = {root: self._root_name(root) for root in roots}
-        for provider in old:
+        moves.old = [self.providers[uuid] for uuid in uuids if uuid in self.providers]
+        roots = dict.fromkeys(provider.root for provider in (*moves.old, *change.providers))
+        moves.roots = {root: self._root_name(root) for root in roots}
+        for provider in moves.old:
             del self.provider_names[provider.name]
         for uuid in change.dropped_providers:
             del self.providers[uuid], self.generations[uuid]
@@ -227,13 +242,14 @@ class Fleet:
             self.providers[provider.uuid] = provider
             self.provider_names[provider.name] = provider.uuid
             self.generations.setdefault(provider.uuid, 0)
-        names = (*before.values(), *map(self._root_name, roots))
-        return old, before, renamed + [name for name in names if name is not None]
+        names = (*moves.roots.values(), *map(self._root_name, roots), *change.dropped_reports)
+        moves.renamed = [name for name in names if name is not None] + [own.name for own in change.reports]
 
     def _root_name(self, uuid: str) -> str | None:
         return own.name if (own := self.providers.get(uuid)) and own.root == uuid else None
 
     def _change_the_rest(self, change: Change) -> None:
+        self.cleanups.update((own.uuid, own) for own in change.cleanups)
         for term in change.dropped_terms:
             del self.terms[term]
         self.terms.update(dict.fromkeys(change.terms))

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from slotwise.fleet.fleet import Fleet
-from slotwise.fleet.trees import Node, nodes_of
+from slotwise.fleet.trees import Node, nodes_for, nodes_of
 from slotwise.model.placement import Amounts, PlacementError
 from slotwise.model.records import Consumer, Term
 from slotwise.model.standards import standard_classes, standard_traits
@@ -11,8 +11,11 @@ from slotwise.model.trees import record_uuid, type_uuid
 
 
 def node_by_uuid(fleet: Fleet, uuid: str) -> Node | None:
-    record = uuid if uuid in fleet.providers else record_uuid(uuid)
-    return nodes_of(fleet.host_of(record)).get(uuid) if record in fleet.providers else None
+    if record := fleet.providers.get(uuid) or fleet.providers.get(record_uuid(uuid)):
+        for node in nodes_for(fleet.host_of(record.uuid), record):
+            if node.uuid == uuid:
+                return node
+    return None
 
 
 def find_node(fleet: Fleet, uuid: str, purpose: str = "") -> Node:

@@ -1,6 +1,7 @@
 """A host as Placement sees it: providers with inventories, and one more provider for each device's type."""
 
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterable, Iterator
+from functools import lru_cache
 from typing import cast
 
 from msgspec.structs import replace
@@ -11,9 +12,12 @@ from slotwise.model.records import Inventory, Provider
 from slotwise.model.standards import NUMA_ROOT
 from slotwise.model.trees import type_trait, type_uuid
 from slotwise.solver.devices import DeviceState, most_of
-from slotwise.solver.state import HostState
+from slotwise.solver.memos import Memo
+from slotwise.solver.state import HostState, Pool
 
 Stocked = dict[str, tuple[Inventory, int]]  # each class's inventory, and how much of it is used
+
+_stocks = Memo[Hashable, dict[str | None, Stocked]](4096)  # a fleet has few models, each in few states
 
 
 class Node(Value, frozen=True):
@@ -47,12 +51,45 @@ def nodes_of(host: HostState) -> dict[str, Node]:
     return cast("dict[str, Node]", host.views["nodes"])
 
 
+def nodes_for(host: HostState, record: Provider) -> list[Node]:
+    """Its own, and one for each of its types."""
+    uuid = record.uuid
+    if record.reported:
+        for device in host.devices:
+            if device.provider.uuid == uuid and not device.independent:
+                return _of_a_device(host, record, device)
+    used = {name: amount for (provider, name), amount in host.usage.items() if provider == uuid}
+    return [_counted(record, used, [pool for pool in host.pools if pool.provider == uuid])]
+
+
 def traits_of(provider: Provider) -> frozenset[str]:
-    return frozenset((*provider.traits, *provider.labels.traits, *[NUMA_ROOT] * (provider.kind == "numa")))
+    return _traits(provider.traits, provider.labels.traits, provider.kind == "numa")
+
+
+@lru_cache(1024)
+def _traits(own: tuple[str, ...], added: tuple[str, ...], is_numa: bool) -> frozenset[str]:
+    return frozenset((*own, *added, *[NUMA_ROOT] * is_numa))
 
 
 def device_stock(host: HostState, device: DeviceState) -> dict[str | None, Stocked]:
     """By type. `total` is what an idle device gives, and `reserved` what no longer fits."""
+    held = [
+        (own.type, own.resource_class, own.amount)
+        for h in device.holdings
+        if not h.given_up
+        for own in [h.allocation]
+    ]
+    key = (
+        device.model,
+        device.open_starts,
+        device.group in host.busy_groups,
+        device.group in host.taken_groups,
+        *held,
+    )
+    return _stocks.get(key) or _stocks.keep(key, _device_stock(host, device))
+
+
+def _device_stock(host: HostState, device: DeviceState) -> dict[str | None, Stocked]:
     kinds: dict[tuple[str | None, str], list[tuple[Offer, int]]] = {}
     for offer, starts in zip(device.offers, device.open_starts, strict=True):
         blocked = host.blocks(device, offer, for_vm=True)
@@ -76,35 +113,52 @@ def _nodes(host: HostState) -> Iterator[Node]:
     used: dict[str, dict[str, int]] = {}
     for (provider, resource_class), amount in host.usage.items():
         used.setdefault(provider, {})[resource_class] = amount
-    # Nova sets its own inventories, and would only set them back.
-    taken = {
-        (pool.provider, pool.resource_class): pool.total
-        if pool.withheld and host.providers[pool.provider].reported
-        else pool.used
-        for pool in host.pools
-    }
+    pools: dict[str, list[Pool]] = {}
+    for pool in host.pools:
+        pools.setdefault(pool.provider, []).append(pool)
     for uuid, record in host.providers.items():
-        traits = traits_of(record)
-        if (device := devices.get(uuid)) is None:
-            yield Node(
-                uuid, record.name, record.parent, record, traits, _stock(record, used.get(uuid, {}), taken)
-            )
-            continue
-        for of_type, stock in device_stock(host, device).items():
-            if of_type is None:
-                yield Node(uuid, record.name, record.parent, record, traits, stock, device)
-            else:
-                name, typed = f"{record.name}_{of_type}", traits | {type_trait(of_type)}
-                yield Node(type_uuid(uuid, of_type), name, uuid, record, typed, stock, device, of_type)
+        if device := devices.get(uuid):
+            yield from _of_a_device(host, record, device)
+        else:
+            yield _counted(record, used.get(uuid, {}), pools.get(uuid, ()))
 
 
-def _stock(record: Provider, used: dict[str, int], taken: dict[tuple[str, str], int]) -> Stocked:
-    """A pool has more `taken` than `used` if it is withheld, or stands in for one that a report has moved."""
-    stock = {
-        name: (Inventory(amount, amount), amount) for name, amount in used.items()
-    }  # if no longer reported
+def _of_a_device(host: HostState, record: Provider, device: DeviceState) -> list[Node]:
+    uuid, traits = record.uuid, traits_of(record)
+    return [
+        Node(uuid, record.name, record.parent, record, traits, stock, device)
+        if of_type is None
+        else Node(
+            type_uuid(uuid, of_type),
+            f"{record.name}_{of_type}",
+            uuid,
+            record,
+            _typed(traits, of_type),
+            stock,
+            device,
+            of_type,
+        )
+        for of_type, stock in device_stock(host, device).items()
+    ]
+
+
+@lru_cache(1024)
+def _typed(traits: frozenset[str], of_type: str) -> frozenset[str]:
+    return traits | {type_trait(of_type)}
+
+
+def _counted(record: Provider, used: dict[str, int], pools: Iterable[Pool]) -> Node:
+    stock: Stocked = {}
     for name, inventory in record.inventories.items():
         if inventory.total and not record.missing:
-            extra = taken.get((record.uuid, name), 0) - used.get(name, 0)
-            stock[name] = replace(inventory, reserved=extra) if extra > 0 else inventory, used.get(name, 0)
-    return stock
+            stock[name] = inventory, used.get(name, 0)
+    for name, amount in used.items():
+        if name not in stock:  # it is no longer reported
+            stock[name] = Inventory(amount, amount), amount
+    # More is taken than used of a pool that is withheld, or stands in for one that a report has moved.
+    # Nova sets its own inventories, and would only set them back.
+    for pool in pools:
+        taken = pool.total if pool.withheld and record.reported else pool.used
+        if (extra := taken - used.get(name := pool.resource_class, 0)) > 0:
+            stock[name] = replace(record.inventories[name], reserved=extra), used.get(name, 0)
+    return Node(record.uuid, record.name, record.parent, record, traits_of(record), stock)

@@ -289,6 +289,13 @@ class Change(Value, frozen=True):
         return any(astuple(self))
 
     @property
+    def is_of_claims(self) -> bool:
+        """Whether it changes only claims, and generations."""
+        return not replace(
+            self, consumers=(), progressed=(), dropped_consumers=(), generations={}, reason=None
+        )
+
+    @property
     def claims(self) -> list[str]:
         """The uuids of all that it touches."""
         return [*self.dropped_consumers, *[own.uuid for own in (*self.consumers, *self.progressed)]]

@@ -7,7 +7,6 @@ from typing import NamedTuple
 
 import msgspec
 import sqlalchemy as sa
-from msgspec.structs import replace
 from sqlalchemy.dialects import postgresql, sqlite
 
 from slotwise.model.records import Change, cells_of
@@ -161,8 +160,7 @@ def _runs(changes: Sequence[Change]) -> Iterator[list[Change]]:
     run: list[Change] = []
     seen: set[str] = set()
     for change in changes:
-        claims = change.claims
-        more = replace(change, consumers=(), progressed=(), dropped_consumers=(), generations={}, reason=None)
+        claims, more = change.claims, not change.is_of_claims
         if run and (more or not seen.isdisjoint(claims)):
             yield run
             run, seen = [], set()

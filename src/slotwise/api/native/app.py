@@ -2,24 +2,27 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable, Mapping
-from functools import cache
+from functools import cache, partial
 
 import msgspec
-from starlette import routing
-from starlette.applications import Starlette
 from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.responses import Response
+from starlette.types import ASGIApp, Receive, Scope, Send
 
+from slotwise.api.bodies import query_of
 from slotwise.api.native.access import admit
 from slotwise.api.native.calls import Call, Route, Services
 from slotwise.api.native.openapi import openapi
 from slotwise.api.native.routes import ROUTES
+from slotwise.api.paths import Paths
 from slotwise.api.tracing import act_as
 from slotwise.documents.fields import quoted
 from slotwise.model.access import ADMIN
 from slotwise.model.answers import Problem
 from slotwise.model.errors import SlotwiseError, Unauthorized, Unavailable
+
+_Endpoint = Callable[[Request], Awaitable[Response]]
 
 _READY_SECONDS = 2
 _HEADERS: dict[type[SlotwiseError], dict[str, str]] = {
@@ -28,26 +31,27 @@ _HEADERS: dict[type[SlotwiseError], dict[str, str]] = {
 }
 
 
-def application(services: Services) -> Starlette:
+def application(services: Services) -> ASGIApp:
+    return partial(_answer, Paths(endpoints_of(services), 2))
+
+
+def endpoints_of(services: Services) -> dict[str, dict[str, _Endpoint]]:
+    """By path and method."""
     ledger = services.ledger
 
-    def endpoint(methods: dict[str, Route]) -> Callable[[Request], Awaitable[Response]]:
-        async def serve(http: Request) -> Response:
-            route = methods["GET" if http.method == "HEAD" else http.method]
-            http.scope["route_name"] = route.path
-            caller = await admit(http, route, services.callers)
-            act_as(caller.name)
-            # The other methods only write, and the writer catches up itself. So has a named token's check.
-            if route.method in ("GET", "POST") and caller is ADMIN and not route.from_memory:
-                await ledger.catch_up()
-            reply = await route.handler(Call(http, services, caller, route.query))
-            if "wait" in http.query_params:  # it may have been revoked meanwhile
-                await admit(http, route, services.callers)
-            if isinstance(reply.document, bytes):
-                return Response(reply.document, reply.status, media_type="text/plain; version=0.0.4")
-            return _json(reply.status, reply.document, {"ETag": f'"{reply.etag}"'} if reply.etag else None)
-
-        return serve
+    async def serve(route: Route, http: Request) -> Response:
+        http.scope["route_name"] = route.path
+        caller = await admit(http, route, services.callers)
+        act_as(caller.name)
+        # The other methods only write, and the writer catches up itself. So has a named token's check.
+        if route.method in ("GET", "POST") and caller is ADMIN and not route.from_memory:
+            await ledger.catch_up()
+        reply = await route.handler(Call(http, services, caller, route.query))
+        if "wait" in query_of(http):  # it may have been revoked meanwhile
+            await admit(http, route, services.callers)
+        if isinstance(reply.document, bytes):
+            return Response(reply.document, reply.status, media_type="text/plain; version=0.0.4")
+        return _json(reply.status, reply.document, {"ETag": f'"{reply.etag}"'} if reply.etag else None)
 
     async def readyz(_: Request) -> Response:
         try:
@@ -58,28 +62,38 @@ def application(services: Services) -> Starlette:
             ) from None
         return _json(200, {"status": "ready"})
 
-    paths: dict[str, dict[str, Route]] = {}
+    endpoints: dict[str, dict[str, _Endpoint]] = {
+        "/healthz": {"GET": _healthz},
+        "/readyz": {"GET": readyz},
+        "/openapi.json": {"GET": _openapi},
+    }
     # A host made through Placement may have a slash in its name, so the longer paths are tried first.
     for route in sorted(ROUTES, key=lambda own: -len(own.path)):
-        paths.setdefault(route.path, {})[route.method] = route
-    app = Starlette(
-        routes=[
-            *(
-                routing.Route(
-                    path.replace("hosts/{name}", "hosts/{name:path}"),
-                    endpoint(methods),
-                    methods=list(methods),
-                )
-                for path, methods in paths.items()
-            ),
-            routing.Route("/healthz", _healthz),
-            routing.Route("/readyz", readyz),
-            routing.Route("/openapi.json", _openapi),
-        ],
-        exception_handlers=dict.fromkeys((SlotwiseError, HTTPException, Exception), _problem),
-    )
-    app.router.redirect_slashes = False
-    return app
+        template = route.path.replace("hosts/{name}", "hosts/{name:path}")
+        endpoints.setdefault(template, {})[route.method] = partial(serve, route)
+    return endpoints
+
+
+async def _answer(paths: Paths[dict[str, _Endpoint]], scope: Scope, receive: Receive, send: Send) -> None:
+    http = Request(scope, receive)
+    try:
+        response = await _endpoint(paths, scope)(http)
+    except (SlotwiseError, HTTPException) as error:
+        response = _problem(http, error)
+    except Exception as error:
+        await _problem(http, error)(scope, receive, send)
+        raise
+    await response(scope, receive, send)
+
+
+def _endpoint(paths: Paths[dict[str, _Endpoint]], scope: Scope) -> _Endpoint:
+    allowed: list[str] = []
+    for methods, parts in paths.matches(scope["path"]):
+        if endpoint := methods.get("GET" if scope["method"] == "HEAD" else scope["method"]):
+            scope["path_params"] = parts
+            return endpoint
+        allowed = allowed or [*methods, *["HEAD"] * ("GET" in methods)]
+    raise HTTPException(405, headers={"Allow": ", ".join(allowed)}) if allowed else HTTPException(404)
 
 
 async def _healthz(_: Request) -> Response:
@@ -95,7 +109,7 @@ def _document() -> object:
     return openapi(ROUTES)
 
 
-async def _problem(http: Request, error: Exception) -> Response:
+def _problem(http: Request, error: Exception) -> Response:
     if isinstance(error, HTTPException):
         detail = f"There is no route {http.method} {quoted(http.scope['path'])}. See /openapi.json."
         problem = Problem(error.detail, error.status_code, "no_such_route", detail)

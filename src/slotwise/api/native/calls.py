@@ -6,7 +6,7 @@ from typing import NamedTuple, TypeVar
 
 from starlette import requests
 
-from slotwise.api.bodies import read_body
+from slotwise.api.bodies import query_of, read_body
 from slotwise.api.metrics import Metrics
 from slotwise.commands.sharing import resolved
 from slotwise.control.archive import Archive
@@ -50,7 +50,7 @@ class Call:
     ) -> None:
         self.http, self.services, self.ledger, self.caller = http, services, services.ledger, caller
         given: dict[str, list[str]] = {}
-        for key, value in http.query_params.multi_items():
+        for key, value in query_of(http).multi_items():
             given.setdefault(key, []).append(value)
         self.query = Field({key: own[0] if len(own) == 1 else own for key, own in given.items()}, "the query")
         self.query.only(*known_query)

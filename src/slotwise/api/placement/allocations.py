@@ -1,5 +1,6 @@
 """Allocations, reshapes and usages."""
 
+import re
 from collections import Counter
 from typing import Any
 from uuid import UUID
@@ -15,6 +16,7 @@ from slotwise.fleet.lookups import amounts_of, find_node, generation_of
 from slotwise.model.placement import ConsumerWrite, Expect, PlacementError
 
 _UNTYPED = "unknown"
+_CANONICAL = re.compile(r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}")
 
 
 async def show_consumer(call: Call) -> Reply:
@@ -103,6 +105,8 @@ async def _write(call: Call, bodies: dict[str, Any], reshapes: allocations.Resha
 
 
 def _canonical(uuid: str) -> str:
+    if _CANONICAL.fullmatch(uuid):
+        return uuid
     if not is_uuid(uuid):
         raise PlacementError(400, f"Malformed consumer_uuid: {uuid}")
     return str(UUID(uuid))

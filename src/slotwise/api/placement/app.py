@@ -8,12 +8,12 @@ import msgspec
 import structlog
 from starlette.requests import Request
 from starlette.responses import Response
-from starlette.routing import compile_path
 from starlette.types import Receive, Scope, Send
 from webob.acceptparse import create_accept_header
 
-from slotwise.api.bodies import read_body
+from slotwise.api.bodies import headers_of, query_of, read_body
 from slotwise.api.openstack.settings import Credentials, Settings
+from slotwise.api.paths import Paths
 from slotwise.api.placement.calls import Call, Reply
 from slotwise.api.placement.routes import ROUTES, Route
 from slotwise.api.placement.versions import LATEST, OLDEST, Since, requested_version
@@ -25,10 +25,7 @@ from slotwise.model.placement import PlacementError
 
 _JSON = "application/json"
 _NOT_FOUND = "The resource could not be found. Check the path and the microversion."
-_PATHS = [
-    (compile_path(path)[0], [route for route in ROUTES if route.path == path])
-    for path in dict.fromkeys(route.path for route in ROUTES)
-]
+_PATHS = Paths({own.path: [route for route in ROUTES if route.path == own.path] for own in ROUTES}, 1)
 
 _log = structlog.get_logger()
 
@@ -55,41 +52,42 @@ class Placement:
 
     async def _answer(self, http: Request, request_id: str) -> Response:
         path = http.scope["path"].removeprefix(self._prefix) or "/"
-        version = None
+        given, version = headers_of(http), None
         headers: dict[str, str] = {}
         try:
-            caller = {} if path == "/" else await self._settings.gate.identify(http.headers)
+            caller = {} if path == "/" else await self._settings.gate.identify(given)
             if caller is None:
                 headers |= {"www-authenticate": self._settings.challenge} if self._settings.challenge else {}
                 raise PlacementError(401, "The token in X-Auth-Token is missing or wrong.")
-            version = requested_version(http.scope["headers"])
+            version = requested_version(given)
             headers |= {"openstack-api-version": f"placement 1.{version}", "vary": "openstack-api-version"}
             data = await read_body(http, limits.BODY_BYTES)
-            if data and not http.headers.get("content-type"):
+            if data and not given.get("content-type"):
                 raise PlacementError(400, "content-type header required with a body.")
             route, parts = _route(http, path, version, headers)
             http.scope["route_name"] = f"/placement{route.path}"
-            self._admit(http, route, caller)
+            self._admit(http, given, route, caller)
             act_as(str(caller.get("user_id") or "placement"))
             if route.action:
                 await self._ledger.catch_up()
-            origin, prefix = self._settings.address(http, self._prefix)
-            reply = await route.handler(
-                Call(self._ledger, self._settings, version, prefix, parts, http.query_params, data)
+            prefix = (
+                self._settings.address(http, self._prefix)[1] if self._settings.trust_proxy else self._prefix
             )
+            reply = await route.handler(
+                Call(self._ledger, self._settings, version, prefix, parts, query_of(http), data)
+            )
+            if reply.location:
+                headers["location"] = "".join(self._settings.address(http, self._prefix)) + reply.location
         except Exception as error:
             return _failure(http, _as_placement_error(error, request_id), version, request_id, headers)
-        return _success(reply, version, origin + prefix, headers)
+        return _success(reply, version, headers)
 
-    def _admit(self, http: Request, route: Route, caller: Credentials) -> None:
-        if (
-            route.takes_body
-            and (given := http.headers.get("content-type", "").partition(";")[0].strip()) != _JSON
-        ):
-            raise PlacementError(415, f"The media type {given or None} is not supported, use {_JSON}")
+    def _admit(self, http: Request, given: dict[str, str], route: Route, caller: Credentials) -> None:
+        if route.takes_body and (kind := given.get("content-type", "").partition(";")[0].strip()) != _JSON:
+            raise PlacementError(415, f"The media type {kind or None} is not supported, use {_JSON}")
         if route.method == "GET" and route.action and not _acceptable(http, _JSON):
             raise PlacementError(406, f"Only {_JSON} is provided")
-        target = {key: caller.get(key) for key in ("project_id", "user_id")}
+        target = {"project_id": caller.get("project_id"), "user_id": caller.get("user_id")}
         if route.action == "usages":
             target = {"project_id": http.query_params.get("project_id")}
         if route.action and not self._settings.gate.permits(
@@ -99,12 +97,13 @@ class Placement:
 
 
 def _route(http: Request, path: str, version: int, headers: dict[str, str]) -> tuple[Route, dict[str, str]]:
-    found, routes = next(((m, own) for pattern, own in _PATHS if (m := pattern.fullmatch(path))), (None, []))
-    if found is None:
+    if (found := next(_PATHS.matches(path), None)) is None:
         raise PlacementError(404, _NOT_FOUND)
-    for_method = [route for route in routes if route.method == http.method]
-    if available := [route for route in for_method if version >= route.since]:
-        return available[-1], found.groupdict()
+    (routes, parts), method = found, http.method
+    for_method = [route for route in routes if route.method == method]
+    for route in reversed(for_method):
+        if version >= route.since:
+            return route, parts
     if for_method and for_method[0].status_before == 404:
         raise PlacementError(404, _NOT_FOUND)
     headers["allow"] = ", ".join(
@@ -119,9 +118,7 @@ def _acceptable(http: Request, *offers: str) -> str | None:
     return next((offer for offer, _ in create_accept_header(accept).acceptable_offers(offers)), None)
 
 
-def _success(reply: Reply, version: int, root: str, headers: dict[str, str]) -> Response:
-    if reply.location:
-        headers["location"] = root + reply.location
+def _success(reply: Reply, version: int, headers: dict[str, str]) -> Response:
     if version >= Since.CACHE_HEADERS and (reply.dated or reply.document is not None):
         headers |= {"cache-control": "no-cache", "last-modified": formatdate(usegmt=True)}
     if reply.document is None:

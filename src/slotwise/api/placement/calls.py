@@ -43,7 +43,7 @@ class Call(NamedTuple):
 
     def body(self, schema_of: schemas.SchemaOf) -> Any:
         try:
-            document = json.loads(self.data, parse_constant=_refuse)
+            document = _decode(self.data.decode(json.detect_encoding(self.data), "surrogatepass"))
             if b"\\u" in self.data or not self.data.isascii():
                 _check_text(document)
         except (ValueError, RecursionError) as error:
@@ -64,6 +64,9 @@ class Call(NamedTuple):
 
 def _refuse(constant: str) -> None:
     raise ValueError(f"{constant} is not a number")
+
+
+_decode = json.JSONDecoder(parse_constant=_refuse).decode
 
 
 def _check_text(document: object) -> None:

@@ -1,6 +1,6 @@
 """Every difference between microversions has its name here. Code asks `version >= Since.SOMETHING`."""
 
-from collections.abc import Iterable
+from collections.abc import Mapping
 from enum import IntEnum
 from functools import lru_cache
 
@@ -55,18 +55,18 @@ class Since(IntEnum):
 
 
 OLDEST, LATEST = "1.0", f"1.{max(Since)}"
+_HEADER = "openstack-api-version"
 _ALL = [f"1.{minor}" for minor in Since]
 
 
-def requested_version(headers: Iterable[tuple[bytes, bytes]]) -> int:
-    return _version(*(own for own in headers if own[0] == b"openstack-api-version"))
+def requested_version(headers: Mapping[str, str]) -> int:
+    return _version(headers.get(_HEADER, ""))
 
 
 @lru_cache(256)
-def _version(*headers: tuple[bytes, bytes]) -> int:
-    given = {name.decode(): value.decode("latin-1") for name, value in reversed(headers)}
+def _version(header: str) -> int:
     try:
-        return int(microversion_parse.extract_version(given, "placement", _ALL).minor)
+        return int(microversion_parse.extract_version({_HEADER: header}, "placement", _ALL).minor)
     except (TypeError, ValueError) as error:
         raise PlacementError(
             400 if isinstance(error, TypeError) else 406, f"Invalid microversion: {error}"

@@ -115,7 +115,9 @@ def _is_as_before(own: ConsumerWrite, consumer: Consumer) -> bool:
 def _summed(all_amounts: Sequence[Amounts]) -> Counter[tuple[str, str]]:
     total: Counter[tuple[str, str]] = Counter()
     for amounts in all_amounts:
-        total.update({(uuid, name): n for uuid, classes in amounts.items() for name, n in classes.items()})
+        for uuid, classes in amounts.items():
+            for name, amount in classes.items():
+                total[uuid, name] = total.get((uuid, name), 0) + amount
     return total
 
 

@@ -29,17 +29,17 @@ def bind(
     fleet: Fleet, writes: Sequence[ConsumerWrite], old: Mapping[str, Consumer], nodes: Mapping[str, Node]
 ) -> dict[str, Share]:
     """By consumer. A native claim that is kept holds on to all that it has."""
+    if not any(node.device for node in nodes.values()):
+        return {own.uuid: tuple(_counted(own, nodes)) for own in writes}
     native = [own.uuid for own in writes if own.amounts and own.uuid in old and old[own.uuid].request]
     given_up = [consumer for uuid, consumer in old.items() if uuid not in native]
     shares: dict[str, list[Allocation]] = {own.uuid: [] for own in writes}
     short: dict[str, Counter[_Kind]] = {own.uuid: Counter() for own in writes if own.uuid not in native}
     for own in (own for own in writes if own.uuid in short):
+        shares[own.uuid] = _counted(own, nodes)
         for node, classes in ((nodes[uuid], classes) for uuid, classes in own.amounts.items()):
-            for name, amount in classes.items():
-                if node.device:
-                    short[own.uuid][node.record.uuid, node.type, name] = amount
-                else:
-                    shares[own.uuid].append(Allocation(name.lower(), node.uuid, name, amount))
+            for name, amount in classes.items() if node.device else ():
+                short[own.uuid][node.record.uuid, node.type, name] = amount
     if any(short.values()):
         spare = [(giver.uuid, own) for giver in given_up for own in giver.allocations]
         projects = {uuid: own.project for uuid, own in old.items()} | {
@@ -61,6 +61,15 @@ def exceeded(node: Node, resource_class: str) -> PlacementError:
         f"Unable to allocate inventory for '{resource_class}' on resource provider '{node.uuid}'. "
         "The requested amount would exceed the capacity.",
     )
+
+
+def _counted(own: ConsumerWrite, nodes: Mapping[str, Node]) -> list[Allocation]:
+    return [
+        Allocation(name.lower(), uuid, name, amount)
+        for uuid, classes in own.amounts.items()
+        if not nodes[uuid].device
+        for name, amount in classes.items()
+    ]
 
 
 def _needs_cleaning(fleet: Fleet, own: Allocation) -> bool:
