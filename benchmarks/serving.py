@@ -185,7 +185,8 @@ def at_scale(home, hosts, cases):
         assert uvloop.run(server.run([next(new_claims("first"))], 1)).statuses == {201: 1}
         print(
             f"restart with {hosts:,} hosts and {len(old):,} claims: a claim granted after "
-            f"{time.perf_counter() - began:.1f} s ({server.cpu_seconds():.1f} s of CPU), in {server.peak_mib()} MiB"
+            f"{time.perf_counter() - began:.1f} s ({server.cpu_seconds():.1f} s of CPU), "
+            f"in {server.peak_mib()} MiB"
         )
         for case in filter(None, cases):
             uvloop.run(case(server, hosts, old))
