@@ -197,11 +197,18 @@ def test_import_writes_files_and_lists_the_rest(folder, client, capsys):
         flavor({"pci_passthrough:alias": "gone:1"}),
     ]
     (folder / "flavors.json").write_text(json.dumps(flavors))
+    (folder / "nova.conf").write_text(CONF + 'device_spec = {"devname": "ens1", "physical_network": "a"}')
     words = ["import", "nova", "nova.conf", "--flavor", "flavors.json", "--json"]
     assert run(words) == 0
     made = json.loads(capsys.readouterr().out)
-    lost = ("quota:cpu_shares", "no alias 'gone'", "no NUMA policy", "any has several classes")
-    assert len(made["left_out"]) == 4 and all(map(str.__contains__, made["left_out"], lost))
+    lost = (
+        "stays Nova's",
+        "quota:cpu_shares",
+        "no alias 'gone'",
+        "no NUMA policy",
+        "any has several classes",
+    )
+    assert len(made["left_out"]) == 5 and all(map(str.__contains__, made["left_out"], lost))
     texts = {name.removeprefix("slotwise/"): (folder / name).read_text() for name in made["files"]}
     assert texts["devices.conf"] == CONF[CONF.index("[pci]") : CONF.index("alias")].replace("$", "$$")
     assert yaml.safe_load(texts["agent.yaml"])["devices_from"] == "devices.conf"

@@ -151,7 +151,8 @@ def test_a_fault_is_named_with_its_line(sysfs, lines, said):
         ("[devices]\nenabled_mdev_types = nvidia-610\n[mdev_nvidia-610]\nmax_instances = 3", 2, "left out"),
         ("[devices]\nenabled_mdev_types = nvidia-610\n[mdev_nvidia-610]\nmdev_class = CUSTOM_A", 4, "VGPU"),
         (CLEAN + "[slotwise]\nroot = nova", 5, "Neutron"),
-        (CLEAN + "[slotwise]\nroot = nova", 7, "CUSTOM_ class"),
+        (CLEAN + "[slotwise]\nroot = nova\nexclude_from = nova.conf", 7, "Give another class"),
+        (specs({"vendor_id": "144d", "managed": False}) + "[slotwise]\nroot = nova", 2, "keep its driver"),
         (specs({"devname": "ens1v1"}) + "[slotwise]\nmanage = true", 2, "Give address 0000:30:01.1"),
     ],
 )
@@ -189,6 +190,17 @@ def test_what_nova_still_lists_is_not_offered(sysfs, tmp_path):
         T4: [("CUSTOM_PCI_10DE_1EB8", None, 1)],
         NIC: [("CUSTOM_PCI_8086_1889", "type-VF", 1)],
     }
+
+
+def test_each_service_that_keeps_devices_is_read_in_its_own_way(sysfs, tmp_path):
+    (tmp_path / "nova.conf").write_text(specs({"address": NIC}))
+    (tmp_path / "cyborg.conf").write_text("[agent]\nenabled_drivers = nvidia_gpu_driver")
+    both = "[nova.conf, cyborg.conf]"
+    assert list(offers(sysfs, f'devices: [{{match: {{address: "*"}}}}]\nexclude_from: {both}', "a.yaml")) == [
+        DRIVE
+    ]
+    with pytest.raises(BadInput, match="one service"):
+        config(sysfs, f"devices_from: {both}", "a.yaml")
 
 
 def test_a_cyborg_conf_gives_cyborgs_classes_and_traits(sysfs):

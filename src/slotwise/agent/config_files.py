@@ -10,7 +10,7 @@ from slotwise.documents.fields import Field
 from slotwise.documents.syntax import LinedMapping, decode, parse_file
 from slotwise.hardware import sysfs
 from slotwise.openstack.ini import Ini, is_ini
-from slotwise.openstack.sections import Sections, read_sections
+from slotwise.openstack.sections import is_of, read_sections
 
 Read = Callable[[Path], bytes]
 
@@ -26,16 +26,20 @@ def load_config(path: Path, source: str, read: Read) -> Config:
     def named(key: str) -> list[Path]:
         return [path.parent / item.text() for item in field[key].items()]
 
-    offered = _sections([*own, *texts_of(named("devices_from"), read)])
-    novas = list(texts_of(named("exclude_from"), read))
-    if novas and not any(is_ini(text) for _, text in novas):
+    texts = [*own, *texts_of(named("devices_from"), read)]
+    offered = read_sections(Ini(texts)) if texts else None
+    others = list(texts_of(named("exclude_from"), read))
+    if others and not any(is_ini(text) for _, text in others):
         # It may be half written, and Nova's devices must not be offered meanwhile.
-        raise field["exclude_from"].error(f"{novas[0][0]} has no section. Name Nova's config, or its folder.")
+        raise field["exclude_from"].error(
+            f"{others[0][0]} has no section. Name Nova's config, or its folder."
+        )
+    services = ([file for file in others if is_of("cyborg", file[0]) == it] for it in (False, True))
     return replace(
         config,
         name=config.name or (offered.host if offered else None),
         devices_from=offered,
-        exclude_from=_sections(novas),
+        exclude_from=tuple(read_sections(Ini(files)) for files in services if files),
     )
 
 
@@ -45,10 +49,6 @@ def texts_of(paths: list[Path], read: Read) -> Iterator[tuple[str, str]]:
         inside = [path / name for name in sysfs.names(path) if name.endswith(".conf")]
         for file in inside or [path]:
             yield str(file), decode(read(file), str(file))
-
-
-def _sections(files: list[tuple[str, str]]) -> Sections | None:
-    return read_sections(Ini(files)) if files else None
 
 
 def _own_section(ini: Ini, source: str) -> Field:

@@ -17,7 +17,7 @@ from slotwise.openstack.guests import Cloud, Guest
 from slotwise.openstack.ini import Ini, Option
 from slotwise.openstack.locality import node_rules
 from slotwise.openstack.names import plain_name
-from slotwise.openstack.sections import device_options, read_sections
+from slotwise.openstack.sections import Sections, device_options, read_sections
 
 _AGENT = """\
 # Check with: slotwise discover --config agent.yaml
@@ -40,10 +40,7 @@ class Conversion:
         self.files: dict[str, str] = {}
         self.warnings = [*sections.warnings, *(note for own in cloud.aliases.values() for note in own.notes)]
         self.left_out: list[str] = []
-        if sections.specs or sections.types or sections.nvme or sections.all_gpus:
-            name = "cyborg-devices.conf" if sections.is_cyborgs else "devices.conf"
-            self.files["agent.yaml"] = _AGENT.format(devices=name)
-            self.files[name] = "\n".join(_ini_lines(device_options(ini))).lstrip() + "\n"
+        self._add_devices(ini, sections)
         for flavor in flavors:  # first, so that they keep their names
             try:
                 self._add_flavor(flavor, Guest(flavor, cloud))
@@ -51,6 +48,20 @@ class Conversion:
                 self.left_out.append(f"flavor {flavor.name}, all of it: {error.detail}")
         for alias in cloud.aliases.values():
             self._add_alias(alias)
+
+    def _add_devices(self, ini: Ini, sections: Sections) -> None:
+        if not (sections.specs or sections.types or sections.nvme or sections.all_gpus):
+            return
+        options = []
+        for option in device_options(ini):
+            specs = [own for own in sections.specs if own.place.partition(" (entry")[0] == option.place]
+            if specs and all(own.why_novas for own in specs):
+                self.left_out.append(option.note(f"stays Nova's, since {specs[0].why_novas}"))
+            else:
+                options.append(option)
+        name = "cyborg-devices.conf" if sections.is_cyborgs else "devices.conf"
+        self.files["agent.yaml"] = _AGENT.format(devices=name)
+        self.files[name] = "\n".join(_ini_lines(options)).lstrip() + "\n"
 
     def _add_flavor(self, flavor: Flavor, guest: Guest) -> None:
         notes = [note for note in guest.notes if note not in self.warnings]

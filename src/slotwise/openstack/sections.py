@@ -60,6 +60,11 @@ def read_sections(ini: Ini) -> Sections:
     return Sections(", ".join(ini.sources), specs, types, in_placement, warnings=tuple(warnings))
 
 
+def is_of(service: str, source: str) -> bool:
+    """By the name of the file, or of its folder."""
+    return re.search(rf"(^|/){service}(\.conf\.d/)?[^/]*$", source) is not None
+
+
 def device_options(ini: Ini) -> list[Option]:
     """Those that `read_sections` reads, with references filled in."""
     wanted = {(own.section, own.key) for own in ini.options if _is_per_type(own)}.union(_NAMES) - set(ALIAS)
@@ -72,6 +77,8 @@ def device_options(ini: Ini) -> list[Option]:
 def _cyborgs(ini: Ini, warnings: list[str]) -> Sections:
     """A file that names no drivers may be one of several, so all of it counts."""
     drivers, provider = ini.last(_DRIVERS), ini.last(_PROVIDER)
+    if novas := ini.last(DEVICE_SPEC[0], DEVICE_SPEC[2], *_MDEV_TYPES):
+        raise novas.error("is Nova's, and the rest is Cyborg's. Give the files of one service.")
 
     def driven(driver: str, options: list[Option]) -> list[Option]:
         if drivers and options and driver not in drivers.words():
@@ -103,7 +110,7 @@ def _cyborgs(ini: Ini, warnings: list[str]) -> Sections:
 
 
 def _is_named(ini: Ini, service: str) -> bool:
-    return any(source.rpartition("/")[2].startswith(service) for source in ini.sources)
+    return any(is_of(service, source) for source in ini.sources)
 
 
 def _is_per_type(option: Option) -> bool:

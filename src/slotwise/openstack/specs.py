@@ -48,6 +48,15 @@ class Spec(Value, frozen=True):
     def is_remote(self) -> bool:
         return self.tags.get("remote_managed") == "true"
 
+    @property
+    def why_novas(self) -> str | None:
+        """Why its devices would serve worse through the accelerator API."""
+        if self.tags.get("physical_network"):
+            return "Neutron's SR-IOV ports get only Nova's own devices"
+        if not self.managed:
+            return "Nova cannot attach an accelerator that must keep its driver"
+        return "Nova migrates no guest with an accelerator" if self.tags.get("live_migratable") == "true" else None
+
     def takes(self, own: Candidate) -> bool:
         return (
             self.takes_ids(own.vendor_id, own.product_id)

@@ -39,7 +39,8 @@ class Matches:
         self.warnings: list[str] = []
         self.types = {name: own for own in sections.types for name in self._parents(own, machine.mdev)}
         self._with_mdevs = {card.name for card in cards if any(p.name in self.types for p in card.parents)}
-        self.specs = {own.address: spec for own in machine.pci if (spec := self._spec(own))}
+        readable = (own for own in machine.pci if own.vendor_id and own.product_id)
+        self.specs = {own.address: spec for own in readable if (spec := self._spec(own))}
         used = {spec.place for spec in self.specs.values()}
         for spec in (own for own in (*sections.nvme, *sections.specs) if own.place not in used):
             self.warnings.append(f"{spec.place}: matches nothing, or only what others took")

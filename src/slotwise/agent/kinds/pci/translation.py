@@ -37,9 +37,9 @@ class Translation:
             rules = [rule for card in cards for rule in self._rules(card, found, sections)]
             self.config = replace(config, devices=(*config.devices, *rules))
             self.warnings += (*_left_out(cards, found), *_beside_nova(config, sections, rules))
-        if sections := config.exclude_from:
-            exclusions = _exclusions(Matches(root, machine, cards, sections))
-            self.config = replace(self.config, exclude=(*config.exclude, *exclusions))
+        for other in config.exclude_from:
+            exclusions = _exclusions(Matches(root, machine, cards, other))
+            self.config = replace(self.config, exclude=(*self.config.exclude, *exclusions))
 
     def _rules(self, card: Card, found: Matches, sections: Sections) -> Iterator[DeviceRule]:
         yield from _mdev_rules(card, found, sections)
@@ -162,8 +162,8 @@ def _beside_nova(config: Config, sections: Sections, rules: list[DeviceRule]) ->
         return
     if rules and not (config.exclude_from or sections.is_cyborgs):
         yield f"{config.source}: Nova may hand out these devices too. Name its config in exclude_from"
-    for rule in rules:
-        if rule.resource_class == "VGPU":
-            yield f"{rule.match.label}: Nova takes any VGPU allocation for its own. Give a CUSTOM_ class"
-        if "physical_network" in rule.attributes:
-            yield f"{rule.match.label}: Neutron's ports get only Nova's own devices. Leave this line to Nova"
+    for spec in (own for own in sections.specs if own.why_novas and not sections.is_cyborgs):
+        yield f"{spec.place}: {spec.why_novas}. Leave this line to Nova"
+    novas = {own.resource_class for other in config.exclude_from if not other.is_cyborgs for own in other.types}
+    for rule in (own for own in rules if own.resource_class in novas):
+        yield f"{rule.match.label}: Nova takes any {rule.resource_class} here for its own. Give another class"
