@@ -143,7 +143,7 @@ def test_a_flavor_reads_the_same_however_it_was_printed():
 def test_a_device_profile_adds_its_groups():
     groups = [{"resources:FPGA": "1", "trait:CUSTOM_X": "required"}] * 2
     on = host(*[card(0, "FPGA", ["CUSTOM_X"])] * 5, card(0, "FPGA"))
-    for document in (groups, [{"name": "two", "groups": groups}], {"name": "two", "groups": str(groups)}):
+    for document in (groups, [{"name": "two", "groups": groups}], {"name": "two", "groups": groups}):
         profiles = read_device_profiles(json.dumps(document).encode(), "two.json", "two")
         assert count({"accel:device_profile": "two"}, on, device_profiles=profiles) == 2
 

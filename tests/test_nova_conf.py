@@ -145,6 +145,7 @@ def test_a_fault_is_named_with_its_line(sysfs, lines, said):
         (specs({"devname": "ens9"}), 2, "matches nothing"),
         (specs({"vendor_id": "144d", "traits": "blue, big"}), 2, "CUSTOM__BIG"),
         (specs({"address": "30:01.0", "traits": "a"}, {"address": "30:01.1"}), 3, "all its parts share"),
+        (specs({"product_id": "1889", "one_time_use": 1}) + "report_in_placement = on", 2, "on a VF"),
         ("[pci]\ndev_spec = {}", 2, "Did you mean 'device_spec'"),
         ("[DEFAULT]\ndevice_spec = {}", 2, "belongs under [pci]"),
         ("[DEFAULT]\ndebug = true\n  pci_passthrough_whitelist = {}", 3, "is indented"),

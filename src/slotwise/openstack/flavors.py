@@ -1,6 +1,5 @@
 """Flavors and device profiles, as the `openstack` command prints them or their APIs return them."""
 
-import ast
 import re
 from collections.abc import Iterator
 
@@ -93,10 +92,4 @@ def _pairs(field: Field, text: str) -> Iterator[tuple[str, str]]:
 
 
 def _groups(field: Field) -> list[Specs]:
-    """The client prints them as Python would."""
-    if isinstance(field.value, str):
-        try:
-            field = Field(ast.literal_eval(field.text()), field.source, field, "")
-        except (ValueError, SyntaxError, TypeError, MemoryError, RecursionError):
-            raise field.error("must be a list of mappings. Write it as JSON.") from None
     return [_specs(item) for item in field.items(limits.NEEDS)]

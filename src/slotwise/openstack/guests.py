@@ -45,11 +45,22 @@ class Guest:
         self._apart: list[str] = []  # the needs whose units each stand for a suffixed group
         self._isolates = self._take("group_policy").choice(("none", "isolate")) == "isolate"
         self.notes: list[str] = []
-        self.is_strict = False
+        self.wanted = self._wanted()
 
         groups = take_groups(self._specs)
-        self.wanted = self._wanted()
-        self._add_nodes(groups, nodes)
+        policy = self._take("hw:cpu_policy").choice(("shared", "dedicated", "mixed"))
+        if policy == "mixed":
+            self.notes.append("hw:cpu_policy is mixed, but all of its CPUs are counted as VCPU")
+        amounts = self._amounts(groups.values(), is_dedicated=policy == "dedicated")
+        self.nodes = node_count(self._specs, policy != "shared" or bool(amounts.get("PCPU")))
+        sizes = node_sizes(flavor, self._specs, self.nodes) if self.nodes else []
+        counted, devices = self._add_counted(amounts, sizes), self._add_aliases(self.nodes, nodes)
+        for own, beside in zip(counted, devices, strict=False):
+            self._rules += node_rules(own, beside)
+        bound = sum(self._needs[name].count for own in devices for name in own if own[name] != "preferred")
+        is_alone = bound == 1 and len(set(sizes)) == 1  # then any node is as good as the first
+        self.is_strict = self.nodes > 1 and bound > 0 and not is_alone
+
         for suffix, group in (*groups.items(), *self._device_profile()):
             self._add_group(suffix, group)
         if self._isolates and sum(self._needs[name].count for name in self._apart) > 1:
@@ -79,43 +90,33 @@ class Guest:
             wanted += [(aliases[found[1]], int(found[2]))] * bool(int(found[2]))
         return wanted
 
-    def _add_nodes(self, groups: Mapping[str, Group], anywhere: Collection[int] | None) -> None:
-        flavor, given = self._flavor, {name for group in groups.values() for name in group.resources}
-        is_pinned = "PCPU" in given and any(group.resources.get("PCPU") for group in groups.values())
-        policy = self._take("hw:cpu_policy").choice(("shared", "dedicated", "mixed"))
-        if policy == "mixed":
-            self.notes.append("hw:cpu_policy is mixed, but all of its CPUs are counted as VCPU")
-        self.nodes = count = node_count(self._specs, is_pinned or policy != "shared")
-        amounts = (
-            {"PCPU" if policy == "dedicated" else "VCPU": flavor.vcpus}
-            if not {"VCPU", "PCPU"} & given
-            else {}
-        )
-        amounts |= {"MEMORY_MB": flavor.memory_mb, "DISK_GB": flavor.disk_gb}
-        amounts |= {
-            name: sum(own.resources.get(name, 0) for own in groups.values())
+    def _amounts(self, groups: Collection[Group], *, is_dedicated: bool) -> dict[str, int]:
+        """An extra spec replaces the flavor's own amount."""
+        flavor = self._flavor
+        given = {
+            name: sum(amounts)
             for name in COUNTED
-            if name in given
+            if (amounts := [own.resources[name] for own in groups if name in own.resources])
         }
-        sizes = node_sizes(flavor, self._specs, count) if count else []
+        cpus = {} if given.keys() & {"VCPU", "PCPU"} else {"PCPU" if is_dedicated else "VCPU": flavor.vcpus}
+        return cpus | {"MEMORY_MB": flavor.memory_mb, "DISK_GB": flavor.disk_gb} | given
+
+    def _add_counted(self, amounts: dict[str, int], sizes: list[tuple[int, int]]) -> list[list[str]]:
+        """For each of the guest's nodes, its needs."""
         nodes: list[list[str]] = [[] for _ in sizes]
-        for name, amount in amounts.items():
-            if name == "DISK_GB" or not count:
-                shares = [amount]
-            else:
-                shares = _shared(amount, [size[name == "MEMORY_MB"] for size in sizes])
-            for node, share in enumerate(shares):
+        for name, amount in ((name, amount) for name, amount in amounts.items() if amount):
+            if name == "DISK_GB" or not sizes:
+                self._add(name.lower(), Need(name, amount))
+                continue
+            weights = [memory if name == "MEMORY_MB" else cpus for cpus, memory in sizes]
+            for node, share in enumerate(_shared(amount, weights)):
                 if share:
-                    own = self._add(name.lower() + f"-{node}" * (len(shares) > 1), Need(name, share))
-                    if count and name != "DISK_GB":
-                        nodes[node].append(own)
+                    nodes[node].append(
+                        self._add(name.lower() + f"-{node}" * (len(sizes) > 1), Need(name, share))
+                    )
         if len(firsts := tuple(own[0] for own in nodes if own)) > 1:
             self._rules.append(Rule(distinct="numa", needs=firsts, strength="if_known"))
-        devices = self._add_aliases(count, anywhere)
-        for own_needs, beside in zip(nodes, devices, strict=False):
-            self._rules += node_rules(own_needs, beside)
-        bound = sum(self._needs[n].count for own in devices for n, it in own.items() if it != "preferred")
-        self.is_strict = count > 1 and bound > (len(set(sizes)) == 1)
+        return nodes
 
     def _add_aliases(self, nodes: int, anywhere: Collection[int] | None) -> list[dict[str, NumaPolicy]]:
         """For each of the guest's nodes, the needs that go beside it."""

@@ -55,7 +55,11 @@ class Spec(Value, frozen=True):
             return "Neutron's SR-IOV ports get only Nova's own devices"
         if not self.managed:
             return "Nova cannot attach an accelerator that must keep its driver"
-        return "Nova migrates no guest with an accelerator" if self.tags.get("live_migratable") == "true" else None
+        return (
+            "Nova migrates no guest with an accelerator"
+            if self.tags.get("live_migratable") == "true"
+            else None
+        )
 
     def takes(self, own: Candidate) -> bool:
         return (

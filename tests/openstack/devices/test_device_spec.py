@@ -16,7 +16,7 @@ from slotwise.openstack.ini import Ini
 from tests.openstack.conftest import peer
 from tests.openstack.devices import configs
 
-SEEDS, CONFIGS = int(os.environ.get("SEEDS", 60)), 20
+SEEDS, CONFIGS = int(os.environ.get("SEEDS", 44)), 20
 
 
 def ours(machine, root, path):

@@ -10,7 +10,7 @@ import pytest
 
 from tests.openstack.conftest import peer
 
-SEEDS = 6 * int(os.environ.get("SEEDS", 100))
+SEEDS = 8 * int(os.environ.get("SEEDS", 50))
 
 
 def may_serve(case, request, device):

@@ -136,6 +136,12 @@ def _doubts(card: Card, taken: list[tuple[Function, Spec]], sections: Sections) 
             yield f"{spec.place}: takes {card.id} without its VFs. Only its full address brings them"
     if first is card.function and first.total_vfs and spec.is_remote:
         yield f"{spec.place}: Nova refuses remote_managed on a PF. Add the product_id of its VFs"
+    vfs = [spec for own, spec in taken if own.pf and not spec.tags.get("physical_network")]
+    for spec in vfs if sections.in_placement else ():
+        if spec.resource_class != vfs[0].resource_class:
+            yield f"{spec.place}: gives the VFs of {card.id} a second class, which Nova refuses"
+        if spec.one_time_use:
+            yield f"{spec.place}: Nova refuses one_time_use on a VF"
     for own, spec in taken:
         if own.pf and own.driver == "nvidia" and not own.total_vfs and not spec.managed:
             yield (
@@ -164,6 +170,8 @@ def _beside_nova(config: Config, sections: Sections, rules: list[DeviceRule]) ->
         yield f"{config.source}: Nova may hand out these devices too. Name its config in exclude_from"
     for spec in (own for own in sections.specs if own.why_novas and not sections.is_cyborgs):
         yield f"{spec.place}: {spec.why_novas}. Leave this line to Nova"
-    novas = {own.resource_class for other in config.exclude_from if not other.is_cyborgs for own in other.types}
+    novas = {
+        own.resource_class for other in config.exclude_from if not other.is_cyborgs for own in other.types
+    }
     for rule in (own for own in rules if own.resource_class in novas):
         yield f"{rule.match.label}: Nova takes any {rule.resource_class} here for its own. Give another class"
