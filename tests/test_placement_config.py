@@ -58,6 +58,12 @@ def test_a_broken_policy_file_stops_the_start_and_later_lets_nobody_in(tmp_path,
         read_settings(tmp_path / "placement.conf", NOAUTH, on_loopback=True)
 
 
+def test_an_empty_number_is_its_default(tmp_path):
+    text = f"{NOAUTH}[placement]\nmax_allocation_candidates =\n[accelerator]\nrequest_expiry =\n"
+    settings = read_settings(tmp_path / "c", text, on_loopback=True)
+    assert (settings.most_candidates, settings.expiry_seconds) == (None, 3600)
+
+
 def test_ignored_options_are_named_without_their_values(tmp_path):
     text = f"{NOAUTH}[DEFAULT]\ndebug = true\n[placement_database]\nconnection = mysql://u:secret@db\n"
     (notice,) = read_settings(tmp_path / "c", text, on_loopback=True).notices

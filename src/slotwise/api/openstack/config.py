@@ -85,6 +85,7 @@ def read_settings(path: Path, text: str, rules: Mapping[str, str], *, on_loopbac
                 flush=True,
             )
             conf([], default_config_files=[clean.name], default_config_dirs=[])
+        _fill_empty_numbers(conf)
         settings = _settings(conf, path, rules, on_loopback)
     except iniparser.ParseError as error:  # without the line itself, which may hold a password
         raise BadInput(f"{path}:{error.lineno}: {error.msg}. Write [section], or option = value.") from None
@@ -121,6 +122,14 @@ def _settings(conf: cfg.ConfigOpts, path: Path, rules: Mapping[str, str], on_loo
         expiry_seconds=conf.accelerator.request_expiry,
         lookup_seconds=conf.accelerator.lookup_wait,
     )
+
+
+def _fill_empty_numbers(conf: cfg.ConfigOpts) -> None:
+    """oslo.config reads `name =` as None. Only `[cors]` gives that a meaning."""
+    for group in _OPTIONS.keys() - {"cors"}:
+        for option in _OPTIONS[group]:
+            if isinstance(option, cfg.IntOpt) and conf[group][option.dest] is None:
+                conf.set_override(option.dest, option.default, group)
 
 
 def _find_policy_files(conf: cfg.ConfigOpts, path: Path) -> None:
