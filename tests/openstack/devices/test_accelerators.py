@@ -117,7 +117,7 @@ def test_the_openstack_command(owner, ours):
 
     hold_a_gpu(owner, ours)
     assert [(own["type"], own["vendor"]) for own in osc("device", "list")] == [("GPU", "10de")]
-    made = osc("device", "profile", "create", "gpu", '[{"resources:PGPU": "1"}]')
+    made = osc("device", "profile", "create", "gpu", "--group", "resources:PGPU=1,trait:CUSTOM_A100=required")
     assert [own["uuid"] for own in osc("device", "profile", "list")] == [made["uuid"]]
     request = osc("arq", "create", "gpu")
     assert [(own["uuid"], own["state"]) for own in osc("arq", "list")] == [(request["uuid"], "Initial")]
