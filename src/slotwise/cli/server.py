@@ -65,6 +65,7 @@ def run_server(options: ServeOptions, companion: Companion | None = None) -> Non
         listeners = [stack.enter_context(bind(address)) for address in wanted]
         urls, token = [url_of(listener, tls) for listener in listeners], local.admin_token()
         configured = _placement_settings(options.placement_config, all(a.on_loopback for a in wanted))
+        gc.disable()  # loading makes millions of objects, and no garbage
         ledger = Ledger(stack.enter_context(open_store(db)))
         archive = stack.enter_context(closing(Archive(ledger, stack.enter_context(open_reader(db)))))
         watchdog = Watchdog(ledger, silent_after, keep_events)
@@ -78,6 +79,7 @@ def run_server(options: ServeOptions, companion: Companion | None = None) -> Non
         settings = configured or Settings(OwnTokens(services.callers))
         gc.freeze()  # what is loaded by now lives on, and need never be scanned again
         gc.set_threshold(_YOUNG_OBJECTS)
+        gc.enable()
         stack.enter_context(local.announced(urls[0], tls.certificate if tls else None))
         for notice in settings.notices:
             _log.warning(notice)

@@ -4,42 +4,25 @@ import secrets
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from datetime import datetime
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 import msgspec
 import sqlalchemy as sa
 
-from slotwise.model.accelerators import AcceleratorRequest, DeviceProfile
-from slotwise.model.access import Credential
 from slotwise.model.errors import Unavailable
 from slotwise.model.events import Event, EventPage, EventQuery
-from slotwise.model.hosts import Host
-from slotwise.model.records import Cell, Change, Cleanup, Consumer, Provider
-from slotwise.model.requests import Request
-from slotwise.model.sharing import Quota
-from slotwise.store import history
+from slotwise.model.records import Cell, Change
+from slotwise.store import history, reading
 from slotwise.store.rows import Rows, as_json
 from slotwise.store.runner import runner_of
 from slotwise.store.schema import (
     FORMAT,
-    accelerator_requests,
     cells,
-    cleanups,
-    consumers,
-    credentials,
-    device_profiles,
     head,
     heartbeats,
     log,
     metadata,
-    profiles,
-    providers,
-    quotas,
-    reports,
-    terms,
 )
-
-T = TypeVar("T")
 
 LOG_LENGTH = 1000
 _INCOMPLETE = "The database is incomplete, as while a dump is loaded. Let that finish, or restore a backup."
@@ -109,33 +92,7 @@ class Store:
 
     def everything(self) -> Change:
         self.check_schema()
-
-        def bodies(table: sa.Table, record: type[T]) -> tuple[T, ...]:
-            rows = self._connection.scalars(
-                sa.select(table.c.body).order_by(table.c.get("name", table.c.body))
-            )
-            return tuple(map(msgspec.json.Decoder(record).decode, rows))
-
-        def by_name(table: sa.Table, record: type[T]) -> dict[str, T | None]:
-            return {
-                row.name: msgspec.json.decode(row.body, type=record)
-                for row in self._connection.execute(sa.select(table))
-            }
-
-        generations = self._connection.execute(sa.select(providers.c.uuid, providers.c.generation))
-        return Change(
-            providers=bodies(providers, Provider),
-            generations={row.uuid: row.generation for row in generations},
-            consumers=bodies(consumers, Consumer),
-            terms=tuple((row.kind, row.name) for row in self._connection.execute(sa.select(terms))),
-            reports=bodies(reports, Host),
-            cleanups=bodies(cleanups, Cleanup),
-            credentials=bodies(credentials, Credential),
-            quotas=by_name(quotas, Quota),
-            profiles=by_name(profiles, Request),
-            device_profiles=by_name(device_profiles, DeviceProfile),
-            accelerator_requests=by_name(accelerator_requests, AcceleratorRequest),
-        )
+        return reading.everything(self._connection)
 
     def held_cells(self) -> set[Cell]:
         rows = self._connection.execute(sa.select(*(cells.c[name] for name in Cell._fields)))
