@@ -1,6 +1,6 @@
 """Every record, as one change. A fleet's records repeat each other, and what they repeat is kept once."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from operator import attrgetter
 from typing import Any, TypeVar
 
@@ -23,7 +23,7 @@ _AT_A_TIME = 4096
 
 
 def everything(connection: sa.Connection) -> Change:
-    def rows(*columns: sa.Column[Any]) -> Iterator[sa.Row[Any]]:
+    def rows(*columns: sa.Column[Any]) -> Iterator[Sequence[Any]]:
         for some in connection.execute(sa.select(*columns)).partitions(_AT_A_TIME):
             yield from some
 
