@@ -2,16 +2,20 @@
 
 import difflib
 import re
-from collections.abc import Collection, Sized
+from collections.abc import Callable, Collection, Sized
 from typing import TypeVar
+
+import msgspec
 
 from slotwise.documents.syntax import LinedMapping
 from slotwise.model import limits
 from slotwise.model.errors import BadInput
 
+T = TypeVar("T")
 Choice = TypeVar("Choice", bound=str)
 Container = TypeVar("Container", bound=Sized)
 
+_PARTS_KEPT, _SMALL_BYTES = 4096, 512
 _INTEGER = re.compile(r"([+-]?\d{1,20})(?:\.0+)?", re.ASCII)
 _PLAIN = re.compile(f"[ -~]{{1,{limits.TEXT_BYTES}}}").fullmatch
 UNSTORABLE = re.compile("[\0\ud800-\udfff]")
@@ -167,3 +171,23 @@ class Field:
         if self.value is None:
             return self.error(f"is missing. Give {what}.")
         return self.error(f"must be {what}, not {quoted(self.value)}.")
+
+
+def remembering(read: Callable[[Field], T]) -> Callable[[Field], T]:
+    """For the small parts that documents repeat. What is bad is read afresh, so its message has its place."""
+    known: dict[bytes, T] = {}
+
+    def remembered(field: Field) -> T:
+        try:
+            text = msgspec.json.encode(field.value)
+        except (TypeError, ValueError, RecursionError):
+            return read(field)
+        if (found := known.get(text)) is None:
+            found = read(field)
+            if len(known) >= _PARTS_KEPT:
+                known.clear()
+            if len(text) <= _SMALL_BYTES:
+                known[text] = found
+        return found
+
+    return remembered

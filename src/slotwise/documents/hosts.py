@@ -3,7 +3,7 @@
 from collections.abc import Hashable
 from typing import get_args
 
-from slotwise.documents.fields import Field, quoted
+from slotwise.documents.fields import Field, quoted, remembering
 from slotwise.documents.handles import read_handle, read_uuid
 from slotwise.documents.names import (
     read_attribute,
@@ -126,6 +126,7 @@ def _resource_claim(field: Field) -> ResourceClaim:
     )
 
 
+@remembering
 def _offer(field: Field) -> Offer:
     field.only(*Offer.__struct_encode_fields__)
     if field["count"] and field["starts"]:

@@ -6,7 +6,7 @@ from typing import get_args
 
 from msgspec.structs import replace
 
-from slotwise.documents.fields import Field, quoted, suggestion
+from slotwise.documents.fields import Field, quoted, remembering, suggestion
 from slotwise.documents.names import read_attribute, read_class, read_name, read_traits
 from slotwise.documents.times import read_duration
 from slotwise.model import limits
@@ -25,17 +25,12 @@ def read_request(field: Field, also: tuple[str, ...] = ()) -> Request:
         raise field["needs"].error(f"have over {limits.VARIANTS} combinations of alternatives. Give fewer.")
     if not (needs or profile):
         raise field["needs"].error("is missing or empty. Name at least one, such as gpu: {class: PGPU}.")
-    hosts = field["hosts"].only("traits", "where", "rules")
     return Request(
         needs=needs,
         rules=tuple(_rule(item, None if profile else needs) for item in field["rules"].items(limits.RULES)),
         replicas=field["replicas"].integer(1, limits.REPLICAS, default=1),
         attach=field["attach"].choice(_ATTACHES),
-        hosts=HostSelector(
-            traits=read_traits(hosts["traits"], may_forbid=True),
-            where=read_where(hosts["where"]),
-            rules=tuple(_host_rule(item) for item in hosts["rules"].items(limits.RULES)),
-        ),
+        hosts=_hosts(field["hosts"]),
         replace=field["replace"].boolean(),
         ready_within=read_duration(field["ready_within"]) if field["ready_within"] else default.ready_within,
         profile=profile,
@@ -67,12 +62,23 @@ def read_where(field: Field) -> Where:
     return where
 
 
+@remembering
+def _hosts(field: Field) -> HostSelector:
+    field.only("traits", "where", "rules")
+    return HostSelector(
+        traits=read_traits(field["traits"], may_forbid=True),
+        where=read_where(field["where"]),
+        rules=tuple(_host_rule(item) for item in field["rules"].items(limits.RULES)),
+    )
+
+
 def _notice(field: Field) -> int:
     if (seconds := read_duration(field)) > limits.NOTICE_SECONDS:
         raise field.error(f"is over {limits.NOTICE_SECONDS // 60} minutes, which is the limit. Shorten it.")
     return seconds
 
 
+@remembering
 def _need(field: Field) -> Need:
     """A list is of choices, the best first."""
     if not (choices := field.items(limits.VARIANTS)):
@@ -101,6 +107,8 @@ def _choice(field: Field) -> Need:
 def _rule(field: Field, needs: Collection[str] | None) -> Rule:
     """`needs` are None where a profile has yet to give them."""
     field.only("same", "distinct", "paired", "needs", "strength")
+    if not (field["needs"] or field["paired"]):
+        return _rule_on_all(field)
     covered = tuple(
         item.text() if needs is None else _need_name(item, needs)
         for item in field["needs"].items(limits.NEEDS)
@@ -112,6 +120,11 @@ def _rule(field: Field, needs: Collection[str] | None) -> Rule:
     if field["paired"] and len(covered) != 2:
         raise field.error("pairs two needs. Name them, such as needs: [gpu, nic].")
     return _one_of(field, ("same", "distinct", "paired"), covered or None)
+
+
+@remembering
+def _rule_on_all(field: Field) -> Rule:
+    return _one_of(field, ("same", "distinct", "paired"), None)
 
 
 def _host_rule(field: Field) -> Rule:

@@ -6,6 +6,7 @@ id `0010` as 8, and the address `00:00.0` as a number in base 60.
 
 import codecs
 import json
+from collections import Counter
 from collections.abc import Iterator
 from typing import Any
 
@@ -57,6 +58,8 @@ def parse_json(data: bytes, source: str) -> object:
 
 
 def decode(data: bytes, source: str) -> str:
+    if data.startswith(b'{"') and data.isascii():  # as programs send it
+        return data.decode().rstrip("\x1a")
     encoding = next((name for mark, name in _MARKS if data.startswith(mark)), None)
     if encoding is None and b"\0" in data[:2]:
         encoding = "utf-16-be" if data[0] == 0 else "utf-16-le"
@@ -78,17 +81,25 @@ def _hint(text: str, line: int) -> str:
     return "Check the indentation and brackets, and quote values that hold ': ' or start with *, & or !."
 
 
-def _json(text: str, source: str) -> object:
-    def mapping(pairs: list[tuple[str, object]]) -> dict[str, object]:
-        found: dict[str, object] = {}
-        for key, value in pairs:
-            if key in found:
-                raise BadInput(f"{source}: the key {key[:60]!r} appears twice in one object. Keep one.")
-            found[key] = value
-        return found
+class _Repeated(Exception):
+    """A key."""
 
+
+def _mapping(pairs: list[tuple[str, object]]) -> dict[str, object]:
+    if len(found := dict(pairs)) < len(pairs):
+        raise _Repeated(Counter(key for key, _ in pairs).most_common(1)[0][0])
+    return found
+
+
+_JSON = json.JSONDecoder(object_pairs_hook=_mapping, parse_int=str, parse_float=str, parse_constant=str)
+
+
+def _json(text: str, source: str) -> object:
     try:
-        return json.loads(text, object_pairs_hook=mapping, parse_int=str, parse_float=str, parse_constant=str)
+        return _JSON.decode(text)
+    except _Repeated as error:
+        key = error.args[0][:60]
+        raise BadInput(f"{source}: the key {key!r} appears twice in one object. Keep one.") from None
     except RecursionError:
         raise BadInput(f"{source}: nests deeper than {limits.DEPTH} levels. Flatten it.") from None
 

@@ -123,7 +123,7 @@ class Fleet:
         return {project: own.copy() for project, own in self.usage.items()}
 
     def _on(self, providers: Iterable[str]) -> Iterable[str]:
-        return dict.fromkeys(uuid for provider in providers for uuid in self._holders.get(provider, ()))
+        return {uuid: None for provider in providers for uuid in self._holders.get(provider, ())}
 
     def _change_records(self, change: Change) -> _Moves:
         gone, cleaned = [], []
@@ -169,7 +169,15 @@ class Fleet:
             del trees[provider.root][provider.uuid]
         for provider in change.providers:
             trees[provider.root][provider.uuid] = provider
-        touched: Touched = [(before.get(root), self._rebuilt(tree)) for root, tree in trees.items() if tree]
+        are_new = not (before or moves.old)
+        touched: Touched = [
+            (
+                before.get(root),
+                self._rebuilt(tree, moves.joined.get(tree[root].name, []) if are_new else None),
+            )
+            for root, tree in trees.items()
+            if tree
+        ]
         for name in {host.name for host in before.values()} - {host.name for _, host in touched}:
             self.hosts.remove(name)
         return touched
@@ -189,9 +197,10 @@ class Fleet:
         usage = self.usage.get(consumer.project) or self.usage.setdefault(consumer.project, Counter())
         for share in consumer.shares:
             for own in share:
-                for of_type in (None,) if own.type is None else (None, own.type):
-                    if total := usage.pop(sort := (own.resource_class, of_type), 0) + sign * own.amount:
-                        usage[sort] = total
+                if total := usage.pop(sort := (own.resource_class, own.type), 0) + sign * own.amount:
+                    usage[sort] = total
+                if own.type and (total := usage.pop(untyped := (sort[0], None), 0) + sign * own.amount):
+                    usage[untyped] = total
         if not usage:
             del self.usage[consumer.project]
 
@@ -265,9 +274,12 @@ class Fleet:
         for own in change.credentials:
             self.credentials[own.token.name], self.tokens[own.digest] = own, own.token
 
-    def _rebuilt(self, tree: dict[str, Provider]) -> HostState:
-        held = _holdings(self.holders(tree), self.cleanups_on(tree))
-        return host_state(tree.values(), [own for own in held if own.allocation.provider in tree])
+    def _rebuilt(self, tree: dict[str, Provider], joined: list[Holding] | None) -> HostState:
+        """`joined` are its holdings, if it is known to have no others."""
+        if joined is None:
+            held = _holdings(self.holders(tree), self.cleanups_on(tree))
+            joined = [own for own in held if own.allocation.provider in tree]
+        return host_state(tree.values(), joined)
 
 
 def turn_of(claim: Consumer) -> tuple[int, int]:

@@ -112,8 +112,8 @@ class HostIndex:
         self._by_name = None
 
     def _reindex(self, position: int, old: HostState, new: HostState) -> None:
-        before = profile.quantities(old)
-        for key, amount in profile.quantities(new).items():
+        before = profile.quantities(old, classes := profile.changed_classes(old, new))
+        for key, amount in profile.quantities(new, classes).items():
             if (was := before.pop(key, 0)) != amount:
                 self.quantities.change(key, position, was, amount)
         for key, was in before.items():

@@ -3,6 +3,7 @@
 It is a plain sum over those claims, so it is the same on every server, in whatever order they came.
 """
 
+from functools import lru_cache
 from typing import NamedTuple
 
 from slotwise.model.records import Consumer
@@ -34,6 +35,8 @@ class Beside(NamedTuple):
 
 Tally = dict[Bite | Beside, int]
 
+_bite, _beside = lru_cache(1024)(Bite), lru_cache(1024)(Beside)  # a lookup is quicker than making one
+
 
 class Mix:
     """`rounded` keeps the leading digits of each sum, and is replaced, never altered.
@@ -64,9 +67,9 @@ class Mix:
             for own in share if devices else ():
                 if own.footprint:
                     terms = _terms(needs.get(own.need), own.resource_class)
-                    self._add(Bite(own.resource_class, own.type, own.amount, terms), sign)
+                    self._add(_bite(own.resource_class, own.type, own.amount, terms), sign)
                 else:
-                    self._add(Beside(own.resource_class, devices), sign * own.amount)
+                    self._add(_beside(own.resource_class, devices), sign * own.amount)
 
     def _add(self, key: Bite | Beside, amount: int) -> None:
         before = self._exact.pop(key, 0)

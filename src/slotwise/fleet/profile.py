@@ -26,12 +26,28 @@ FREE_TRAITS, FREE_ATTRIBUTE = "free traits", "free attribute"
 Fact = tuple[Hashable, Hashable]
 
 
-def quantities(host: HostState) -> dict[Hashable, int]:
+def changed_classes(old: HostState, new: HostState) -> set[str] | None:
+    """Those whose quantities may differ, or None for any."""
+    if old.providers is not new.providers:
+        return None
+    classes = {now.resource_class for was, now in zip(old.pools, new.pools, strict=True) if was is not now}
+    regrouped = old.taken_groups ^ new.taken_groups
+    for before, device in zip(old.devices, new.devices, strict=True):
+        if before is not device or device.group in regrouped:
+            classes.update(device.by_class)
+    return classes
+
+
+def quantities(host: HostState, classes: set[str] | None = None) -> dict[Hashable, int]:
+    """Whole for these `classes`, or for all."""
     found: dict[Hashable, int] = {}
     for pool in host.pools:
-        for key in _keys(pool.resource_class, None, pool.numa, host.nodes) if pool.free else ():
-            found[key] = found.get(key, 0) + pool.free
+        if pool.free and (classes is None or pool.resource_class in classes):
+            for key in _keys(pool.resource_class, None, pool.numa, host.nodes):
+                found[key] = found.get(key, 0) + pool.free
     for device in host.devices:
+        if classes is not None and classes.isdisjoint(device.by_class):
+            continue
         if device.supply and device.group not in host.taken_groups:
             sums, mosts = _amounts(
                 device.supply, device.room, device.provider.numa, host.nodes, *device.by_class
@@ -69,15 +85,17 @@ def fixed_facts(host: HostState) -> set[Fact]:
     for name, value in host.attributes.items():
         facts |= {(HOST_HAS, name), ((HOST_ATTRIBUTE, name), value)}
     facts.update(((OFFERS, pool.resource_class), None) for pool in host.pools)
-    for offer in (offer for device in host.devices for offer in device.offers):
-        facts |= {((OFFERS, offer.resource_class), None), ((OFFERS, offer.resource_class), offer.type)}
-    for provider in host.providers.values():
+    for device in {own.model: own for own in host.devices}.values():
+        for offer in device.offers:
+            facts |= {((OFFERS, offer.resource_class), None), ((OFFERS, offer.resource_class), offer.type)}
+    providers = host.providers.values()
+    for provider in providers:
         if provider.parent is None:
             facts |= {(ROOT, provider.uuid), (MACHINE, provider.machine), (AGENT, provider.agent)}
-        facts.add((KEPT, provider.kept))
-        facts.update((TREE_TRAIT, trait) for trait in traits_of(provider))
-        facts.update((TREE_TRAIT, type_trait(offer.type)) for offer in provider.offers if offer.type)
-        facts.update((TREE_AGGREGATE, aggregate) for aggregate in provider.aggregates)
+    types = {offer.type for provider in providers for offer in provider.offers if offer.type}
+    traits = set(map(type_trait, types)).union(*map(traits_of, providers))
+    facts.update([(TREE_TRAIT, trait) for trait in traits], [(KEPT, own.kept) for own in providers])
+    facts.update([(TREE_AGGREGATE, aggregate) for own in providers for aggregate in own.aggregates])
     return facts
 
 

@@ -71,21 +71,17 @@ def _traits(own: tuple[str, ...], added: tuple[str, ...], is_numa: bool) -> froz
     return frozenset((*own, *added, *[NUMA_ROOT] * is_numa))
 
 
+def state_of(host: HostState, device: DeviceState) -> Hashable:
+    """Devices for which this is equal have equal counts."""
+    held = [own.allocation for own in device.holdings if not own.given_up]
+    groups = device.group in host.busy_groups, device.group in host.taken_groups
+    amounts = [(own.type, own.resource_class, own.amount) for own in held]
+    return device.model, device.open_starts, device.occupied, *groups, *amounts
+
+
 def device_stock(host: HostState, device: DeviceState) -> dict[str | None, Stocked]:
     """By type. `total` is what an idle device gives, and `reserved` what no longer fits."""
-    held = [
-        (own.type, own.resource_class, own.amount)
-        for h in device.holdings
-        if not h.given_up
-        for own in [h.allocation]
-    ]
-    key = (
-        device.model,
-        device.open_starts,
-        device.group in host.busy_groups,
-        device.group in host.taken_groups,
-        *held,
-    )
+    key = state_of(host, device)
     return _stocks.get(key) or _stocks.keep(key, _device_stock(host, device))
 
 

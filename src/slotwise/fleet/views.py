@@ -1,11 +1,12 @@
 """Records as the documents that users read."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Hashable, Iterable, Iterator
 from itertools import chain
 
 from msgspec.structs import replace
 
 from slotwise.fleet.fleet import Fleet, turn_of
+from slotwise.fleet.trees import state_of
 from slotwise.model.answers import Count, DeviceStatus, Holder, HostStatus, NumaStatus
 from slotwise.model.claims import Assignment, Claim, Replica
 from slotwise.model.handles import Handle, mdev_uuid, pci_address
@@ -14,6 +15,7 @@ from slotwise.model.ranges import ranges
 from slotwise.model.records import Allocation, Consumer, Provider, Share, is_whole, mode_name, mode_of
 from slotwise.model.requests import Attach
 from slotwise.solver.devices import DeviceState, came_from, most_of
+from slotwise.solver.memos import Memo
 from slotwise.solver.state import HostState, Pool
 
 DEVICE_STATES = (
@@ -29,6 +31,8 @@ DEVICE_STATES = (
     "missing",
     "kubernetes",
 )
+
+_counts = Memo[Hashable, tuple[Count, ...]](4096)
 
 
 def claim_view(fleet: Fleet, consumer: Consumer) -> Claim:
@@ -203,8 +207,13 @@ def offer_counts(host: HostState, device: DeviceState) -> Iterator[Count]:
         )
 
 
-def class_counts(host: HostState, device: DeviceState) -> Iterator[Count]:
+def class_counts(host: HostState, device: DeviceState) -> tuple[Count, ...]:
     """Types compete for a device, so their counts cannot be added."""
+    key = state_of(host, device)
+    return _counts.get(key) or _counts.keep(key, tuple(_class_counts(host, device)))
+
+
+def _class_counts(host: HostState, device: DeviceState) -> Iterator[Count]:
     offers = list(zip(device.offers, device.open_starts, device.occupied, strict=True))
     held = _held(device)
     for name in dict.fromkeys([o.resource_class for o in device.offers] + [a.resource_class for a in held]):
@@ -224,23 +233,27 @@ def class_counts(host: HostState, device: DeviceState) -> Iterator[Count]:
 def assignments_of(
     host: str, provider: Provider, allocation: Allocation, for_vm: bool
 ) -> Iterator[Assignment]:
-    common = Assignment(
-        allocation.need, allocation.resource_class, numa=provider.numa, missing=provider.missing
-    )
-    if allocation.footprint is None:
-        yield replace(common, device=provider.device, amount=allocation.amount)
+    need, name, footprint = allocation.need, allocation.resource_class, allocation.footprint
+    if footprint is None:
+        yield Assignment(
+            need,
+            name,
+            device=provider.device,
+            numa=provider.numa,
+            amount=allocation.amount,
+            missing=provider.missing,
+        )
         return
-    footprint = allocation.footprint
     # By mode, because a report may give the same slots another class.
     offers = [
         offer
         for offer in provider.offers
-        if mode_of(offer) == footprint.mode and offer.type == allocation.type
+        if offer.type == allocation.type and mode_of(offer) == footprint.mode
     ]
     offers.sort(key=lambda offer: offer.resource_class != allocation.resource_class)
     for slot in footprint.slots:
         offer = next((offer for offer in offers if slot in offer.slots), None)
-        handle = offer and handle_of(host, provider, offer, slot)
+        handle = handle_of(host, provider, offer, slot) if offer else None
         missing = provider.missing or (offer is None and not footprint.nominal)
         if handle and (missing or not for_vm):
             # A container takes device nodes, and VFIO's are among them.
@@ -248,10 +261,17 @@ def assignments_of(
                 handle,
                 prepared=not missing and bool(handle.device_nodes or handle.interfaces or handle.location),
             )
-        unit = replace(
-            common, device=provider.device or provider.name, type=allocation.type, slot=slot, missing=missing
+        yield Assignment(
+            need,
+            name,
+            device=provider.device or provider.name,
+            type=allocation.type,
+            slot=slot,
+            mode=mode_name(footprint.mode),
+            numa=provider.numa,
+            missing=missing,
+            handle=handle,
         )
-        yield replace(unit, mode=mode_name(footprint.mode), handle=handle)
 
 
 def handle_of(host: str, provider: Provider, offer: Offer, slot: int) -> Handle | None:

@@ -3,6 +3,7 @@
 import re
 import uuid
 import zlib
+from functools import lru_cache
 from typing import Any
 
 from slotwise.model.hosts import Host
@@ -29,6 +30,7 @@ def record_uuid(derived: str) -> str:
     return derived[:-_TYPE_DIGITS] + "0" * _TYPE_DIGITS
 
 
+@lru_cache(1024)
 def type_trait(of_type: str) -> str:
     return "CUSTOM_" + re.sub(r"[^0-9A-Za-z]+", "_", f"TYPE_{of_type}").upper()[:248]
 

@@ -17,6 +17,9 @@ def with_roles(records: Mapping[str, Provider]) -> Iterator[Provider]:
     Among those made through Placement, the root is the host, one with HW_NUMA_ROOT is a node, and any
     other is a device with a counted offer for each inventory.
     """
+    if not [p for p in records.values() if p.kind == "placement" or p.labels.traits]:
+        yield from records.values()
+        return
     made = sorted((p for p in records.values() if not p.reported), key=lambda p: (len(p.name), p.name))
     nodes = {p.uuid: p.numa for p in records.values() if p.kind == "numa"}
     spare_ids = (number for number in count() if number not in nodes.values())

@@ -158,7 +158,9 @@ def _withheld(root: Provider, provider: Provider) -> str | None:
 
 
 def _attributes(provider: Provider, inherited: dict[str, str]) -> dict[str, str]:
-    own = {k: v for k, v in provider.attributes.items() if k not in ("numa", "device", "type")}
+    own = provider.attributes
+    if "numa" in own or "device" in own or "type" in own:
+        own = {k: v for k, v in own.items() if k not in ("numa", "device", "type")}
     if provider.kind == "numa":
         return {**own, "numa": str(provider.numa)}
     return {**inherited, **own, "device": provider.device or ""}
