@@ -1,13 +1,16 @@
 PYTHON ?= python3
 LISTEN ?= 127.0.0.1:7568
 GUEST ?= .venv/guest
+NODE ?= .venv/node
+KUBERNETES ?= .venv/kubernetes
 BIN := .venv/bin
 PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check
 RIG := tests/hardware/rig
 # Named by content, so that several checkouts can share one GUEST.
 GUEST_BUILT := $(GUEST)/.built-$(firstword $(shell cat $(RIG)/build.sh $(RIG)/initramfs.sh | cksum))
+NODE_BUILT := $(NODE)/.built-$(firstword $(shell cat tests/kubelet/rig/build.sh requirements/run.txt | cksum))
 
-.PHONY: run test lint test-system test-faults test-placement test-openstack test-hardware test-browser screenshot bench lock clean
+.PHONY: run test lint test-system test-faults test-placement test-openstack test-kubernetes test-kubelet test-hardware test-browser screenshot bench lock clean
 
 run: .venv/.run  ## This machine and an example fleet, in a ledger of their own
 	@$(BIN)/slotwise up --example --listen $(LISTEN) --db .run/example.db
@@ -33,6 +36,12 @@ test-placement: .venv/peers/.ready  ## Against real Placement, Keystone, Nova an
 
 test-openstack: .venv/peers/.ready  ## Nova's and Zun's device code, and the accelerator API's clients
 	$(BIN)/pytest -q -o addopts= tests/openstack/devices
+
+test-kubernetes: .venv/.dev $(KUBERNETES)/bin/helm  ## On a real control plane, which micromamba installs
+	KUBERNETES=$(KUBERNETES) $(BIN)/pytest -q -o addopts= tests/kubernetes $(ARGS)
+
+test-kubelet: .venv/.dev $(NODE_BUILT)  ## The chart under a real kubelet, in a guest. Needs qemu-system-x86
+	KUBERNETES=$(KUBERNETES) NODE=$(NODE) $(BIN)/pytest -v -s -o addopts= tests/kubelet $(ARGS)
 
 # The guest cannot keep what it compiles, and pytest's plugins take it seconds to load.
 test-hardware: .venv/.dev $(GUEST_BUILT)  ## As root in a QEMU guest with emulated devices. ARGS go to pytest
@@ -77,4 +86,11 @@ clean:
 
 $(GUEST_BUILT):
 	$(RIG)/build.sh $(GUEST)
+	@touch $@
+
+$(KUBERNETES)/bin/helm:
+	micromamba create --quiet --yes --prefix $(abspath $(KUBERNETES)) --override-channels -c conda-forge --file requirements/kubernetes.txt
+
+$(NODE_BUILT): | .venv/.dev $(KUBERNETES)/bin/helm
+	tests/kubelet/rig/build.sh $(NODE) $(KUBERNETES)/bin/kubelet
 	@touch $@

@@ -52,7 +52,7 @@ def plan(orders: Sequence[Order], journal: Mapping[UnitKey, Entry], sight: Sight
             and (same := [o for o in orphans if _same_unit(o.order, order)])
         ):
             orphans.remove(entry := same[0])
-        contested = (not entry or entry.finished) and any(_collide(own.order, order) for own in orphans)
+        contested = (not entry or entry.finished) and any(collide(own.order, order) for own in orphans)
         _add(made, _decide(order, entry, contested, sight), order, entry, sight)
     for orphan in orphans:
         made.entries[orphan.order.unit.key] = entry = _seen(orphan, sight)
@@ -164,7 +164,7 @@ def _seen(entry: Entry, sight: Sight) -> Entry:
     return replace(entry, attributes=device.attributes) if device else entry
 
 
-def _collide(one: Order, other: Order) -> bool:
+def collide(one: Order, other: Order) -> bool:
     a, b = one.footprint, other.footprint
     if one.unit.device == other.unit.device:
         return a.excludes(b)

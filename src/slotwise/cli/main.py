@@ -13,6 +13,7 @@ from slotwise.cli import (
     device,
     history,
     hosts,
+    kubernetes,
     machine,
     migration,
     planning,
@@ -72,7 +73,7 @@ def _register(title: str, *commands: Callable[..., Any] | App) -> None:
 
 
 app["--help"].group = app["--version"].group = (Group("Options"),)
-_register("Run", processes.up, processes.serve, processes.agent)
+_register("Run", processes.up, processes.serve, processes.agent, kubernetes.app)
 _register("This machine", machine.discover, machine.init, machine.doctor, completion)
 _register(
     "The fleet",
@@ -108,6 +109,8 @@ def run(arguments: Sequence[str]) -> int:
     words, tail = list(arguments), {}
     if words[:1] == ["exec"] and "--" in words:  # none of the command's own flags is ours
         words, tail = words[: words.index("--")], {"command": tuple(words[words.index("--") + 1 :])}
+    if words[:2] == ["kubernetes", "topology"]:
+        words = kubernetes.in_our_spelling(words)
     try:
         try:
             command, bound, _ = app.parse_args(words, print_error=False, exit_on_error=False)

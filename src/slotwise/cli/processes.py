@@ -30,7 +30,7 @@ def serve(*, options: ServeOptions = ServeOptions(), log_format: LogFormat = "te
     """Run the server. $SLOTWISE_TOKEN is the admin token; without it, the first start writes one."""
     from slotwise.cli.server import run_server
 
-    _log_to_stderr(log_format)
+    log_to_stderr(log_format)
     run_server(options)
 
 
@@ -53,7 +53,7 @@ def agent(
     from slotwise.agent.sources import LedgerSource
     from slotwise.client.link import Link
 
-    _log_to_stderr(log_format)
+    log_to_stderr(log_format)
     with closing(Link(server.url)) as link:
         if once or dry_run:
             (_rehearse if dry_run else _report_once)(machine, link)
@@ -74,7 +74,7 @@ def up(
     """Run a server and this machine's agent in one process."""
     from slotwise.cli.server import run_server
 
-    _log_to_stderr(log_format)
+    log_to_stderr(log_format)
     machine.observe()  # a bad config stops it before the ledger is touched
     run_server(options, partial(_beside_the_server, machine, interval, example))
 
@@ -130,7 +130,7 @@ def _beside_the_server(
         own.run(interval, stop)
 
 
-def _log_to_stderr(log_format: str) -> None:
+def log_to_stderr(log_format: str) -> None:
     from slotwise.cli.logs import log_to_stderr
 
     log_to_stderr(log_format)

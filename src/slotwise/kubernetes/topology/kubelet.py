@@ -1,0 +1,99 @@
+"""What the kubelet says of its resources, its pods and its own settings."""
+
+import ssl
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+from urllib.parse import unquote, urlsplit
+
+import grpc
+import httpx2
+
+from slotwise.client.local import read_word
+from slotwise.documents.fields import Field
+from slotwise.documents.syntax import parse_file
+from slotwise.kubernetes.protocols import POD_RESOURCES
+from slotwise.kubernetes.topology.facts import Block, ListedPod, PluginDevice, Policy, Resources
+from slotwise.model.errors import BadInput, Unavailable
+
+_SECONDS = 10
+_LARGEST_REPLY = 16 * 2**20
+
+
+def read_resources(socket: Path) -> tuple[Resources, list[ListedPod]]:
+    """All that can be allocated, and what each pod has. The connection is new, since the kubelet may be."""
+    options = [("grpc.default_authority", "localhost"), ("grpc.max_receive_message_length", _LARGEST_REPLY)]
+    options.append(("grpc.use_local_subchannel_pool", 1))  # or it would inherit the last one's back-off
+    try:
+        with grpc.insecure_channel(f"unix:{socket.absolute()}", options) as channel:
+
+            def call(method: str, reply: Any) -> Any:
+                ask: Any = channel.unary_unary(f"/{POD_RESOURCES.service}/{method}")
+                return reply.FromString(ask(b"", timeout=_SECONDS))
+
+            whole = call("GetAllocatableResources", POD_RESOURCES.AllocatableResourcesResponse)
+            listed = call("List", POD_RESOURCES.ListPodResourcesResponse)
+    except grpc.RpcError as error:
+        raise Unavailable(f"no answer from the kubelet at {socket}: {error.code().name.lower()}") from None
+    return _resources(whole, whole.devices), list(map(_pod, listed.pod_resources))
+
+
+def read_policy(uri: str, token_file: Path, ca_file: Path | None) -> Policy:
+    """From /configz, or from the kubelet's config file."""
+    if (parts := urlsplit(uri)).scheme == "file":
+        try:
+            data = Path(unquote(parts.netloc + parts.path)).read_bytes()
+        except OSError as error:
+            raise BadInput(f"{uri}: cannot be read: {error.strerror}. Check --kubelet-config-uri.") from None
+    else:
+        data = _fetch(uri, read_word(token_file), ca_file)
+    document = Field(parse_file(data, uri), uri)
+    config = document["kubeletconfig"] or document
+    name, scope = config["topologyManagerPolicy"], config["topologyManagerScope"]
+    return Policy(name.text() if name.value else "none", scope.text() if scope.value else "container")
+
+
+def _fetch(uri: str, token: str | None, ca_file: Path | None) -> bytes:
+    """Most kubelets sign their own certificates, so one is checked only if a CA is given."""
+    try:
+        reply = httpx2.get(
+            uri,
+            headers={"Authorization": f"Bearer {token}"} if token else {},
+            verify=ssl.create_default_context(cafile=ca_file) if ca_file else False,
+            timeout=_SECONDS,
+            trust_env=False,
+        )
+    except (httpx2.HTTPError, httpx2.InvalidURL, OSError) as error:
+        raise Unavailable(f"no answer from {uri}: {error}. Check --kubelet-config-uri.") from None
+    if not reply.is_success:
+        advice = "Its token needs `get` on nodes/configz: see --api-auth-token-file."
+        raise Unavailable(f"{uri} answered {reply.status_code}. {advice}")
+    return reply.content
+
+
+def _pod(pod: Any) -> ListedPod:
+    containers = {
+        own.name: _resources(own, own.devices)._replace(
+            claimed=frozenset(
+                (device.driver_name, device.pool_name, device.device_name)
+                for claim in own.dynamic_resources
+                for device in claim.claim_resources
+            )
+        )
+        for own in pod.containers
+    }
+    return ListedPod(pod.namespace, pod.name, containers, _resources(pod, ()))
+
+
+def _resources(holder: Any, devices: Iterable[Any]) -> Resources:
+    return Resources(
+        frozenset(holder.cpu_ids),
+        tuple(Block(own.memory_type, own.size, _nodes(own)) for own in holder.memory),
+        tuple(
+            PluginDevice(own.resource_name, name, _nodes(own)) for own in devices for name in own.device_ids
+        ),
+    )
+
+
+def _nodes(placed: Any) -> tuple[int, ...]:
+    return tuple(node.ID for node in placed.topology.nodes)
