@@ -216,3 +216,20 @@ def test_odd_input_never_fails_a_page(client, admin, value):
             ("new",) if key in good and key not in ("name", "project") else {own.path for own in PAGES}
         ):
             assert admin.get(path, params=good | {key: value}).status_code < 500, (path, key)
+
+
+def test_kubernetes_claims_and_zones_show_but_not_to_a_member(server, client):
+    first, second = gpus(2, GPU)
+    held = [{"namespace": "ml", "name": "train-gpu", "class": "PGPU", "slots": [0]}]
+    document = host("k", first | {"resource_claims": held}, second, cpus=8, allocator="kubernetes")
+    document["numa"][0]["zone"] = [{"name": "cpu", "capacity": 8, "allocatable": 7, "available": 3}]
+    client.report(document)
+    assert {own.state for own in client.devices()} == {"kubernetes"}
+    assert [client.capacity(ask(it={"class": name})).fits for name in ("PGPU", "VCPU")] == [0, 0]
+    secret = client.create_token(f"member-{uuid4()}", "member", project="ml")
+    for token, may_see in ((server.token, True), (secret, False)):
+        with session(server, token) as http, Client(server.url, token=token) as own:
+            drawn = http.get("host", params={"name": "k"}).text
+            assert "3 of 7 cpu" in drawn
+            for text in (drawn, http.get("devices").text, repr(list(own.devices()))):
+                assert ("train-gpu" in text) == may_see

@@ -130,7 +130,7 @@ def test_the_updaters_command_line_prints_a_sparse_hybrid_machine(user, tmp_path
         "topologyManagerPolicy": "restricted",
         "topologyManagerScope": "container",
         "cpu_atom": "4-7",
-        "nodeTopologyPodsFingerprint": zones.fingerprint([("theirs", "b"), ("ours", "a")]),
+        "nodeTopologyPodsFingerprint": "pfp0v001b6e1c8d7c93bc466",
     }
     assert found["zones"][1]["costs"] == [{"name": "node-0", "value": 21}, {"name": "node-4", "value": 10}]
     assert [(own["name"], own["available"]) for own in found["zones"][1]["resources"]] == [

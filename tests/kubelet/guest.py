@@ -49,7 +49,8 @@ _MACHINE = """
     -device pxb-pcie,id=pxb,bus_nr=128,numa_node=1,bus=pcie.0 -device pcie-root-port,id=port,bus=pxb,chassis=1
     -blockdev null-co,node-name=empty,read-zeroes=on -device nvme,bus=port,serial=NVME0,drive=empty
     -device virtio-blk-pci,drive=root,bus=pcie.0 -device virtio-net-pci,netdev=net,romfile=,bus=pcie.0
-    -fsdev local,id=share,path=share,security_model=none -device virtio-9p-pci,fsdev=share,mount_tag=share,bus=pcie.0
+    -fsdev local,id=share,path=share,security_model=none
+    -device virtio-9p-pci,fsdev=share,mount_tag=share,bus=pcie.0
 """
 
 

@@ -129,9 +129,7 @@ def test_a_guaranteed_pod_lowers_its_zone_and_deleting_it_restores_that(guest):
         starts.append(time.monotonic() - began)
         end(cluster, name)
         slowly(lambda: (cluster.zones(NAME)[CPU], cluster.zones(NAME)[MEMORY][2]) == ((2, 2, 2), before))
-    print(
-        f"\nFrom a pod's creation to its zone: median {statistics.median(delays):.1f} s, worst {max(delays):.1f} s"
-    )
+    print(f"\nFrom a pod's creation to its zone: {sorted(round(own, 1) for own in delays)} s")
     print(f"To its being ready: median {statistics.median(starts):.1f} s")
 
 
