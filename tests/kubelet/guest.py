@@ -46,8 +46,8 @@ _MACHINE = """
     -object memory-backend-ram,id=m0,size=1536M -numa node,nodeid=0,cpus=0-1,memdev=m0
     -object memory-backend-ram,id=m1,size=1536M -numa node,nodeid=1,cpus=2-3,memdev=m1
     -numa dist,src=0,dst=1,val=21 -serial file:console.log
-    -device pxb-pcie,id=pxb,bus_nr=128,numa_node=1,bus=pcie.0 -device pcie-root-port,id=port,bus=pxb,chassis=1
-    -blockdev null-co,node-name=empty,read-zeroes=on -device nvme,bus=port,serial=NVME0,drive=empty
+    -device pxb-pcie,id=pxb,bus_nr=128,numa_node=1,bus=pcie.0 -device pcie-root-port,id=rp0,bus=pxb,chassis=1
+    -blockdev null-co,node-name=empty,read-zeroes=on -device nvme,bus=rp0,serial=NVME0,drive=empty
     -device virtio-blk-pci,drive=root,bus=pcie.0 -device virtio-net-pci,netdev=net,romfile=,bus=pcie.0
     -fsdev local,id=share,path=share,security_model=none
     -device virtio-9p-pci,fsdev=share,mount_tag=share,bus=pcie.0
