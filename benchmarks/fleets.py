@@ -63,8 +63,8 @@ def gang(replicas):
 def records(count, full, seed=1, empty=0.0):
     """One change that makes a fleet in which about the share `full` of the GPUs is in use, up to 0.95.
 
-    The share `empty` of the hosts has no claim. Each other has claims of its own, placed at random and not
-    by the scheduler. On one in twenty, work that needs no GPU has taken a node's cores and stranded its GPUs.
+    Each host has claims of its own, placed at random and not by the scheduler. On the share `empty` of them
+    they hold only a few cores. On one in twenty others, such work has taken a node and stranded its GPUs.
     """
     rng, providers, consumers, read = random.Random(seed), [], [], {}
     asked = {model: [as_request(_request(rng, model)) for _ in range(1000)] for model in CARDS}
@@ -74,10 +74,11 @@ def records(count, full, seed=1, empty=0.0):
             read[kind] = as_host(document)
         host = replace(read[kind], name=document["name"], attributes=document["attributes"])
         providers += (tree := tree_of(host, provider_uuid(host.name)))
-        if rng.random() >= empty:
-            for wish, share in _Tenancy(tree, rng).fill(asked[model], full / 0.97 / (1 - empty)):
-                uuid, name = str(UUID(int=rng.getrandbits(128), version=4)), f"old-{len(consumers)}"
-                consumers.append(Consumer(uuid, "default", name, "granted", NOW, wish, (), (share,)))
+        tenancy = _Tenancy(tree, rng)
+        busy = rng.random() >= empty
+        for wish, share in tenancy.fill(asked[model], full / 0.97 / (1 - empty)) if busy else tenancy.touch():
+            uuid, name = str(UUID(int=rng.getrandbits(128), version=4)), f"old-{len(consumers)}"
+            consumers.append(Consumer(uuid, "default", name, "granted", NOW, wish, (), (share,)))
     generations = dict.fromkeys((own.uuid for own in providers), 0)
     return Change(providers=tuple(providers), generations=generations, consumers=tuple(consumers))
 
@@ -131,6 +132,11 @@ class _Tenancy:
         self._rng, self._nodes, self._cards, self._nics = rng, tree[1:3], tree[3:11], tree[11:]
         self._left = {(n.uuid, name): own.total for n in self._nodes for name, own in n.inventories.items()}
         self._held = {}  # each device's mode and cells
+
+    def touch(self):
+        for node in self._nodes:
+            cores = {"class": "VCPU", "count": self._rng.randint(1, 16)}
+            yield from self._take(as_request(ask(NUMA, cpu=cores)), node, [])
 
     def fill(self, requests, full):
         rng = self._rng
