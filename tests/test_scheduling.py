@@ -1,4 +1,4 @@
-"""Cases too wide for the oracle, or about things that it does not know: ranking, occupancy, reports."""
+"""Cases too wide for the oracle, or about things that it does not know: occupancy, reports."""
 
 import pytest
 
@@ -22,10 +22,6 @@ def cpus(count):
 
 def nics(count, vfs):
     return [device(f"nic{i}", times(vfs, VF), numa=2 * i // count, pcie_switch=i) for i in range(count)]
-
-
-def pin(name, on=None):
-    return ask(g=GPU | {"where": {"device": name}}) | ({"hosts": {"where": {"host": on}}} if on else {})
 
 
 IN_PAIRS = [device(f"gpu{i}", GPU, iommu_group=i // 2) for i in range(16)]
@@ -118,58 +114,6 @@ def test_a_decision_does_not_visit_every_host(monkeypatch):
     with pytest.raises(NoFit):
         memory.claim(ask(SAME_NUMA, g=times(3, GPU)))
     assert 0 < len(solved) < 12
-
-
-class TestRanking:
-    def test_used_hosts_fill_first(self):
-        memory = Memory(*(host(f"h{i}", *gpus(4)) for i in range(20)))
-        memory.claim(pin("gpu0", on="h17"))
-        assert {name for _ in range(3) for name, _ in picked(memory.claim(ask(g=GPU)))} == {"h17"}
-
-    def test_used_cards_fill_first(self):
-        memory = Memory(*(host(f"h{i}", *gpus(2, *TYPED)) for i in range(20)))
-        memory.claim(pin("gpu0", on="h3"))
-        memory.claim(
-            ask(v=vgpu("small") | {"where": {"device": "gpu1"}}) | {"hosts": {"where": {"host": "h12"}}}
-        )
-        assert picked(memory.claim(ask(v=vgpu("small", 3)))) == [("h12", "gpu1")] * 3
-
-    def test_numa_nodes_stay_whole(self):
-        memory = Memory(host("h", *gpus(8)))
-        memory.claim(pin("gpu7"))
-        for _ in range(3):
-            memory.claim(ask(g=GPU))
-        assert memory.capacity(ask(SAME_NUMA, g=times(4, GPU))) == 1
-
-    def test_mig_positions_stay_whole(self):
-        memory = Memory(host("h", device("a", *MIG)))
-        for of_type in ("1g", "2g", "4g"):
-            memory.claim(ask(v=vgpu(of_type)))
-        assert memory.capacity(ask(v={"class": "VGPU"})) == 0
-
-    def test_any_type_means_the_smallest(self):
-        claim = Memory(host("h", device("a", *reversed(MIG)))).claim(ask(v={"class": "VGPU"}))
-        assert claim["replicas"][0]["assignments"][0]["type"] == "1g"
-
-    def test_scarce_devices_are_spared(self):
-        mixed = host("mixed", device("a-rare", GPU, traits=["CUSTOM_H100"]), device("b-plain", GPU))
-        memory = Memory(host("a", *gpus(2, traits=["CUSTOM_H100"])), mixed, host("z", *gpus(8)))
-        for _ in range(9):
-            memory.claim(ask(g=GPU))
-        assert memory.capacity(ask(g=GPU | {"traits": ["CUSTOM_H100"]})) == 3
-
-    def test_cores_beside_devices_are_spared(self):
-        memory = Memory(host("a", device("gpu", GPU, numa=0), cpus=8), host("b", cpus=8))
-        places = [memory.claim(ask(c=cpus(8)))["replicas"][0] for _ in range(3)]
-        assert sorted((p["host"], p["assignments"][0]["numa"]) for p in places) == [
-            ("a", 1),
-            ("b", 0),
-            ("b", 1),
-        ]
-
-    def test_cores_come_from_beside_the_claims_own_device(self):
-        claim = Memory(host("h", device("gpu", GPU, numa=1), cpus=8)).claim(ask(g=GPU, c=cpus(4)))
-        assert [assignment["numa"] for assignment in claim["replicas"][0]["assignments"]] == [1, 1]
 
 
 class TestOccupied:

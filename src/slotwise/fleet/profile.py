@@ -12,7 +12,7 @@ from slotwise.solver.state import HostState, Pool
 # the position of a NUMA node among its host's.
 ON_HOST, ON_ONE_DEVICE = "host", "device"
 ROOM = "room"  # a scope too: what is free of the devices that offer the class, in `PARTS` of a device
-PARTS = 32
+PARTS = 16
 NAME = "name"  # the host's, as a number, so that ties break in the same way on every server
 
 # Facts are (family, value). A family is one of these, some joined with a class or an attribute's name.

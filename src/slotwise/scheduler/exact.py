@@ -25,7 +25,7 @@ def slots_for(
             if uuid == device.provider.uuid
         }
         if needs:
-            alone, request = replace(host, devices=(device,), pools=()), Request(needs)
+            alone, request = host.only((), (device,)), Request(needs)
             if not (problem := Problem(alone, [request], NO_PRICES, budget)).fits([1]):
                 return None
             share = share_of(alone, request, problem.place([1])[0])

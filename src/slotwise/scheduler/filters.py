@@ -1,12 +1,14 @@
 """Conditions that a host must meet, each answered for the whole fleet by the index."""
 
 from collections import Counter
-from collections.abc import Callable, Hashable, Iterable, Iterator
+from collections.abc import Hashable, Iterable, Iterator
+from functools import reduce
+from operator import and_
 from typing import NamedTuple, cast
 
 from slotwise.fleet import profile
 from slotwise.fleet.index import HostIndex
-from slotwise.model.requests import HostSelector, Need, Request, Rule, choices, has_traits
+from slotwise.model.requests import HostSelector, Need, Request, Rule, Sort, choices, has_traits
 from slotwise.scheduler.wording import amount_of, kind_of, one_of
 from slotwise.solver.bits import union
 
@@ -20,9 +22,19 @@ class Filter(NamedTuple):
 
 
 def survivors(index: HostIndex, request: Request) -> int:
-    hosts = index.everyone
-    for condition in filters(index, request):
+    """The hosts that pass all `filters`. Sums over a host are left out where those over a node imply them."""
+    hosts, wanted = index.everyone, totals(request.needs.values())
+    for condition in _host_filters(index, request.hosts):
         hosts &= condition.hosts
+    if not any(rule.same == "numa" and rule.needs is None for rule in request.rules):
+        for sort, count in wanted.items():
+            hosts &= index.quantities.at_least((*sort, profile.ON_HOST), count)
+    for need in request.needs.values():
+        for condition in _unit_filters(index, need) if need.traits or need.where else ():
+            hosts &= condition.hosts
+    for rule in request.rules:
+        if rule.same in ("numa", "device"):
+            hosts &= _together(index, rule, wanted if rule.needs is None else _covered(request, rule))
     return hosts
 
 
@@ -50,7 +62,13 @@ def filters(index: HostIndex, request: Request) -> Iterator[Filter]:
     for need in request.needs.values():
         yield from _unit_filters(index, need)
     for rule in request.rules:
-        yield from _locality_filters(index, request, rule)
+        if rule.same in ("numa", "device"):
+            these = ", ".join(rule.needs) if rule.needs else "all of it"
+            yield Filter(
+                f"have {these} on one {'NUMA node' if rule.same == 'numa' else 'device'}",
+                _together(index, rule, _covered(request, rule)),
+                free_on_host(request.needs[next(iter(rule.needs or request.needs))]),
+            )
 
 
 def _host_filters(index: HostIndex, selector: HostSelector) -> Iterator[Filter]:
@@ -76,8 +94,9 @@ def totals(needs: Iterable[Need]) -> Counter[tuple[str, str | None]]:
     """Units wanted by class and type, and by class alone under the type None."""
     wanted: Counter[tuple[str, str | None]] = Counter()
     for need in needs:
-        for of_type in dict.fromkeys((need.type, None)):
-            wanted[need.resource_class, of_type] += need.count
+        for of_type in (None,) if need.type is None else (need.type, None):
+            sort = need.resource_class, of_type
+            wanted[sort] = wanted.get(sort, 0) + need.count
     return wanted
 
 
@@ -98,29 +117,20 @@ def _unit_filters(index: HostIndex, need: Need) -> Iterator[Filter]:
         yield Filter(f"{free} {one_of(name, wanted)}", hosts, closeness)
 
 
-def _locality_filters(index: HostIndex, request: Request, rule: Rule) -> Iterator[Filter]:
-    wanted = totals(need for name, need in request.needs.items() if name in (rule.needs or request.needs))
+def _covered(request: Request, rule: Rule) -> Counter[Sort]:
+    return totals(need for name, need in request.needs.items() if name in (rule.needs or request.needs))
 
-    def having_all(enough: Callable[[str, str | None, int], int]) -> int:
-        hosts = -1
-        for (resource_class, of_type), count in wanted.items():
-            hosts &= enough(resource_class, of_type, count)
+
+def _together(index: HostIndex, rule: Rule, wanted: Counter[Sort]) -> int:
+    """The hosts that may have all that on one NUMA node, or on one device."""
+    at_least = index.quantities.at_least
+    if rule.same == "device":
+        hosts = index.everyone
+        for sort, count in wanted.items():
+            if offering := at_least(key := (*sort, profile.ON_ONE_DEVICE), 1):  # elsewhere it may be counted
+                hosts ^= hosts & (offering ^ at_least(key, count))
         return hosts
-
-    def on_node(position: int) -> int:
-        return having_all(
-            lambda name, of_type, count: index.quantities.at_least((name, of_type, position), count)
-        )
-
-    def on_one_device(resource_class: str, of_type: str | None, count: int) -> int:
-        key = (resource_class, of_type, profile.ON_ONE_DEVICE)
-        return index.quantities.at_least(key, count) | ~index.quantities.at_least(key, 1)  # or it is counted
-
-    these = ", ".join(rule.needs) if rule.needs else "all of it"
-    closeness = free_on_host(request.needs[next(iter(rule.needs or request.needs))])
-    if rule.same == "numa":
-        yield Filter(
-            f"have {these} on one NUMA node", union(map(on_node, range(index.most_nodes))), closeness
-        )
-    elif rule.same == "device":
-        yield Filter(f"have {these} on one device", having_all(on_one_device), closeness)
+    return union(
+        reduce(and_, [at_least((*sort, position), count) for sort, count in wanted.items()])
+        for position in range(index.most_nodes)
+    )

@@ -23,7 +23,7 @@ Spread = list[tuple[HostState, int]]  # replicas on each host
 Placed = list[tuple[str, Share]]  # each replica's host and share
 
 _NARROW_LOOK = 8  # hosts at a time, where each that is taken rules out others
-_WIDEST_LOOK = 100_000
+_WIDEST_LOOK = 4096
 
 
 class Gang:
@@ -41,7 +41,7 @@ class Gang:
             if not domain or (wanted > 1 and self._at_most(domain) < wanted):
                 continue
             for ceiling in self._ceilings(domain, wanted):
-                spread = list(self._fill(domain, wanted, ceiling, ranked=True))
+                spread = list(self._fill(domain, wanted, ceiling))
                 if sum(count for _, count in spread) == wanted:
                     break
             else:
@@ -59,9 +59,10 @@ class Gang:
                 if (limit := min(self._at_most(domain), ceiling)) <= best:
                     continue
                 found = 0
-                for _, count in self._fill(domain, ceiling, ceiling, ranked=False):
+                for count in self._counts(domain, ceiling):
                     found += count
-                    best = max(best, found)
+                    if (best := max(best, min(found, ceiling))) == ceiling:
+                        break
                 while best < limit and self._search(domain, best + 1):
                     best += 1
         except OutOfBudget:
@@ -102,34 +103,35 @@ class Gang:
             ceiling *= 2
         yield wanted
 
-    def _fill(
-        self, pending: int, wanted: int, ceiling: int, *, ranked: bool
-    ) -> Iterator[tuple[HostState, int]]:
+    def _counts(self, hosts: int, ceiling: int) -> Iterator[int]:
+        """Parts of what filling would place. The order matters only where one host rules out others."""
+        if self._apart_by_value:
+            yield from (count for _, count in self._fill(hosts, ceiling, ceiling))
+            return
+        walk, size = self._index.walk(hosts), min(ceiling, _WIDEST_LOOK)
+        while some := list(islice(walk, size)):
+            self._trials.budget.spend(40 + len(some))
+            yield from self._trials.room_on(some, 1 if self._apart else ceiling)
+            size = min(4 * size, _WIDEST_LOOK)
+
+    def _fill(self, pending: int, wanted: int, ceiling: int) -> Iterator[tuple[HostState, int]]:
         """It looks at as many hosts as could do, and at more each time that they do not."""
-        index, trials = self._index, self._trials
+        trials, taken = self._trials, set[tuple[str, str]]()
         widest = _NARROW_LOOK if self._apart_by_value else _WIDEST_LOOK
         size = min(wanted, widest)
-        taken: set[tuple[str, str]] = set()
-        while pending and wanted:
-            # The order can change a count only where a host rules out others.
-            walk = self._ranking.walk if ranked else index.in_order if self._apart_by_value else index.walk
-            hosts = list(islice(walk(pending), size))
-            trials.budget.spend(40 + len(hosts) * (10 if ranked else 2))
+        while pending and (hosts := list(islice(self._ranking.walk(pending), size))):
+            trials.budget.spend(40 + 10 * len(hosts))
             trials.survey(hosts)
             for host in hosts:
-                values = self._values(host) if self._apart else []
-                if values and not taken.isdisjoint(values):
-                    continue
-                if count := trials.most(host, 1 if values else ceiling):
+                values = self._values(host)
+                if taken.isdisjoint(values) and (count := trials.most(host, 1 if values else ceiling)):
                     yield host, (count := min(count, wanted))
                     if not (wanted := wanted - count):
                         return
-                    for name, value in values if self._apart_by_value else ():
-                        taken.add((name, value))
+                    taken.update(values)
+                    for name, _ in values:
                         pending &= ~self._sharing(host, name)
-            if len(hosts) < size:
-                return
-            pending &= ~sum(map(index.bit, hosts))
+            pending &= ~sum(map(self._index.bit, hosts))
             size = min(4 * size, widest)
 
     def _values(self, host: HostState) -> list[tuple[str, str]]:

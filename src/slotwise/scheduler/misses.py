@@ -35,7 +35,7 @@ def miss(host: HostState, request: Request, budget: Budget) -> str | None:
         open_to_vm = tuple(
             d for d in host.devices if not all(host.blocks(d, o, for_vm=True) for o in d.offers)
         )
-        return most(replace(host, devices=open_to_vm), alone, 2**62)
+        return most(host.only(host.pools, open_to_vm), alone, 2**62)
 
     def fits(needs: dict[str, Need], rules: tuple[Rule, ...]) -> bool:
         return bool(most(host, replace(request, needs=needs, rules=rules), 1))

@@ -4,7 +4,7 @@ Counting comes first, then taking the best that is free, and only then a search.
 cannot tell apart are solved once.
 """
 
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 from functools import cached_property
 
 from slotwise.model.records import Share
@@ -27,7 +27,7 @@ class Trials:
     def __init__(self, requests: Sequence[Request], prices: Prices, budget: Budget) -> None:
         self.requests, self.budget, self._prices = requests, budget, prices
         self.exact = True
-        self._counted: list[dict[str, int]] = [{} for _ in requests]
+        self._counted: dict[str, int] = {}
         self._first_fits: dict[str, list[Pick] | None] = {}
         self._likenesses: dict[Hashable, int] = {}
         self._by_name: dict[str, int] = {}
@@ -36,18 +36,22 @@ class Trials:
         self._fits: dict[tuple[int, tuple[int, ...]], bool] = {}
         self._picks: dict[tuple[int, tuple[int, ...]], list[list[Pick]]] = {}
 
-    def survey(self, hosts: Iterable[HostState], request: int = 0) -> None:
+    def survey(self, hosts: Iterable[HostState]) -> None:
         """Count them together, where that can be done, so that `most` has only to look them up."""
-        layouts: dict[str, list[HostState]] = {}
-        for host in hosts if layouts_tell_all(self.requests[request]) else ():
-            if not host.tangled:
-                layouts.setdefault(host.layout, []).append(host)
-        for alike in layouts.values():
-            if len(alike) > 1 and (counts := replicas_on(alike, self.requests[request], self.budget)):
-                self._counted[request].update(zip([host.name for host in alike], counts, strict=True))
+        for alike, counts in self._by_layout(hosts):
+            if counts:
+                self._counted.update(zip([host.name for host in alike], counts, strict=True))
+
+    def room_on(self, hosts: Iterable[HostState], ceiling: int) -> Iterator[int]:
+        """Parts of the sum of `most` over them."""
+        for alike, counts in self._by_layout(hosts):
+            if counts:
+                yield sum(counts if max(counts) <= ceiling else [min(own, ceiling) for own in counts])
+            else:
+                yield from (self.most(host, ceiling) for host in alike)
 
     def most(self, host: HostState, ceiling: int, request: int = 0) -> int:
-        if (count := self._counted[request].get(host.name)) is not None:
+        if (count := self._counted.get(host.name)) is not None:
             return count if count < ceiling else ceiling
         if ceiling == len(self.requests) == 1 and not self._first_fits and self._first_fit(host):
             return 1  # the first host that is tried is usually the one
@@ -70,6 +74,16 @@ class Trials:
         self.budget.spend(sum([20 + len(pick.slots) for picks in found for pick in picks]))
         requests = [own for own, count in zip(self.requests, replicas, strict=True) for _ in range(count)]
         return [share_of(host, *pair) for pair in zip(requests, found, strict=True)]
+
+    def _by_layout(self, hosts: Iterable[HostState]) -> Iterator[tuple[list[HostState], list[int] | None]]:
+        """With the replicas of the only request that each holds, if they can be counted together."""
+        (request,) = self.requests
+        layouts: dict[str | None, list[HostState]] = {}
+        for host in hosts:
+            layouts.setdefault(None if host.tangled else host.layout, []).append(host)
+        for layout, alike in layouts.items():
+            together = layout and len(alike) > 1 and layouts_tell_all(request)
+            yield alike, replicas_on(alike, request, self.budget) if together else None
 
     def _place(self, host: HostState, replicas: tuple[int, ...]) -> list[list[Pick]]:
         if replicas == (1,) and (picks := self._first_fits.get(host.name)):

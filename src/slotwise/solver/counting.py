@@ -5,6 +5,7 @@ but amounts.
 """
 
 from collections.abc import Iterable, Sequence
+from itertools import accumulate
 from operator import add
 
 from slotwise.model.requests import Request
@@ -36,7 +37,10 @@ def replicas_on(hosts: Sequence[HostState], request: Request, budget: Budget) ->
 
 class _Count:
     def __init__(self, hosts: Sequence[HostState], request: Request, budget: Budget) -> None:
-        self._hosts, self._host, self._request, self._budget = hosts, hosts[0], request, budget
+        self._host, self._request, self._budget = hosts[0], request, budget
+        self._rows = [host.free for host in hosts]
+        widths = [len(device.free) for device in self._host.devices]
+        self._offsets = list(accumulate(widths, initial=len(self._host.pools)))
         self._wants = wants_of(self._host, request, budget)
         self._covers = [
             mask_of([number for number, want in enumerate(self._wants) if position in want.rules])
@@ -50,7 +54,7 @@ class _Count:
             raise _TakesASearch
         if self._request.attach == "vm" and self._share_a_group(origins):
             raise _TakesASearch
-        self._budget.spend(len(origins) * (4 + len(self._hosts)) // 2)
+        self._budget.spend(len(origins) * (4 + len(self._rows) // 4))
         return self._all(found, [position for position, wants in enumerate(self._covers) if wants])
 
     def _open_to_it(self, origins: list[Origin]) -> list[Origin]:
@@ -115,15 +119,14 @@ class _Count:
 
     def _free(self, origin: Origin) -> Column:
         index, offer = origin
-        if offer is None:
-            return [host.pools[index].free for host in self._hosts]
-        return [host.devices[index].free[offer] for host in self._hosts]
+        position = index if offer is None else self._offsets[index] + offer
+        return [row[position] for row in self._rows]
 
     def _sum(self, columns: Iterable[Column]) -> Column:
         total = None
         for column in columns:
             total = column if total is None else list(map(add, total, column))
-        return total or [0] * len(self._hosts)
+        return total or [0] * len(self._rows)
 
 
 def _least(columns: list[Column]) -> Column:

@@ -97,8 +97,10 @@ def idle_device(
     model = _models.get(key) or _models.keep(key, _model(repr(key), offers))
     ordinary = not (withheld or any(offer.occupied or offer.barred for offer in offers))
     group = attributes.get("iommu_group")
-    device = DeviceState(provider, attributes, *model, offers, group, independent, withheld, ordinary)
-    return with_holdings(device, ())
+    parts = (provider, attributes, *model, offers, group, independent, withheld, ordinary)
+    if ordinary and (left := _lefts.get((model.name,))):
+        return DeviceState(*parts, (), *left)
+    return with_holdings(DeviceState(*parts), ())
 
 
 def _model(name: str, offers: tuple[Offer, ...]) -> _Model:

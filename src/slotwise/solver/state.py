@@ -37,6 +37,7 @@ class HostState(Value, frozen=True):
 
     `usage` is by provider and class. `views` caches what others derive from this very state.
     It is `tangled` if an IOMMU group keeps some free units from being had.
+    `free` has the units of each pool, then of each offer, side by side, for counting many hosts at once.
     """
 
     name: str
@@ -52,6 +53,7 @@ class HostState(Value, frozen=True):
     counted: tuple[Holding, ...] = ()  # what is held that is on no device
     busy_groups: frozenset[str] = frozenset()
     taken_groups: frozenset[str] = frozenset()
+    free: tuple[int, ...] = ()
     tangled: bool = False
     layout: str = ""
     views: dict[str, Any] = {}
@@ -67,6 +69,10 @@ class HostState(Value, frozen=True):
     def unkept(self) -> "HostState":
         """As the claim that it is kept for sees it."""
         return host_state((replace(own, kept=False) for own in self.providers.values()), self.holdings)
+
+    def only(self, pools: tuple[Pool, ...], devices: tuple[DeviceState, ...]) -> "HostState":
+        """Part of it, for the solver alone."""
+        return replace(self, pools=pools, devices=devices, free=_free(pools, devices), layout="", views={})
 
     def blocks(self, device: DeviceState, offer: Offer, *, for_vm: bool) -> bool:
         """Whether a new replica cannot have this offer, although it has free units."""
@@ -208,16 +214,15 @@ def _changed(host: HostState, holdings: Sequence[Holding], sign: int) -> HostSta
         return replace(pool, used=used, free=0 if pool.withheld else max(pool.total - used, 0))
 
     def device_now(device: DeviceState) -> DeviceState:
-        if not (changed := by_provider.get(device.provider.uuid)):
-            return device
+        changed = by_provider.pop(device.provider.uuid)
         if sign > 0:
             return with_holdings(device, (*device.holdings, *changed))
         return with_holdings(device, _less(device.holdings, changed))
 
-    devices, pools = tuple(map(device_now, host.devices)), tuple(map(pool_now, host.pools))
+    devices = tuple([device_now(own) if own.provider.uuid in by_provider else own for own in host.devices])
+    pools = tuple(map(pool_now, host.pools))
     busy, taken = groups_in_use(devices)
-    on_devices = {device.provider.uuid for device in devices}
-    rest = [own for own in holdings if own.allocation.provider not in on_devices]
+    rest = [own for own in holdings if own.allocation.provider in by_provider]
     counted = (*host.counted, *rest) if sign > 0 else _less(host.counted, rest)
     return replace(
         host,
@@ -227,15 +232,21 @@ def _changed(host: HostState, holdings: Sequence[Holding], sign: int) -> HostSta
         counted=counted,
         busy_groups=busy,
         taken_groups=taken,
+        free=_free(pools, devices),
         tangled=any(_is_blocked(own, taken) for own in devices if own.supply and own.group in busy),
         views={},
     )
 
 
+def _free(pools: Iterable[Pool], devices: Iterable[DeviceState]) -> tuple[int, ...]:
+    return tuple([own.free for own in pools] + [units for own in devices for units in own.free])
+
+
 def _is_blocked(device: DeviceState, taken: frozenset[str]) -> bool:
     """For one with free units, in a group that is in use."""
-    whole = (units and offer.whole for offer, units in zip(device.offers, device.free, strict=True))
-    return device.group in taken or any(whole)
+    if device.group in taken:
+        return True
+    return 1 in device.totals and any(n and o.whole for o, n in zip(device.offers, device.free, strict=True))
 
 
 def _less(held: tuple[Holding, ...], leaving: list[Holding]) -> tuple[Holding, ...]:
@@ -263,16 +274,14 @@ def _strays(host: HostState, usage: dict[tuple[str, str], int]) -> dict[str, int
 
 def groups_in_use(devices: Iterable[DeviceState]) -> tuple[frozenset[str], frozenset[str]]:
     """The IOMMU groups in which anything is in use, and those that went whole to a VM."""
-    uses: list[tuple[str | None, bool]] = []
-    for device in devices:
+    busy: set[str] = set()
+    taken: set[str] = set()
+    for device in (own for own in devices if not own.idle):
         for holding in device.holdings:
-            if footprint := holding.allocation.footprint:
-                uses.append((footprint.iommu_group, footprint.takes_group))
-        if any(device.occupied):
-            uses += [
-                (device.group, o.whole) for o, n in zip(device.offers, device.occupied, strict=True) if n
-            ]
-    return (
-        frozenset(group for group, _ in uses if group is not None),
-        frozenset(group for group, taken in uses if group is not None and taken),
-    )
+            if (footprint := holding.allocation.footprint) and footprint.iommu_group is not None:
+                (taken if footprint.takes_group else busy).add(footprint.iommu_group)
+        if device.group is not None and any(device.occupied):
+            for offer, units in zip(device.offers, device.occupied, strict=True):
+                if units:
+                    (taken if offer.whole else busy).add(device.group)
+    return frozenset(busy | taken), frozenset(taken)

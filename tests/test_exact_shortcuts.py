@@ -1,0 +1,67 @@
+"""Counting and taking the best that is free must agree with the search, which they only stand in for."""
+
+import random
+from collections import Counter
+from contextlib import suppress
+
+from benchmarks import fleets
+from slotwise import NoFit
+from slotwise.model.requests import variants_of
+from slotwise.solver.budget import Budget
+from slotwise.solver.choosing import NO_PRICES
+from slotwise.solver.counting import replicas_on
+from slotwise.solver.greedy import first_fit
+from slotwise.solver.problem import Problem
+from tests.support.generators import random_host, random_request
+from tests.support.memory import GPU, Memory, as_request, ask, device, host
+
+STEPS = 10**8
+
+
+def searched(state, request):
+    most = Problem(state, [request], NO_PRICES, Budget(STEPS)).most(2**62)
+    assert most.exact
+    return most.replicas
+
+
+def one_replica(document):
+    return variants_of(as_request(document))[0]
+
+
+def test_on_random_hosts():
+    outcomes = Counter()
+    for seed in range(250):
+        memory = Memory(random_host(rng := random.Random(seed), "h0"))
+        for _ in range(8):
+            document, state = random_request(rng), memory.fleet.hosts["h0"]
+            request = one_replica(document)
+            most = searched(state, request)
+            if not state.tangled and (counts := replicas_on([state], request, Budget(STEPS))):
+                assert counts == [most], seed
+                outcomes["counted"] += most > 0
+            if first_fit(state, request, NO_PRICES, Budget(STEPS)):
+                assert most, seed
+                outcomes["taken"] += 1
+            with suppress(NoFit):
+                memory.claim(document | {"replicas": 1})
+    assert min(outcomes["counted"], outcomes["taken"]) > 50
+
+
+def test_hosts_of_one_layout_are_counted_together_as_each_would_be_alone():
+    memory, rng = Memory(), random.Random(1)
+    memory.fleet.apply(fleets.records(16, 0.5))
+    states = list(memory.fleet.hosts.walk(memory.fleet.hosts.everyone))
+    assert len({state.layout for state in states}) == len(fleets.CARDS)
+    for _ in range(15):
+        document = fleets.request(rng)
+        assert memory.capacity(document) == sum(searched(state, one_replica(document)) for state in states)
+
+
+def test_hosts_are_told_apart_by_an_attribute_that_their_layout_leaves_out():
+    def with_fans(name, *fans):
+        return host(name, *(device(f"gpu{i}", GPU, fan=fan, pcie_switch=name) for i, fan in enumerate(fans)))
+
+    memory = Memory(with_fans("a", "x", "x"), with_fans("b", "x", "y"), with_fans("c", "y", "y"))
+    assert memory.capacity(ask({"same": "fan"}, g=GPU | {"count": 2})) == 2
+    assert memory.capacity(ask(g=GPU | {"where": {"fan": "x"}})) == 3
+    assert memory.capacity(ask(g=GPU | {"where": {"pcie_switch": "b"}})) == 2

@@ -1,0 +1,204 @@
+"""Which fit is chosen, and what is learnt from the claims in the ledger."""
+
+import random
+from contextlib import suppress
+
+import pytest
+from msgspec.structs import replace
+
+from benchmarks import fleets
+from slotwise import NoFit
+from slotwise.commands.sandbox import copy_of
+from slotwise.fleet.columns import Quantities
+from slotwise.scheduler.ranking import Ranking
+from tests.support.memory import GPU, MIG, Memory, as_request, ask, device, gpus, host, picked, vgpu
+
+TYPED = [GPU, vgpu("small", 4), vgpu("large", 2)]
+PERCENT = {"class": "CUSTOM_PERCENT", "count": 100}
+SAME_NUMA = {"same": "numa"}
+
+
+def times(count, need):
+    return need | {"count": count}
+
+
+def cpus(count):
+    return {"class": "VCPU", "count": count}
+
+
+def on(name, request):
+    return request | {"hosts": {"where": {"host": name}}}
+
+
+def pin(name, on=None):
+    return ask(g=GPU | {"where": {"device": name}}) | ({"hosts": {"where": {"host": on}}} if on else {})
+
+
+def percent(count):
+    return ask({"same": "device"}, g=times(count, PERCENT))
+
+
+def host_of(claim):
+    return claim["replicas"][0]["host"]
+
+
+class TestWithNothingLearnt:
+    def test_used_hosts_fill_first(self):
+        memory = Memory(*(host(f"h{i}", *gpus(4)) for i in range(20)))
+        memory.claim(pin("gpu0", on="h17"))
+        assert {name for _ in range(3) for name, _ in picked(memory.claim(ask(g=GPU)))} == {"h17"}
+
+    def test_used_cards_fill_first(self):
+        memory = Memory(*(host(f"h{i}", *gpus(2, *TYPED)) for i in range(20)))
+        memory.claim(pin("gpu0", on="h3"))
+        memory.claim(
+            ask(v=vgpu("small") | {"where": {"device": "gpu1"}}) | {"hosts": {"where": {"host": "h12"}}}
+        )
+        assert picked(memory.claim(ask(v=vgpu("small", 3)))) == [("h12", "gpu1")] * 3
+
+    def test_numa_nodes_stay_whole(self):
+        memory = Memory(host("h", *gpus(8)))
+        memory.claim(pin("gpu7"))
+        for _ in range(3):
+            memory.claim(ask(g=GPU))
+        assert memory.capacity(ask(SAME_NUMA, g=times(4, GPU))) == 1
+
+    def test_mig_positions_stay_whole(self):
+        memory = Memory(host("h", device("a", *MIG)))
+        for of_type in ("1g", "2g", "4g"):
+            memory.claim(ask(v=vgpu(of_type)))
+        assert memory.capacity(ask(v={"class": "VGPU"})) == 0
+
+    def test_any_type_means_the_smallest(self):
+        claim = Memory(host("h", device("a", *reversed(MIG)))).claim(ask(v={"class": "VGPU"}))
+        assert claim["replicas"][0]["assignments"][0]["type"] == "1g"
+
+    def test_scarce_devices_are_spared(self):
+        mixed = host("mixed", device("a-rare", GPU, traits=["CUSTOM_H100"]), device("b-plain", GPU))
+        memory = Memory(host("a", *gpus(2, traits=["CUSTOM_H100"])), mixed, host("z", *gpus(8)))
+        for _ in range(9):
+            memory.claim(ask(g=GPU))
+        assert memory.capacity(ask(g=GPU | {"traits": ["CUSTOM_H100"]})) == 3
+
+    def test_cores_beside_devices_are_spared(self):
+        memory = Memory(host("a", device("gpu", GPU, numa=0), cpus=8), host("b", cpus=8))
+        places = [memory.claim(ask(c=cpus(8)))["replicas"][0] for _ in range(3)]
+        assert sorted((p["host"], p["assignments"][0]["numa"]) for p in places) == [
+            ("a", 1),
+            ("b", 0),
+            ("b", 1),
+        ]
+
+    def test_cores_come_from_beside_the_claims_own_device(self):
+        claim = Memory(host("h", device("gpu", GPU, numa=1), cpus=8)).claim(ask(g=GPU, c=cpus(4)))
+        assert [assignment["numa"] for assignment in claim["replicas"][0]["assignments"]] == [1, 1]
+
+
+class TestLearning:
+    @pytest.mark.parametrize("apart", [True, False], ids=["between hosts", "on one host"])
+    @pytest.mark.parametrize(("common", "chosen"), [(30, "gpu0"), (50, "gpu1")])
+    def test_a_share_leaves_a_hole_that_common_requests_fill(self, apart, common, chosen):
+        cards = gpus(2, PERCENT)
+        others = [host(own["id"], own) for own in cards] if apart else [host("both", *cards)]
+        memory = Memory(host("past", *gpus(20, PERCENT, serves="past")), *others)
+        for _ in range(20 * (100 // common)):
+            memory.claim(on("past", percent(common)))
+        for name, held in (("gpu0", 50), ("gpu1", 30)):
+            memory.claim(ask({"same": "device"}, g=times(held, PERCENT) | {"where": {"device": name}}))
+        assert set(picked(memory.claim(percent(20)))) == {(chosen if apart else "both", chosen)}
+
+    @pytest.mark.parametrize(("cores", "chosen"), [(2, "poor"), (14, "rich")])
+    def test_cores_are_left_for_the_devices_that_stay_free(self, cores, chosen):
+        sizes = {"past": 16, "even": 16, "poor": 8, "rich": 32}
+        memory = Memory(*(host(name, *gpus(4), cpus=each) for name, each in sizes.items()))
+        for _ in range(4):
+            memory.claim(on("past", ask(g=GPU, c=cpus(8))))
+        assert host_of(memory.claim(ask(g=GPU, c=cpus(cores)))) == chosen
+
+    def test_work_without_a_device_takes_cores_that_no_device_needs(self):
+        memory = Memory(
+            host("past", *gpus(2), cpus=8), host("a", *gpus(2), cpus=8), host("b", *gpus(4), cpus=32)
+        )
+        for _ in range(2):
+            memory.claim(on("past", ask(g=GPU, c=cpus(8))))
+        assert host_of(memory.claim(ask(c=cpus(8)))) == "b"
+
+    @pytest.mark.parametrize(("wanted", "other"), ["ab", "ba"])
+    def test_a_model_that_is_asked_for_by_name_goes_last(self, wanted, other):
+        memory = Memory(*(host(name, *gpus(4, model=name)) for name in "ab"))
+        memory.claim(ask(g=GPU | {"where": {"model": wanted}}), "choosy")
+        assert host_of(memory.claim(ask(g=GPU), "easy")) == other
+
+    def test_it_is_forgotten_with_the_claims(self):
+        memory = Memory(host("h", *gpus(4), cpus=8))
+        memory.claim(ask(g=GPU, c=cpus(2)), "vm")
+        assert memory.fleet.hosts.forecast.usual("PGPU") == {"VCPU": 2}
+        memory.release("vm")
+        assert memory.fleet.hosts.mix.rounded == {}
+
+
+def busy(rng, hosts=24):
+    memory = Memory()
+    memory.fleet.apply(fleets.records(hosts, 0.3, empty=0.5))
+    for _ in range(30):
+        memory.claim(fleets.request(rng))
+        memory.release(rng.choice(memory.fleet.claims.keys())[1])
+    return memory
+
+
+@pytest.mark.parametrize("policy", ["pack", "spread"])
+def test_a_server_that_loaded_the_ledger_in_another_order_decides_the_same(policy):
+    running, restarted = busy(rng := random.Random(1)), Memory()
+    stored = copy_of(running.fleet).records
+    restarted.fleet.apply(replace(stored, providers=stored.providers[::-1], consumers=stored.consumers[::-1]))
+    outcomes = set()
+    for number in range(80):
+        request = (fleets.hopeless if number % 8 == 0 else fleets.request)(rng)
+        request |= {"policy": policy, "replicas": rng.choice([1, 1, 3])}
+        answers = []
+        for memory in (running, restarted):
+            try:
+                answers.append(memory.claim(request, f"new-{number}")["replicas"])
+            except NoFit as refusal:
+                answers.append(refusal.detail)
+        assert answers[0] == answers[1]
+        outcomes.add(type(answers[0]))
+    assert outcomes == {list, str}
+
+
+def test_every_host_is_ranked_once():
+    index = busy(rng := random.Random(2)).fleet.hosts
+    for _ in range(50):
+        hosts = rng.getrandbits(24)
+        request = as_request(fleets.request(rng) | {"policy": rng.choice(["pack", "spread"])})
+        assert sorted(map(index.bit, Ranking(index, request).walk(hosts))) == list(
+            map(index.bit, index.walk(hosts))
+        )
+
+
+def test_packing_leaves_more_whole_hosts_than_spreading():
+    left = {}
+    for policy in ("pack", "spread"):
+        memory, rng = Memory(*fleets.hosts(12)), random.Random(3)
+        for _ in range(40):
+            with suppress(NoFit):
+                memory.claim(fleets.request(rng) | {"policy": policy})
+        left[policy] = memory.capacity(ask(g=times(8, GPU)))
+    assert left["pack"] >= left["spread"] + 3
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_a_whole_fleet_is_compared_with_a_line_to_within_its_rounding(seed):
+    rng, quantities = random.Random(seed), Quantities()
+    rate = 10 ** rng.uniform(-2, 5)
+    base = rng.choice([0, rate * rng.uniform(0, 50)])
+    rooms = [rng.randint(0, 128) for _ in range(200)]
+    amounts = [round((base + rate * room) * rng.uniform(0.5, 1.5)) for room in rooms]
+    for position, pair in enumerate(zip(amounts, rooms, strict=True)):
+        for key, number in zip(("amount", "room"), pair, strict=True):
+            quantities.change(key, position, 0, number)
+    below = quantities.below("amount", base, rate, "room", 2**200 - 1)
+    for position, (amount, room) in enumerate(zip(amounts, rooms, strict=True)):
+        line = base + rate * room
+        if abs(amount - line) > (line + 4 * rate) / 16:
+            assert below >> position & 1 == (amount < line)
