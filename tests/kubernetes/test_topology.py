@@ -111,6 +111,8 @@ def test_the_drivers_devices_count_in_their_zone(node, words):
     )
     node.tree.vfs(pf, 4, "15b3:101e", "0200", numa=1)
     node.configure(devices=[{"match": {"kind": "nic"}, "offer": ["whole", "vfs"]}])
+    empty = {"driver": "example.net", "nodeName": node.name, "pool": {"name": "a", "resourceSliceCount": 1}}
+    node.cluster.create("slices", node.name, spec=empty)  # its devices are null
     with node.kubelet.serving(), node.agent("--root", "tree", topology=True):
         shows(node, 1, "slotwise.local/PCI_DEVICE", (1, 1, 1))
         (result,) = node.place(request("it", "nic"))["status"]["allocation"]["devices"]["results"]

@@ -7,7 +7,6 @@ connection that died in silence.
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Generic, TypeVar
 from urllib.parse import quote
 
 import httpx2
@@ -15,10 +14,8 @@ import msgspec
 from lightkube import KubeConfig
 from lightkube.config import client_adapter
 
-from slotwise.kubernetes.objects import Fields, Meta, Object, manifest
+from slotwise.kubernetes.objects import Fields, Meta, Object, T, decoded, manifest
 from slotwise.model.errors import BadInput, Forbidden, NotFound, Refused, Unavailable
-
-T = TypeVar("T", bound=Object)
 
 _PAGE = 100
 _WATCH_SECONDS = 300
@@ -30,9 +27,9 @@ class _ListMeta(Fields, frozen=True):
     next: str = msgspec.field(name="continue", default="")
 
 
-class _List(Fields, Generic[T], frozen=True):
+class _List(Fields, frozen=True):
     metadata: _ListMeta
-    items: list[T] | None = None
+    items: list[msgspec.Raw] | None = None
 
 
 class _Event(Fields, frozen=True):
@@ -65,7 +62,7 @@ class Cluster:
 
     def get(self, kind: type[T], name: str, namespace: str | None = None) -> T:
         with self._call("GET", _path(kind, name, namespace)) as reply:
-            return msgspec.json.decode(reply.read(), type=kind)
+            return decoded(reply.read(), kind)
 
     def list(self, kind: type[T], selector: str) -> tuple[list[T], str]:
         """The objects with these fields, and the version to watch them from."""
@@ -73,8 +70,8 @@ class Cluster:
         query: dict[str, str | int] = {"fieldSelector": selector, "limit": _PAGE}
         while True:
             with self._call("GET", _path(kind), query) as reply:
-                page: _List[T] = msgspec.json.decode(reply.read(), type=_List[kind])  # type: ignore[valid-type]
-            found += page.items or ()
+                page = msgspec.json.decode(reply.read(), type=_List)
+            found += (decoded(own, kind) for own in page.items or ())
             if not page.metadata.next:
                 return found, page.metadata.resource_version
             query["continue"] = page.metadata.next
@@ -90,7 +87,7 @@ class Cluster:
                 for event in (msgspec.json.decode(line, type=_Event) for line in lines):
                     if event.type == "ERROR":
                         _refuse(bytes(event.object), 500)
-                    yield event.type, msgspec.json.decode(event.object, type=kind)
+                    yield event.type, decoded(event.object, kind)
 
     def apply(self, wanted: T, *, manager: str = "slotwise", dry_run: bool = False) -> T:
         kind, body = type(wanted), manifest(wanted)
@@ -99,7 +96,7 @@ class Cluster:
         with self._call(
             "PATCH", _path(kind, wanted.metadata.name), query, msgspec.json.encode(body)
         ) as reply:
-            return msgspec.json.decode(reply.read(), type=kind)
+            return decoded(reply.read(), kind)
 
     def delete(self, kind: type[T], which: Meta) -> None:
         with suppress(NotFound), self._call("DELETE", _path(kind, which.name)):

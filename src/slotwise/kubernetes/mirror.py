@@ -6,7 +6,8 @@ from typing import Generic
 import structlog
 
 from slotwise.kubernetes.chores import Chore
-from slotwise.kubernetes.cluster import Cluster, T
+from slotwise.kubernetes.cluster import Cluster
+from slotwise.kubernetes.objects import T
 from slotwise.model.errors import Forbidden, NotFound, Refused
 
 _REFUSED_SECONDS = 10

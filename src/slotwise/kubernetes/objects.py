@@ -1,6 +1,6 @@
 """Kubernetes' objects, with only the fields that are read or written here."""
 
-from typing import Any, ClassVar
+from typing import Any, ClassVar, TypeVar
 
 import msgspec
 
@@ -29,6 +29,9 @@ class Object(Fields, frozen=True):
     metadata: Meta = Meta()
 
 
+T = TypeVar("T", bound=Object)
+
+
 class Node(Object, frozen=True):
     API, PLURAL = "v1", "nodes"
 
@@ -43,7 +46,7 @@ class Container(Fields, frozen=True):
 
 
 class PodSpec(Fields, frozen=True):
-    containers: list[Container] | None = None
+    containers: tuple[Container, ...] = ()
     init_containers: tuple[Container, ...] = ()
 
 
@@ -164,6 +167,17 @@ class NodeResourceTopology(Object, frozen=True):
     topology_policies: tuple[str, ...] = ()
     attributes: tuple[Attribute, ...] = ()
     zones: tuple[Zone, ...] = ()
+
+
+def decoded(data: bytes | msgspec.Raw, kind: type[T]) -> T:
+    """Go writes some empty lists and maps as null."""
+
+    def pruned(value: object) -> object:
+        if isinstance(value, dict):
+            return {key: pruned(own) for key, own in value.items() if own is not None}
+        return list(map(pruned, value)) if isinstance(value, list) else value
+
+    return msgspec.convert(pruned(msgspec.json.decode(data)), kind)
 
 
 def manifest(own: Object) -> dict[str, Any]:

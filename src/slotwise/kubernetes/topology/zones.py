@@ -43,7 +43,7 @@ def _has_own_cpus(pod: Pod | None, container: str) -> bool:
     """Older kubelets list the shared pool for every other container."""
     if pod is None:
         return True
-    each = (*(pod.spec.containers or ()), *pod.spec.init_containers)
+    each = (*pod.spec.containers, *pod.spec.init_containers)
     asked = (parse_quantity(own.resources.requests.get("cpu")) for own in each if own.name == container)
     return pod.status.qos_class == "Guaranteed" and any(cpus and cpus % 1 == 0 for cpus in asked)
 
