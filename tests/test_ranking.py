@@ -63,6 +63,17 @@ class TestWithNothingLearnt:
             memory.claim(ask(g=GPU))
         assert memory.capacity(ask(SAME_NUMA, g=times(4, GPU))) == 1
 
+    def test_a_single_device_goes_to_another_host_before_it_breaks_into_a_node(self):
+        devices = [device(f"gpu{i}", GPU, numa=min(i, 1)) for i in range(3)]
+        memory = Memory(host("a", *devices), host("b", *devices))
+        for _ in range(2):
+            memory.claim(ask(g=GPU))
+        assert memory.capacity(ask(SAME_NUMA, g=times(2, GPU))) == 2
+
+    def test_among_many_models_the_scarcest_still_go_last(self):
+        rare = [host(f"h{i}", *gpus(1, model=f"rare{i}")) for i in range(40)]
+        assert host_of(Memory(*rare, host("plain", *gpus(8))).claim(ask(g=GPU))) == "plain"
+
     def test_mig_positions_stay_whole(self):
         memory = Memory(host("h", device("a", *MIG)))
         for of_type in ("1g", "2g", "4g"):

@@ -48,10 +48,10 @@ class Quantities:
         """Those of `hosts` that have less than about `base` plus `rate` times their `other`."""
         shift = frexp(rate)[1] - 4  # the sum is in units of this power of two
         times = round(ldexp(rate, -shift))
-        bound: list[int] = []
+        addend, bound = self._digits.get(other, []), list[int]()
         for place in (own for own in range(times.bit_length()) if times >> own & 1):
             bound += [0] * (place - len(bound))
-            bound[place:] = _sum(bound[place:], self._digits.get(other, []))
+            bound[place:] = _sum(bound[place:], addend) if bound[place:] else addend
         if start := round(ldexp(base, -shift)):
             bound = _sum(bound, [hosts if start >> digit & 1 else 0 for digit in range(start.bit_length())])
         own, less = ([0] * -shift + self._digits.get(key, []))[max(shift, 0) :], 0
@@ -66,16 +66,10 @@ class Quantities:
 def _sum(one: list[int], other: list[int]) -> list[int]:
     """Long addition, for every host at once."""
     digits, carry = [], 0
-    for pair in zip_longest(one, other, fillvalue=0):
-        match [own for own in (*pair, carry) if own]:  # an empty set would cost as much as a full one
-            case first, second, third:
-                odd = first ^ second
-                digit, carry = odd ^ third, first & second | odd & third
-            case first, second:
-                digit, carry = first ^ second, first & second
-            case terms:
-                digit, carry = terms[0] if terms else 0, 0
-        digits.append(digit)
+    for first, second in zip_longest(one, other, fillvalue=0):
+        odd = first ^ second
+        digits.append(odd ^ carry)
+        carry = first & second | odd & carry
     return [*digits, carry] if carry else digits
 
 

@@ -66,8 +66,17 @@ class Forecast(Prices):
         # NICs come with other devices far more often than they are wanted for themselves.
         self.classes = sorted(models.kin, key=lambda own: (own == "SRIOV_NET_VF", -self._volumes[own], own))
         self.worth = self._worth()
+        self._by_worth: dict[Sort, list[str]] = {}
         self._usual: dict[str, dict[str, float]] = {}
         self._leftovers: dict[Sort, list[float]] = {}
+
+    def by_worth(self, sort: Sort) -> list[str]:
+        """The models that offer it, the cheapest first."""
+        if sort not in self.models.widest:
+            return []
+        if sort not in self._by_worth:
+            self._by_worth[sort] = sorted(self.models.serving(sort), key=lambda own: (self.worth[own], own))
+        return self._by_worth[sort]
 
     def usual(self, device_class: str) -> Mapping[str, float]:
         """How much of each counted class goes with one whole device that offers this class."""

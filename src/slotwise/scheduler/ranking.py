@@ -3,7 +3,7 @@
 Every step is a set of hosts from the index, so the whole fleet is ranked and no host is visited.
 """
 
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 from functools import cached_property
 from itertools import accumulate
 from operator import or_
@@ -17,6 +17,8 @@ from slotwise.solver.state import HostState
 from slotwise.solver.wants import bite_of
 
 _COUNTED_CLASSES = 4
+_MODELS = 32  # those that are dearer than the cheapest so many rank alike
+_SPARE_DEVICES = 3  # nodes that would keep this many, or more, rank alike
 
 
 class Ranking:
@@ -44,7 +46,9 @@ class Ranking:
                 continue
             harmed, helped, scarcest = self._stranding
             later = [index.everyone ^ helped, *self._dear_models]
-            yield from index.in_order(tier ^ (tier & harmed), later + self._fullest_first)
+            yield from index.in_order(
+                tier ^ (tier & harmed), later + self._tightest_node + self._fullest_first
+            )
             if tier & harmed:
                 yield from index.in_order(tier & harmed, later + index.most_first(scarcest))
 
@@ -66,7 +70,7 @@ class Ranking:
             yield hosts
 
     @cached_property
-    def _stranding(self) -> tuple[int, int, object]:
+    def _stranding(self) -> tuple[int, int, Hashable]:
         """Each free device is owed the cores, memory and the like that usually go with one.
 
         A request that takes more than that harms the hosts that have none to spare. One that takes less
@@ -97,10 +101,25 @@ class Ranking:
     def _dear_models(self) -> list[int]:
         """Hosts go by the cheapest model that they have free, and then by the dearest."""
         index, worth, tiers = self._index, self._forecast.worth, dict[float, int]()
-        for model in self._forecast.models.serving((self._lead, self._need.type)) if self._name else ():
+        models = self._forecast.by_worth((self._lead, self._need.type)) if self._name else []
+        for model in models[:_MODELS]:
             tiers[worth[model]] = tiers.get(worth[model], 0) | index.facts.hosts(profile.FREE_MODEL, model)
-        hosts = [tiers[own] for own in sorted(tiers)]
-        return [index.everyone ^ own for own in accumulate(hosts[:-1], or_)] + hosts[:0:-1]
+        hosts = list(tiers.values())
+        return [index.everyone ^ own for own in accumulate(hosts, or_)] + hosts[:0:-1]
+
+    @cached_property
+    def _tightest_node(self) -> list[int]:
+        """Hosts go by the fewest devices that it would leave free on a NUMA node, so that others stay whole."""
+        index, sort, count = self._index, (self._lead, self._need.type), self._need.count
+        if index.most_nodes == 1 or not self._name or sort not in self._forecast.models.widest:
+            return []
+        widest, later = self._forecast.models.widest[sort], [index.everyone] * _SPARE_DEVICES
+        for position in range(index.most_nodes):
+            enough = index.quantities.at_least((*sort, position), count)
+            for spare in range(_SPARE_DEVICES):
+                snug = enough ^ index.quantities.at_least((*sort, position), count + (spare + 1) * widest)
+                later[spare] ^= later[spare] & snug
+        return later
 
     @cached_property
     def _fullest_first(self) -> list[int]:
