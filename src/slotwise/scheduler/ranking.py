@@ -109,7 +109,7 @@ class Ranking:
 
     @cached_property
     def _tightest_node(self) -> list[int]:
-        """Hosts go by the fewest devices that it would leave free on a NUMA node, so that others stay whole."""
+        """Hosts go by the fewest devices that would be left on a NUMA node, so that others stay whole."""
         index, sort, count = self._index, (self._lead, self._need.type), self._need.count
         if index.most_nodes == 1 or not self._name or sort not in self._forecast.models.widest:
             return []
