@@ -28,7 +28,7 @@ from tests.support.memory import GPU, ask, device
 from tests.support.processes import User
 
 CLIENTS, CLAIMS, GANG, ROUNDS = 32, 4000, 512, 3
-FULL, EMPTY = 0.72, 0.15  # at 12,500 hosts: over 100,000 claims, and room for the gang after all the rest
+FULL, EMPTY = 0.73, 0.15  # at 12,500 hosts: over 100,000 claims, and room for the gang after all the rest
 
 
 class Server:

@@ -1,10 +1,20 @@
-"""That candidates are made lazily, in the promised order. Work is counted in steps, never timed."""
+"""That candidates are exact, and made lazily in the promised order. Work is counted in steps, never timed."""
 
 import random
+from collections import Counter
+from contextlib import suppress
+from itertools import product
 
+import pytest
+
+from slotwise import NoFit
+from slotwise.commands.placement import allocations as writes
+from slotwise.fleet.trees import nodes_of
+from slotwise.model.placement import ConsumerWrite, PlacementError
+from slotwise.scheduler.candidates import castings
 from slotwise.scheduler.candidates.query import Group, Query, Wish
 from slotwise.scheduler.candidates.search import find_candidates
-from tests.support.memory import GPU, MIG, VF, Memory, device, gpus, host, vgpu
+from tests.support.memory import GPU, MIG, NOW, VF, Memory, ask, device, gpus, host, vgpu
 
 ONE_GPU = Group((("PGPU", 1),))
 
@@ -82,3 +92,48 @@ def test_shuffling_reaches_every_host_and_device():
         for seed in range(200)
     )
     assert len({allocations(found)[0] for found in firsts}) == 20
+
+
+def by_trial(fleet, query):
+    """The mappings whose allocations the write path would accept."""
+    for own in fleet.hosts.walk(fleet.hosts.everyone):
+        nodes = nodes_of(own).values()
+        choices = (
+            [n.uuid for n in nodes if group.resources[0][0] in n.stock] for group in query.groups.values()
+        )
+        for uuids in product(*choices):
+            amounts = {uuid: Counter() for uuid in uuids}
+            for uuid, group in zip(uuids, query.groups.values(), strict=True):
+                amounts[uuid].update(dict(group.resources))
+            with suppress(PlacementError):
+                writes.write(fleet, [ConsumerWrite("new", amounts, "p", "u", None, None)], NOW)
+                if not query.isolate or len(amounts) == len(uuids):
+                    yield uuids
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_hosts_that_are_built_alike_each_get_their_own_candidates_as_claims_come_and_go(seed):
+    rng = random.Random(seed)
+    builds = [gpus(4), gpus(2, GPU, *MIG[1:3]), gpus(4, vgpu("a", 3))]
+    memory = Memory(*(host(f"h{n}", *builds[n % 3], cpus=rng.choice([8, 12])) for n in range(6)))
+    most = {"VCPU": 9, "VGPU": 2, "PGPU": 1}
+    for _ in range(8):
+        cpus, where = {"class": "VCPU", "count": rng.randint(1, 4)}, {"host": f"h{rng.randrange(6)}"}
+        for need in (GPU, vgpu("2g"), vgpu("a")):
+            with suppress(NoFit):
+                memory.claim(ask(g=need, c=cpus) | {"hosts": {"where": where}})
+        if rng.random() < 0.3:
+            memory.release(rng.choice(memory.fleet.claims.keys())[1])
+        classes = rng.choices(list(most), k=rng.randint(2, 3))
+        groups = {f"_{n}": Group(((name, rng.randint(1, most[name])),)) for n, name in enumerate(classes)}
+        found = find_candidates(memory.fleet.hosts, query := Query(groups, rng.random() < 0.5), 10**5, 10**7)
+        mapped = [tuple(own.mappings[suffix][0] for suffix in groups) for own in found.candidates]
+        assert sorted(mapped) == sorted(by_trial(memory.fleet, query))
+
+
+def test_what_is_remembered_changes_no_answer():
+    index = Memory(*(host(f"h{count}", *gpus(count)) for count in range(2, 12))).fleet.hosts
+    castings._opening.cache_clear()
+    first, again = (find_candidates(index, Query(singles(2)), 1000, steps=2500) for _ in range(2))
+    assert first.candidates and not first.complete
+    assert allocations(first) == allocations(again)

@@ -3,6 +3,7 @@
 import asyncio
 import random
 from contextlib import contextmanager, suppress
+from datetime import timedelta
 
 import pytest
 import sqlalchemy as sa
@@ -11,10 +12,12 @@ from msgspec.structs import replace
 from slotwise import NoFit, Refused, Unavailable
 from slotwise.commands import claims
 from slotwise.commands.questions import Question, propose, solver
+from slotwise.control import agents, operations
 from slotwise.control import ledger as ledger_module
-from slotwise.control import operations
 from slotwise.control.ledger import Ledger
+from slotwise.control.watchdog import Watchdog
 from slotwise.control.writer import Writer
+from slotwise.model.orders import Progress
 from slotwise.model.records import Change
 from slotwise.scheduler import decisions
 from slotwise.scheduler.wishes import Wish
@@ -121,6 +124,53 @@ def test_what_changes_nothing_writes_nothing(store):
             assert rows(store, "SELECT * FROM head") == head
 
     asyncio.run(scenario())
+
+
+def test_heartbeats_and_unchanged_reports_add_nothing_to_the_log(store):
+    documents = [host(f"h{n}", *gpus(2, GPU, *MIG), cpus=8, managed=bool(n)) for n in range(2)]
+
+    async def scenario():
+        async with running(store, *documents) as ledger:
+            watchdog = Watchdog(ledger, 60, timedelta(days=1))
+
+            async def round_of_agents():
+                for own in documents:
+                    orders = await agents.orders(ledger, watchdog, own["name"])
+                    await agents.hear(ledger, watchdog, own["name"], Progress(orders.version))
+                    await operations.report_host(ledger, as_host(own))
+                await watchdog._listen()
+                return rows(store, "SELECT * FROM log")
+
+            unheard = rows(store, "SELECT * FROM log")
+            assert await round_of_agents() != unheard  # that they are alive is news
+            await operations.claim(ledger, "default", "vm", as_request(ask(g=GPU) | {"replicas": 3}))
+            log = rows(store, "SELECT * FROM log")
+            assert await round_of_agents() == log
+
+    asyncio.run(scenario())
+
+
+def test_a_device_and_a_name_may_change_hands_within_one_batch(store):
+    a_slice = as_request(ask(v=vgpu("1g")))
+
+    async def scenario():
+        async with running(store, host("h", *gpus(1, GPU, *MIG))) as ledger:
+            await operations.claim(ledger, "default", "a", ONE_GPU)
+            before = ledger.version.revision
+            await asyncio.gather(
+                operations.release(ledger, "default", "a", None),
+                operations.claim(ledger, "default", "a", a_slice),
+                operations.claim(ledger, "default", "b", a_slice),
+                operations.release(ledger, "default", "b", None),
+                operations.release(ledger, "default", "a", None),
+                operations.claim(ledger, "default", "b", ONE_GPU),
+            )
+            assert ledger.version.revision == before + 1
+            assert picture(ledger.fleet) == picture(Ledger(store).fleet)
+            return ledger.fleet.claims["default", "b"].uuid
+
+    uuid = asyncio.run(scenario())
+    assert rows(store, "SELECT mode, consumer FROM cells") == [("whole:PGPU:", uuid)]
 
 
 def test_long_searches_that_race_never_share_a_device(store, monkeypatch):

@@ -15,7 +15,7 @@ from slotwise.api.placement.policy import RULES
 from slotwise.migration.reading import read_service
 from slotwise.migration.service import Service
 from tests.support.placement import OPEN_CONFIG, Api, ident
-from tests.support.processes import User
+from tests.support.processes import User, eventually
 
 NOAUTH = "[api]\nauth_strategy = noauth2\n"
 KEYSTONE = "[keystone_authtoken]\nauth_type = password\nauth_url = http://keystone.invalid\n"
@@ -165,3 +165,13 @@ def test_reading_fails_if_the_service_changes_meanwhile(start, monkeypatch, mean
         pytest.raises(Refused, match="changed while it was being read"),
     ):
         read_service(service)
+
+
+def test_a_right_that_the_policy_file_takes_away_ends_without_a_restart(tmp_path):
+    (file := tmp_path / "policy.yaml").write_text('"placement:traits:list": "role:auditor"\n')
+    settings = read_settings(tmp_path / "placement.conf", NOAUTH, on_loopback=True)
+    assert permits(settings, "traits:list", x_auth_token="u", x_roles="auditor")
+    assert not permits(settings, "traits:list", x_auth_token="u", x_roles="reader")
+    file.write_text('"placement:traits:list": "!"\n')
+    os.utime(file, (2**32, 2**32))
+    eventually(lambda: not permits(settings, "traits:list", x_auth_token="u", x_roles="auditor"))
