@@ -13,7 +13,7 @@ from slotwise.solver.counting import replicas_on
 from slotwise.solver.greedy import first_fit
 from slotwise.solver.problem import Problem
 from tests.support.generators import random_host, random_request
-from tests.support.memory import GPU, Memory, as_request, ask, device, host
+from tests.support.memory import GPU, MIG, VF, Memory, as_request, ask, device, host, vgpu
 
 STEPS = 10**8
 
@@ -52,9 +52,23 @@ def test_hosts_of_one_layout_are_counted_together_as_each_would_be_alone():
     memory.fleet.apply(fleets.records(16, 0.5))
     states = list(memory.fleet.hosts.walk(memory.fleet.hosts.everyone))
     assert len({state.layout for state in states}) == len(fleets.CARDS)
-    for _ in range(15):
-        document = fleets.request(rng)
+    any_type = {"class": "VGPU", "count": 2}
+    others = [
+        ask(fleets.NUMA, g=any_type),
+        ask({"distinct": "device"}, g=any_type | {"count": 3}),
+        ask({"distinct": "device"}, g=GPU, n=VF | {"count": 2}),
+        ask({"same": "type"}, g=any_type),
+        ask({"distinct": "pcie_switch"}, g=GPU | {"count": 2}),
+        ask({"distinct": "device"}, fleets.NUMA, g=vgpu("12Q", 2)),
+    ]
+    for document in [*others, *(fleets.request(rng) for _ in range(12))]:
         assert memory.capacity(document) == sum(searched(state, one_replica(document)) for state in states)
+
+
+def test_larger_units_count_where_the_smallest_is_barred():
+    offers = [MIG[0] | {"barred": "the driver refuses it"}, *MIG[1:]]
+    memory = Memory(host("a", device("gpu", *MIG)), host("b", device("gpu", *offers)))
+    assert memory.capacity(ask(g={"class": "VGPU"})) == 7 + 3
 
 
 def test_hosts_are_told_apart_by_an_attribute_that_their_layout_leaves_out():

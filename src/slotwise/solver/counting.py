@@ -8,9 +8,11 @@ from collections.abc import Iterable, Sequence
 from itertools import accumulate
 from operator import add
 
+from slotwise.model.records import mode_of
 from slotwise.model.requests import Request
-from slotwise.solver.bits import clusters, mask_of, members
+from slotwise.solver.bits import clusters, mask_of, members, union
 from slotwise.solver.budget import Budget
+from slotwise.solver.cells import starts_of
 from slotwise.solver.sources import Origin, attribute_at
 from slotwise.solver.state import HostState
 from slotwise.solver.wants import wants_of
@@ -38,6 +40,8 @@ def replicas_on(hosts: Sequence[HostState], request: Request, budget: Budget) ->
 class _Count:
     def __init__(self, hosts: Sequence[HostState], request: Request, budget: Budget) -> None:
         self._host, self._request, self._budget = hosts[0], request, budget
+        self._hosts = hosts
+        self._instead: dict[Origin, list[Origin]] = {}  # the same device's offers, each in a mode of its own
         self._rows = [host.free for host in hosts]
         widths = [len(device.free) for device in self._host.devices]
         self._offsets = list(accumulate(widths, initial=len(self._host.pools)))
@@ -50,11 +54,13 @@ class _Count:
     def replicas(self) -> Column:
         found = {number: self._open_to_it(want.origins) for number, want in enumerate(self._wants)}
         origins = [origin for own in found.values() for origin in own]
-        if len({(index, offer is None) for index, offer in origins}) < len(origins):
-            raise _TakesASearch
         if self._request.attach == "vm" and self._share_a_group(origins):
             raise _TakesASearch
         self._budget.spend(len(origins) * (4 + len(self._rows) // 4))
+        found = {number: self._one_for_each_place(own) for number, own in found.items()}
+        places = [(index, offer is None) for own in found.values() for index, offer in own]
+        if len(set(places)) < len(places):
+            raise _TakesASearch
         return self._all(found, [position for position, wants in enumerate(self._covers) if wants])
 
     def _open_to_it(self, origins: list[Origin]) -> list[Origin]:
@@ -66,13 +72,46 @@ class _Count:
         ]
 
     def _share_a_group(self, origins: list[Origin]) -> bool:
-        whole: dict[str, bool] = {}
+        """Whether a device that could go whole has another of them in its IOMMU group."""
+        devices, first, shared, whole = self._host.devices, dict[str, int](), set(), set()
         for index, offer in origins:
-            if offer is not None and (group := (device := self._host.devices[index]).group) is not None:
-                if group in whole and (whole[group] or device.offers[offer].whole):
-                    return True
-                whole[group] = device.offers[offer].whole
-        return False
+            if offer is not None and (group := devices[index].group) is not None:
+                if first.setdefault(group, index) != index:
+                    shared.add(group)
+                if devices[index].offers[offer].whole:
+                    whole.add(group)
+        return bool(shared & whole)
+
+    def _one_for_each_place(self, origins: list[Origin]) -> list[Origin]:
+        """A need that any of a device's offers will serve gets the most from the best of them alone."""
+        if len({index for index, _ in origins}) == len(origins):
+            return origins
+        if any(rule.attribute == "type" for rule in self._request.rules):
+            raise _TakesASearch
+        places: dict[int, dict[str, list[int]]] = {}
+        for index, offer in origins:
+            mode = mode_of(self._host.devices[index].offers[offer or 0])
+            places.setdefault(index, {}).setdefault(mode, []).append(offer or 0)
+        chosen: list[Origin] = []
+        for index, modes in places.items():
+            first, *others = ((index, self._finest(index, offers)) for offers in modes.values())
+            if others and self._host.devices[index].independent:
+                raise _TakesASearch
+            self._instead[first] = [*others]
+            chosen.append(first)
+        return chosen
+
+    def _finest(self, index: int, numbers: list[int]) -> int:
+        """Of offers in one mode, one whose unit could stand in the first cell of any other's."""
+        if len(numbers) == 1:
+            return numbers[0]
+        offers = self._host.devices[index].offers
+        starts = union(starts_of(offers[number]) for number in numbers)
+        if all(host.devices[index].ordinary or not host.devices[index].supply for host in self._hosts):
+            for number in numbers:
+                if (own := offers[number]).starts and own.size == 1 and starts_of(own) == starts:
+                    return number
+        raise _TakesASearch
 
     def _all(self, found: _Found, rules: list[int]) -> Column:
         """Needs that no rule joins are counted apart."""
@@ -89,16 +128,24 @@ class _Count:
             if self._request.rules[position].same and self._covers[position] == everything:
                 rest = [other for other in rules if other != position]
                 return self._sum([self._all(there, rest) for there in self._by_value(found, position)])
-        wants = [self._wants[number] for number in found]
-        counts = {want.need.count for want in wants}
-        is_a_pair = len(rules) == len(counts) == 1 and self._request.rules[rules[0]].paired
-        if not is_a_pair or any(want.counted for want in wants):
+        wants, rule = [self._wants[number] for number in found], self._request.rules[rules[0]]
+        if len(rules) > 1 or any(want.counted for want in wants):
             raise _TakesASearch
-        pairs = self._sum(
+        if rule.distinct == "device" and len(wants) > 1:  # they share no device
+            return _least([self._joined({number: own}, rules) for number, own in found.items()])
+        count = wants[0].need.count
+        if len(wants) != (2 if rule.paired else 1) or wants[-1].need.count != count:
+            raise _TakesASearch
+        by_value = [
             _least([self._sum(map(self._free, origins)) for origins in there.values()])
             for there in self._by_value(found, rules[0])
-        )
-        return _divided(pairs, counts.pop())
+        ]
+        if rule.paired:
+            return _divided(self._sum(by_value), count)
+        if len(by_value) < count:
+            return self._sum([])
+        self._budget.spend(len(self._rows) * len(by_value) // 2)
+        return _apart(by_value, count)
 
     def _alone(self, number: int, origins: list[Origin]) -> Column:
         want = self._wants[number]
@@ -120,7 +167,10 @@ class _Count:
     def _free(self, origin: Origin) -> Column:
         index, offer = origin
         position = index if offer is None else self._offsets[index] + offer
-        return [row[position] for row in self._rows]
+        column = [row[position] for row in self._rows]
+        for other in self._instead.get(origin, ()):
+            column = [one if one > own else own for one, own in zip(column, self._free(other), strict=True)]
+        return column
 
     def _sum(self, columns: Iterable[Column]) -> Column:
         total = None
@@ -134,6 +184,17 @@ def _least(columns: list[Column]) -> Column:
     for column in columns[1:]:
         least = [one if one < other else other for one, other in zip(least, column, strict=True)]
     return least
+
+
+def _apart(by_value: list[Column], count: int) -> Column:
+    """A replica takes one unit at most from each of the richest values, so the others must give the rest."""
+    poorest_first = zip(*map(sorted, zip(*by_value, strict=True)), strict=True)
+    total, bounds = [0] * len(by_value[0]), []
+    for number, column in enumerate(poorest_first, 1):
+        total = list(map(add, total, column))
+        if (rest := count - (len(by_value) - number)) > 0:
+            bounds.append(_divided(total, rest))
+    return _least(bounds)
 
 
 def _divided(column: Column, count: int) -> Column:
