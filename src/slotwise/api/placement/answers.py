@@ -13,9 +13,10 @@ from slotwise.scheduler.candidates.search import Candidate, Found
 from slotwise.scheduler.candidates.ways import Way
 from slotwise.solver.state import HostState
 
-_Form = tuple[str, Callable[[Sequence[str]], object]]  # a text with blanks, and what picks their uuids
+# The text around a way's uuids, and what picks the pieces in order from that text followed by its uuids.
+_Form = tuple[tuple[str, ...], Callable[[Sequence[str]], Sequence[str]]]
 
-_BLANK = re.compile(r"<(\d+)>")  # no class or suffix has a bracket or a per cent sign
+_BLANK = re.compile(r"<(\d+)>")  # no class or suffix has a bracket
 
 
 def encoded(found: Found, query: Query, version: int) -> bytes:
@@ -28,16 +29,18 @@ def encoded(found: Found, query: Query, version: int) -> bytes:
 
 def _requests(candidates: Iterable[Candidate], version: int) -> str:
     forms: dict[Way, _Form] = {}
-    texts = []
+    pieces: list[str] = []
     for own in candidates:
         text, pick = forms.get(own.way) or forms.setdefault(own.way, _form(own.way, version))
-        texts.append(text % pick(own.uuids))
-    return ",".join(texts)
+        pieces += pick(text + own.uuids)
+    return "".join(pieces)[:-1]
 
 
 def _form(way: Way, version: int) -> _Form:
-    pieces = _BLANK.split(msgspec.json.encode(_request(way, version)).decode())
-    return "%s".join(pieces[::2]), itemgetter(*map(int, pieces[1::2]))
+    pieces = _BLANK.split(msgspec.json.encode(_request(way, version)).decode() + ",")
+    text = tuple(pieces[::2])
+    order = [len(text) + int(piece) if number % 2 else number // 2 for number, piece in enumerate(pieces)]
+    return text, itemgetter(*order)
 
 
 def _request(way: Way, version: int) -> dict[str, object]:

@@ -1,7 +1,6 @@
 """A tree as a layout, which many trees share, and what is free on it, which is its own."""
 
 from hashlib import blake2b
-from typing import cast
 
 import msgspec
 
@@ -23,9 +22,8 @@ class Tree(Value, frozen=True):
 
 
 def tree_of(host: HostState) -> Tree:
-    if "tree" not in host.views:
-        host.views["tree"] = _tree(host)
-    return cast("Tree", host.views["tree"])
+    tree: Tree = host.views.get("tree") or host.views.setdefault("tree", _tree(host))
+    return tree
 
 
 def free_of(node: Node) -> list[int]:

@@ -11,6 +11,19 @@ from slotwise.solver.budget import Budget
 T = TypeVar("T")
 
 
+class Kept(list[T]):
+    """What an iterator has given so far, for all who would read it."""
+
+    def __init__(self, source: Iterator[T]) -> None:
+        self._source = source
+
+    def grows(self) -> bool:
+        for item in self._source:
+            self.append(item)
+            return True
+        return False
+
+
 def multisets(
     options: Sequence[int],
     caps: Sequence[int],

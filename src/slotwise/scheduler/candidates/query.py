@@ -13,7 +13,7 @@ class Wish(NamedTuple):
     none_of: frozenset[str] = frozenset()
 
     def found_in(self, present: Collection[str]) -> bool:
-        return not any(choices.isdisjoint(present) for choices in self.any_of)
+        return not (self.any_of and any(choices.isdisjoint(present) for choices in self.any_of))
 
     def met_by(self, present: Collection[str]) -> bool:
         return self.none_of.isdisjoint(present) and self.found_in(present)

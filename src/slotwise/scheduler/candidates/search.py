@@ -1,8 +1,7 @@
 """Candidates over the fleet: spread over trees, with different allocations before permutations of one."""
 
 from collections import Counter
-from collections.abc import Iterator
-from itertools import islice, repeat
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from slotwise.fleet import profile
@@ -12,7 +11,7 @@ from slotwise.model.base import Value
 from slotwise.model.placement import Amounts
 from slotwise.model.standards import SHARING
 from slotwise.scheduler.candidates.layouts import Tree, tree_of
-from slotwise.scheduler.candidates.lazy import in_turn
+from slotwise.scheduler.candidates.lazy import Kept
 from slotwise.scheduler.candidates.query import Query
 from slotwise.scheduler.candidates.roles import roles_of
 from slotwise.scheduler.candidates.stages import Gist, Shuffle, Stage
@@ -20,6 +19,8 @@ from slotwise.scheduler.candidates.ways import Repertoire, Solutions, Way
 from slotwise.solver.bits import union
 from slotwise.solver.budget import Budget, OutOfBudget
 from slotwise.solver.state import HostState
+
+_Begun = tuple[str, tuple[str, ...], Solutions]  # a root, and the uuids on its stage
 
 
 class Candidate(Value, frozen=True):
@@ -50,16 +51,14 @@ def find_candidates(
     index: HostIndex, query: Query, limit: int, steps: int, shuffle: Shuffle | None = None
 ) -> Found:
     search = _Search(index, query, Budget(steps), shuffle)
-    candidates: list[Candidate] = []
-    complete = True
     try:
-        for candidate in islice(search.candidates(), limit):
-            candidates.append(candidate)  # kept, if the budget runs out after it
+        complete = search.run(limit)
     except OutOfBudget:
         complete = False
+    candidates = search.candidates
     if shuffle:
         shuffle(candidates)
-    return Found(candidates, search.hosts_of(candidates), complete)
+    return Found(candidates, search.hosts_used(), complete)
 
 
 class _Search:
@@ -70,21 +69,38 @@ class _Search:
         self._sharing: dict[str, Node] = {}  # by uuid
         self._shared_with: dict[str, list[Node]] = {}  # by aggregate
         self._repertoires: dict[bytes | str, tuple[Repertoire, dict[Gist, Solutions]]] = {}
-        self._begun: list[tuple[str, tuple[str, ...], Solutions]] = []
+        self._begun: list[_Begun] = []
+        self._seen: set[object] = set()
+        self.candidates: list[Candidate] = []
 
-    def candidates(self) -> Iterator[Candidate]:
+    def run(self, limit: int) -> bool:
+        """Whether it has `limit` of them, or else all."""
         self._find_sharing()
-        rest = (map(Candidate, repeat(root), repeat(uuids), own.rest()) for root, uuids, own in self._begun)
-        seen: set[object] = set()
-        for sources in (self._different(), rest):
-            for candidate in in_turn(sources):
-                self._budget.spend(candidate.way.steps)
-                if not self._sharing or self._is_new(candidate, seen):
-                    yield candidate
-        if any(repertoire.cut_short for repertoire, _ in self._repertoires.values()):
-            raise OutOfBudget
+        different = ((root, uuids, own.different) for root, uuids, own in self._trees())
+        rest = ((root, uuids, own.rest) for root, uuids, own in self._begun)
+        if self._take_turns(different, limit) or self._take_turns(rest, limit):
+            return True
+        return not any(repertoire.cut_short for repertoire, _ in self._repertoires.values())
 
-    def hosts_of(self, candidates: list[Candidate]) -> list[HostState]:
+    def _take_turns(self, trees: Iterable[tuple[str, tuple[str, ...], Kept[Way]]], limit: int) -> bool:
+        """One from each tree, then a second from each, and so on. Whether that came to `limit`."""
+        candidates, spend, turn = self.candidates, self._budget.spend, 0
+        while trees:
+            waiting = []
+            for tree in trees:
+                root, uuids, ways = tree
+                if turn < len(ways) or ways.grows():
+                    waiting.append(tree)
+                    spend((way := ways[turn]).steps)
+                    if not self._sharing or self._is_new(uuids, way):
+                        candidates.append(Candidate(root, uuids, way))
+                        if len(candidates) >= limit:
+                            return True
+            trees, turn = waiting, turn + 1
+        return False
+
+    def hosts_used(self) -> list[HostState]:
+        candidates = self.candidates
         roots = [own.root for own in candidates]
         if self._sharing:
             roots = [
@@ -103,8 +119,8 @@ class _Search:
             for aggregate in node.record.aggregates:
                 self._shared_with.setdefault(aggregate, []).append(node)
 
-    def _different(self) -> Iterator[Iterator[Candidate]]:
-        """For each tree. One that shares, or that the query names, is not like the others of its layout."""
+    def _trees(self) -> Iterator[_Begun]:
+        """One that shares, or that the query names, is not like the others of its layout."""
         apart = {*self._hosts, *(group.tree for group in self._query.groups.values())}
         hosts = self._index.walk(self._survivors(list(self._sharing.values())))
         if self._shuffle:
@@ -120,8 +136,8 @@ class _Search:
                 continue
             if (solutions := known.get(gist := stage.gist_of(tree))) is None:
                 solutions = known[gist] = Solutions(repertoire, gist)
-            self._begun.append((root, uuids := tree.uuids + stage.shared_uuids, solutions))
-            yield map(Candidate, repeat(root), repeat(uuids), solutions.different())
+            self._begun.append(begun := (root, tree.uuids + stage.shared_uuids, solutions))
+            yield begun
 
     def _prepare(self, key: bytes | str, tree: Tree) -> tuple[Repertoire, dict[Gist, Solutions]]:
         shared = {
@@ -136,17 +152,16 @@ class _Search:
         repertoire = Repertoire(stage, roles, budget, nested=query.nested, shuffled=bool(self._shuffle))
         return self._repertoires.setdefault(key, (repertoire, {}))
 
-    def _is_new(self, candidate: Candidate, seen: set[object]) -> bool:
+    def _is_new(self, uuids: tuple[str, ...], way: Way) -> bool:
         """Providers that share with several trees are met under each."""
-        uuids, way = candidate.uuids, candidate.way
         if not all(uuids[at] in self._sharing for own in way.mappings.values() for at in own):
             return True
         key = (
             frozenset((uuids[at], name, amount) for at, name, amount in way.allocation),
-            frozenset((suffix, frozenset(own)) for suffix, own in candidate.mappings.items()),
+            frozenset((suffix, uuids[at]) for suffix, own in way.mappings.items() for at in own),
         )
-        is_new = key not in seen
-        seen.add(key)
+        is_new = key not in self._seen
+        self._seen.add(key)
         return is_new
 
     def _survivors(self, sharing: list[Node]) -> int:

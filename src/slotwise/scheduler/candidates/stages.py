@@ -2,7 +2,9 @@
 
 from bisect import bisect_right
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import lru_cache
 from math import gcd
+from operator import itemgetter
 from typing import Any
 
 from slotwise.fleet.trees import Node
@@ -61,13 +63,14 @@ class Stage:
                     wanted[position, name] = wanted.get((position, name), 0) + most
         self._cards: list[tuple[int, str, int]] = []
         every = [(position, name) for position, node in enumerate(nodes) for name in node.stock]
-        self._asked = [index for index, shelf in enumerate(every) if shelf in wanted]
-        shelves = [every[index] for index in self._asked]
+        asked = [index for index, shelf in enumerate(every) if shelf in wanted]
+        shelves = [every[index] for index in asked]
+        self._asked = itemgetter(*asked) if len(asked) > 1 else lambda free: [free[at] for at in asked]
         if are_contested((nodes[position], name) for position, name in shelves):
             units |= {name: 1 for position, name in shelves if nodes[position].device}
             cards = {node.record.uuid: position for position, node in enumerate(nodes)}
             self._cards = [(position, name, cards[nodes[position].record.uuid]) for position, name in shelves]
-        self._ladders = [_ladder(units[own[1]], wanted[own]) if own in wanted else () for own in every]
+        self._ladders = [_ladder(units[name], wanted[position, name]) for position, name in shelves]
 
         useful = [nodes[position] for position in self.positions]
         self._frame = Frame(
@@ -89,7 +92,7 @@ class Stage:
         )
 
     def gist_of(self, tree: Tree) -> Gist:
-        rooms = tuple(map(bisect_right, self._ladders, tree.free + self._shared_free))
+        rooms = tuple(map(bisect_right, self._ladders, self._asked(tree.free + self._shared_free)))
         if not self._cards:
             return rooms, ()
         self._budget.spend(5 * len(self._cards))
@@ -100,7 +103,7 @@ class Stage:
         )
 
     def puzzle(self, gist: Gist) -> Puzzle:
-        return Puzzle(self._frame, tuple(map(gist[0].__getitem__, self._asked)), gist[1])
+        return Puzzle(self._frame, *gist)
 
     def _below(self, nodes: Sequence[Node]) -> tuple[int, ...]:
         below = [1 << number for number in range(len(nodes))]
@@ -115,6 +118,7 @@ class Stage:
         return tuple(below)
 
 
+@lru_cache(256)
 def _ladder(unit: int, most: int) -> Sequence[int]:
     """An amount's place on it is its number of units, up to `most`."""
     rungs = range(unit, min(most, limits.AMOUNT) + 1, unit)

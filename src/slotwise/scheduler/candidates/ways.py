@@ -1,10 +1,10 @@
 """Candidates with positions for uuids, made once for all the trees that pose one puzzle."""
 
 from collections.abc import Iterator, Sequence
-from itertools import chain, islice, tee
+from itertools import chain, islice
 
 from slotwise.scheduler.candidates.castings import castings
-from slotwise.scheduler.candidates.lazy import in_turn, leaves, orderings
+from slotwise.scheduler.candidates.lazy import Kept, in_turn, leaves, orderings
 from slotwise.scheduler.candidates.puzzles import Casting
 from slotwise.scheduler.candidates.roles import Role
 from slotwise.scheduler.candidates.stages import Gist, Stage
@@ -71,23 +71,13 @@ class Repertoire:
 
 
 class Solutions:
-    """Those of one puzzle. Each is found when the first tree asks for it, and kept for the others."""
+    """Those of one puzzle: a way for each `different` allocation, and the `rest` once those are all known."""
 
     def __init__(self, repertoire: Repertoire, gist: Gist) -> None:
         self._repertoire = repertoire
         self._found: list[Way] = []
         self._repeats: list[Way] = []
-        self._different, self._rest = self._seek(gist), self._permute()
-
-    def different(self) -> Iterator[Way]:
-        """One for each allocation."""
-        self._different, own = tee(self._different)
-        return own
-
-    def rest(self) -> Iterator[Way]:
-        """The other mappings of those, once all are known."""
-        self._rest, own = tee(self._rest)
-        return own
+        self.different, self.rest = Kept(self._seek(gist)), Kept(self._permute())
 
     def _seek(self, gist: Gist) -> Iterator[Way]:
         ways = self._sifted(self._repertoire.ways(gist))
