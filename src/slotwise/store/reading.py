@@ -33,7 +33,7 @@ def everything(connection: sa.Connection) -> Change:
     def by_name(table: sa.Table, record: type[T]) -> dict[str, T | None]:
         return {name: _plain(record)(body) for name, body in rows(table.c.name, table.c.body)}
 
-    decode = _sharing(Provider, "root", "parent", "device", "traits", "attributes", "inventories", "offers")
+    decode = _sharing(Provider, "root", "parent", "attributes", "inventories", "offers")
     providers, generations = [], {}
     for body, generation in rows(schema.providers.c.body, schema.providers.c.generation):
         providers.append(provider := decode(body))
