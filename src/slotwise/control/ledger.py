@@ -142,7 +142,7 @@ class Ledger:
         if committed.reloaded:
             self.fleet = committed.reloaded
             self.watchers.wake()
-        if committed.hosts:
+        if committed.hosts is not None:
             hosts = self.fleet.follow(committed.changes, committed.hosts)
             claims = (uuid for change in committed.changes for uuid in change.claims)
             self.watchers.wake(
