@@ -18,11 +18,11 @@ from slotwise.documents.names import (
     read_traits,
 )
 from slotwise.hardware.pci import Kind
-from slotwise.hardware.sysfs import id_list
 from slotwise.model import limits
 from slotwise.model.base import Value
 from slotwise.model.handles import Handle, pci_address
 from slotwise.model.hosts import ROOTS, Root
+from slotwise.model.ranges import id_list
 from slotwise.openstack.sections import Sections
 
 Way = Literal["whole", "vfs", "mdevs", "vgpus", "mig"]

@@ -137,7 +137,7 @@ def drain(
 
 
 def _cells(word: str) -> tuple[str, list[int]]:
-    from slotwise.hardware.sysfs import id_list
+    from slotwise.model.ranges import id_list
 
     device, _, cells = word.rpartition("=")
     return (device, found) if device and (found := id_list(cells)) else (word, [])

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from slotwise.hardware import sysfs
 from slotwise.model.base import Value
+from slotwise.model.ranges import id_list
 
 
 class Node(Value, frozen=True, omit_defaults=False):
@@ -20,13 +21,13 @@ class Node(Value, frozen=True, omit_defaults=False):
 
 def read_nodes(root: Path) -> list[Node]:
     system = root / "sys/devices/system"
-    online = set(sysfs.id_list(sysfs.text(system / "cpu/online")))
+    online = set(id_list(sysfs.text(system / "cpu/online")))
     folders = sysfs.numbered(system / "node", "node")
     if not folders and online:  # a kernel built without NUMA
         pages = _hugepages(root / "sys/kernel/mm")
         return [Node(0, tuple(sorted(online)), _memory_mb(root / "proc"), pages, None, None)]
     # `distance` lists values by position among the nodes that the kernel knows, not by id.
-    known = [list(folders), *(sysfs.id_list(sysfs.text(system / "node" / f)) for f in ("online", "possible"))]
+    known = [list(folders), *(id_list(sysfs.text(system / "node" / f)) for f in ("online", "possible"))]
     nodes = []
     for node, folder in folders.items():
         cpus = tuple(cpu for cpu in _cpus(folder) if cpu in online or not online)
@@ -39,7 +40,7 @@ def read_nodes(root: Path) -> list[Node]:
 
 def _cpus(folder: Path) -> list[int]:
     if listed := sysfs.text(folder / "cpulist"):
-        return sysfs.id_list(listed)
+        return id_list(listed)
     mask = sysfs.integer((sysfs.text(folder / "cpumap") or "").replace(",", ""), 16) or 0
     return [cpu for cpu in range(mask.bit_length()) if mask >> cpu & 1]
 

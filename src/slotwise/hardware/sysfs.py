@@ -56,18 +56,6 @@ def numbered(folder: Path, prefix: str) -> dict[int, Path]:
     return {n: folder / f"{prefix}{n}" for n in sorted(int(s) for s in suffixes if s.isdecimal())}
 
 
-def id_list(ranges: str | None) -> list[int]:
-    """The kernel's list format, such as 0-3,8. Anything else reads as empty."""
-    ids: list[int] = []
-    for piece in (ranges or "").split(","):
-        first, _, last = piece.partition("-")
-        low, high = integer(first), integer(last or first)
-        if low is None or high is None or not low <= high < _LONGEST or len(ids) > _LONGEST:
-            return []
-        ids += range(low, high + 1)
-    return ids
-
-
 def device_nodes(folder: Path) -> list[str]:
     """Of all that is below a device, such as a USB stick's partitions."""
     described = (text(Path(own, "uevent")) or "" for own, _, files in os.walk(folder) if "dev" in files)

@@ -3,8 +3,8 @@
 from collections.abc import Iterator, Mapping, Sequence
 
 from slotwise.documents.fields import Field, quoted
-from slotwise.hardware.sysfs import id_list
 from slotwise.model import limits
+from slotwise.model.ranges import id_list
 from slotwise.model.requests import Rule
 from slotwise.openstack.aliases import NumaPolicy
 from slotwise.openstack.flavors import Flavor, Specs
