@@ -113,6 +113,11 @@ def test_a_file_as_people_save_it_reads_the_same(sysfs, saved):
         ('device_spec = {"vendor_id": 8086}', ":2: .*in quotes"),
         ('device_spec = {"address": "0000:0*:00.0"}', r":2: .*the bus .*\* alone"),
         ('device_spec = {"address": {"bus": "*"}}', ":2: .*no regular expression"),
+        *(
+            (f'device_spec = {{"address": {{"bus": "{own}x"}}}}', ":2: .*too long")
+            for own in ("(|){60}", "(a?|b?)" * 40, ".?" * 99, "(?:(?:){9999}){9999}", "((((.*)*)*)*)*")
+        ),
+        ("[devices]\nenabled_mdev_types = a\n password = s3cret", ":3: [^']*Do not indent a key.$"),
         ('device_spec = {"address": "0a:", "devname": "ens1"}', ":2: .*Keep one"),
         ('device_spec = {"resource_class": "custom_a-b"}', ":2: .*Placement refuses"),
         ('device_spec = {"traits": ["a"]}', ":2: .*commas"),
@@ -162,6 +167,19 @@ def test_a_trap_is_warned_of_with_its_line(sysfs, text, line, said):
     assert any(own.startswith(f"nova.conf:{line}: ") and said in own for own in warnings), warnings
 
 
+def test_a_stray_first_line_does_not_make_it_yaml(sysfs):
+    with pytest.raises(BadInput, match=r"^nova\.conf:1: is not `key = value`"):
+        config(sysfs, f"cn1 settings\n{CLEAN}")
+
+
+@pytest.mark.parametrize(
+    "bus",
+    ["|".join(f"{n:02x}" for n in range(0x20)), "(0[a-f])|(1.)|(2a)|(3b)|(4c)|(5d)", "^(0|1){1,2}[|(a]+$"],
+)
+def test_a_long_pattern_is_no_slow_one(sysfs, bus):
+    assert list(offers(sysfs, specs({"address": {"bus": bus}}))) == [T4]
+
+
 def test_a_mistyped_key_does_not_pass_for_a_fact(sysfs):
     (drive,) = look(sysfs, specs({"vendor_id": "144d", "iommu_group": "9", "tier": "hot"})).host.devices
     assert (drive.attributes["iommu_group"], drive.attributes["tier"]) == ("4", "hot")
@@ -191,6 +209,29 @@ def test_what_nova_still_lists_is_not_offered(sysfs, tmp_path):
         T4: [("CUSTOM_PCI_10DE_1EB8", None, 1)],
         NIC: [("CUSTOM_PCI_8086_1889", "type-VF", 1)],
     }
+
+
+def test_a_conf_brings_its_folder(sysfs, tmp_path):
+    (tmp_path / "nova.conf.d").mkdir()
+    (tmp_path / "nova.conf.d/pci.conf").write_text(specs({"vendor_id": "144d"}))
+    assert list(offers(sysfs, "[DEFAULT]")) == [DRIVE]
+    assert offers(sysfs, "devices: [{match: {kind: nvme}}]\nexclude_from: nova.conf", "a.yaml") == {}
+
+
+@pytest.mark.parametrize(
+    ("novas", "kept"),
+    [
+        ("[devices]\nenabled_mdev_types = nvidia-610\n[mdev_nvidia-610]\nmax_instances = 3", VGPU),
+        (f"[devices]\nenabled_mdev_types = a\n[mdev_a]\ndevice_addresses = {T4}", T4),
+        ("[devices]\nenabled_mdev_types = a\n[mdev_a]\ndevice_addresses = 0000:c0:00.4", "0000:c0:00.0"),
+        (specs({"address": "0000:c0:00.4"}), "0000:c0:00.0"),
+    ],
+)
+def test_what_nova_may_yet_take_is_not_offered(sysfs, tmp_path, novas, kept):
+    sysfs.pci("0000:c0:00.0", "10de:20b5", "0302", group=5, sriov_totalvfs=16)
+    (tmp_path / "nova.conf").write_text(novas)
+    own = offers(sysfs, "devices: [{match: {kind: gpu}}]\nexclude_from: nova.conf", "a.yaml")
+    assert set(own) == {T4, VGPU, "0000:c0:00.0"} - {kept}
 
 
 def test_each_service_that_keeps_devices_is_read_in_its_own_way(sysfs, tmp_path):

@@ -19,7 +19,7 @@ def load_config(path: Path, source: str, read: Read) -> Config:
     data = read(path)
     own: list[tuple[str, str]] = []
     if is_ini(text := decode(data, source)):
-        own.append((source, text))
+        own += ((source, text), *texts_of(_beside(path), read))
     field = _own_section(Ini(own), source) if own else Field(parse_file(data, source), source)
     config = read_config(field)
 
@@ -44,11 +44,18 @@ def load_config(path: Path, source: str, read: Read) -> Config:
 
 
 def texts_of(paths: list[Path], read: Read) -> Iterator[tuple[str, str]]:
-    """Each file's name and text. A folder stands for its *.conf, as with oslo.config's --config-dir."""
-    for path in paths:
-        inside = [path / name for name in sysfs.names(path) if name.endswith(".conf")]
-        for file in inside or [path]:
-            yield str(file), decode(read(file), str(file))
+    """Each file's name and text. As in oslo.config, a folder is its *.conf, and X.conf brings X.conf.d."""
+    files = (file for path in paths for file in (*(_inside(path) or [path]), *_beside(path)))
+    for file in dict.fromkeys(files):
+        yield str(file), decode(read(file), str(file))
+
+
+def _inside(folder: Path) -> list[Path]:
+    return [folder / name for name in sysfs.names(folder) if name.endswith(".conf")]
+
+
+def _beside(file: Path) -> list[Path]:
+    return _inside(Path(f"{file}.d"))
 
 
 def _own_section(ini: Ini, source: str) -> Field:
@@ -57,7 +64,7 @@ def _own_section(ini: Ini, source: str) -> Field:
     for option in (own for own in ini.options if own.section == "slotwise"):
         found.lines[option.key] = option.line
         if option.value.startswith(("{", "[")):
-            found[option.key] = parse_file(b"\n" * (option.line - 1) + option.value.encode(), source)
+            found[option.key] = parse_file(b"\n" * (option.line - 1) + option.value.encode(), option.source)
         else:
             found[option.key] = option.words() if "," in option.value else option.value or None
     return Field(found, source)

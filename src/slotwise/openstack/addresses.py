@@ -9,6 +9,7 @@ from typing import Any
 from slotwise.documents.fields import quoted, suggestion
 from slotwise.model import limits
 from slotwise.model.base import Value
+from slotwise.openstack.backtracking import is_quick
 from slotwise.openstack.ini import Option
 
 _HIGHEST = {"domain": 0xFFFF, "bus": 0xFF, "slot": 0x1F, "function": 7}
@@ -77,11 +78,16 @@ def _compiled(option: Option, key: str, text: Any) -> re.Pattern[str]:
         raise option.error(f'the {key} of address must be a short pattern in quotes, such as "0[ab]".')
     try:
         with warnings.catch_warnings(action="ignore"):  # of what later Pythons may read otherwise
-            return re.compile(text)
+            pattern = re.compile(text)
     except (re.error, OverflowError, RecursionError) as error:
         raise option.error(
             f'the {key} of address, {quoted(text)}, is no regular expression: {error}. ".*" matches all.'
         ) from None
+    if not is_quick(pattern):
+        raise option.error(
+            f'the {key} of address, {quoted(text)}, could take too long. List its values, as in "3b|5e".'
+        )
+    return pattern
 
 
 def _glob_traps(text: str, fields: list[str]) -> Iterator[str]:

@@ -15,6 +15,7 @@ from slotwise.model.errors import BadInput
 Name = tuple[str, str]  # a section and a key
 
 _FIRST_WORDS = re.compile(r"^[^\S\n]*([^#;\s].*)", re.MULTILINE)
+_SECTION = re.compile(r"^\[\w+\] *$", re.MULTILINE)
 _REFERENCE = re.compile(r"[\\$]\$|\$([_a-z][._a-z0-9]*)|\$\{([_a-z][._a-z0-9]*)\}", re.IGNORECASE)
 _BOOLEANS = dict.fromkeys(("true", "yes", "on", "1"), True) | dict.fromkeys(
     ("false", "no", "off", "0"), False
@@ -123,13 +124,15 @@ class Ini:
 
         if len(option.value) > _VALUE_BYTES or option.value.count("$") > limits.DEVICES:
             raise option.error("is too long. Split it over several keys.")
+        if not option.value.lstrip().startswith(("{", "[")) and re.search(r"\n.*=", option.value):
+            raise option.error("an indented line below continues its value. Do not indent a key.")
         return option._replace(value=_REFERENCE.sub(value, option.value))
 
 
 def is_ini(text: str) -> bool:
     """As opposed to YAML."""
-    first = _FIRST_WORDS.search(text.replace("\r", "\n"))
-    return bool(first and re.match(r"\[|[\w.-]+\s*=", first[1]))
+    first = _FIRST_WORDS.search(text := text.replace("\r", "\n"))
+    return bool(first and (re.match(r"\[|[\w.-]+\s*=", first[1]) or _SECTION.search(text)))
 
 
 def _options(source: str, text: str) -> Iterator[Option]:

@@ -38,7 +38,7 @@ class Translation:
             self.config = replace(config, devices=(*config.devices, *rules))
             self.warnings += (*_left_out(cards, found), *_beside_nova(config, sections, rules))
         for other in config.exclude_from:
-            exclusions = _exclusions(Matches(root, machine, cards, other))
+            exclusions = _exclusions(root, machine, cards, other)
             self.config = replace(self.config, exclude=(*self.config.exclude, *exclusions))
 
     def _rules(self, card: Card, found: Matches, sections: Sections) -> Iterator[DeviceRule]:
@@ -117,14 +117,32 @@ def _mdev_rules(card: Card, found: Matches, sections: Sections) -> Iterator[Devi
         )
 
 
-def _exclusions(found: Matches) -> Iterator[Match]:
+def _exclusions(root: Path, machine: Machine, cards: Sequence[Card], other: Sections) -> Iterator[Match]:
+    """All that the other service may take. Which parents fill its `max_instances` is its own choice."""
+    unlimited = tuple(replace(own, most=None) for own in other.types)
+    found = Matches(root, machine, cards, replace(other, types=unlimited))
     places: dict[str, list[str]] = {}
-    for name, spec in found.specs.items():
-        places.setdefault(spec.place, []).append(name)
-    for name, enabled in found.types.items():
-        places.setdefault(enabled.place, []).append(name)
+    for name, place in (
+        *((name, spec.place) for name, spec in found.specs.items()),
+        *((name, enabled.place) for name, enabled in found.types.items()),
+        *_awaited(cards, other),
+    ):
+        places.setdefault(place, []).append(name)
     for place, names in places.items():
         yield Named(place, dict.fromkeys(("address", "mdev_parent"), tuple(names)))
+
+
+def _awaited(cards: Sequence[Card], other: Sections) -> Iterator[tuple[str, str]]:
+    """What it names, with the line, though a driver or the VFs are yet to come, as just after a boot."""
+    functions = {own.address for card in cards for own in (*card.functions, *card.vfs.values())}
+    parents = [(name, own.place) for own in other.types for name in own.parents]
+    yield from ((name, place) for name, place in parents if name in functions)
+    singles = [(own.address.single, own.place) for own in other.specs if own.address.single]
+    buses = {name.rpartition(":")[0]: place for name, place in (*parents, *singles) if name not in functions}
+    for card in cards:
+        place = buses.get(card.name.rpartition(":")[0])
+        if place and card.function and card.function.total_vfs and not card.vfs:
+            yield card.name, place
 
 
 def _doubts(card: Card, taken: list[tuple[Function, Spec]], sections: Sections) -> Iterator[str]:
