@@ -63,6 +63,11 @@ def test_profiles_are_made_found_and_deleted(admin):
     ]
 
 
+def test_a_profile_may_forbid_a_trait_that_no_device_has(admin, api):
+    admin.profile("plain", ONE_GPU | {"trait:CUSTOM_NOWHERE": "forbidden"})
+    assert len(api.candidates("resources1=PGPU:1&required1=!CUSTOM_NOWHERE")) == 1
+
+
 def test_bad_input_is_refused_with_its_cause(admin):
     def profile(group=ONE_GPU, **more):
         return "POST", "/device_profiles", [{"name": "p", "groups": [group]} | more]

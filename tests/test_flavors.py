@@ -9,6 +9,7 @@ import yaml
 from slotwise import BadInput
 from slotwise.cli.main import run
 from slotwise.openstack.aliases import read_aliases
+from slotwise.openstack.conversion import Conversion
 from slotwise.openstack.flavors import read_device_profiles, read_flavors
 from slotwise.openstack.guests import Cloud, Guest
 from slotwise.openstack.ini import Ini
@@ -217,6 +218,47 @@ def test_import_writes_files_and_lists_the_rest(folder, client, capsys):
     client.report(host(*[card(0, VF, type="type-PF")] * 5))
     assert client.capacity(yaml.safe_load(texts["profiles/big-one.yaml"])).fits == 2
     assert (run(words), run([*words, "--force"])) == (2, 0)
+
+
+def convert(*flavors, files=(("nova.conf", CONF),), **profiles):
+    found = read_flavors(json.dumps(flavors or [flavor({})]).encode(), "f.json", "f")
+    known = {name: [*read_device_profiles(own.encode(), "p", "p")["p"]] for name, own in profiles.items()}
+    return Conversion(Ini(files), found, known, "/srv/{}".format)
+
+
+def test_a_device_profile_has_all_of_its_flavors_devices_and_no_pf_unasked():
+    specs = {"pci_passthrough:alias": "a100:1", "resources:VGPU": "2", "resources:CUSTOM_LICENCE": "1"}
+    specs |= {"trait:CUSTOM_A": "required", "trait:HW_CPU_X86_AVX2": "required", "accel:device_profile": "p"}
+    made = convert(flavor(specs), p='[{"resources:FPGA": 1, "accel:function_id": "a b"}]')
+    barred = {f"trait:CUSTOM_TYPE_{own}": "forbidden" for own in ("REMOTE_VF", "TYPE_PF")}
+    assert json.loads(made.files["device-profiles/g1.json"]) == [
+        {f"resources:{VF}": "1"} | barred,
+        {"resources:VGPU": "2", "trait:CUSTOM_A": "required"},
+        {"resources:FPGA": "1", "accel:function_id": "a b"},
+    ]
+    assert made.files["device-profiles/g1.sh"].endswith(" --group 'resources:FPGA=1,accel:function_id=a b'\n")
+
+
+@pytest.mark.parametrize(
+    ("specs", "lost"),
+    [
+        ({"hw:pci_numa_affinity_policy": "socket"}, []),
+        ({"hw:cpu_policy": "dedicated"}, ["legacy"]),
+        ({"hw:numa_nodes": "1", "hw:pci_numa_affinity_policy": "socket"}, ["socket"]),
+    ],
+)
+def test_import_names_the_numa_policy_that_a_guest_loses(specs, lost):
+    notes = convert(flavor({"pci_passthrough:alias": "t4:1"} | specs)).left_out
+    assert [own.split()[-1] for own in notes if own.startswith("flavor g1")] == lost
+
+
+def test_import_leaves_nova_its_entries_and_watches_each_file_that_had_devices():
+    mixed = '[pci]\ndevice_spec = [{"devname": "ens1", "physical_network": "a"}, {"vendor_id": "10de"}]'
+    made = convert(files=[("controller.conf", "[DEFAULT]"), ("nova-compute.conf.d/pci.conf", mixed)])
+    assert made.files["devices.conf"] == '[pci]\ndevice_spec = [{"vendor_id": "10de"}]\n'
+    assert "pci.conf:2 (entry 1): device_spec: stays Nova's" in made.left_out[0]
+    watched = yaml.safe_load(made.files["agent.yaml"])["exclude_from"]
+    assert watched == ["/etc/nova/nova.conf", "/srv/nova-compute.conf"]
 
 
 @pytest.mark.parametrize(

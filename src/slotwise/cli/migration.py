@@ -1,5 +1,6 @@
 """Commands that copy a ledger in and out."""
 
+import os
 import sys
 from collections.abc import Iterable
 from contextlib import closing
@@ -69,7 +70,7 @@ def import_nova(
 
     if not (config or flavor):
         raise BadInput("Name a nova.conf, or a --flavor.")
-    made = Conversion(ini_of(config), flavors_of(flavor), device_profiles_of(device_profile))
+    made = Conversion(ini_of(config), flavors_of(flavor), device_profiles_of(device_profile), os.path.abspath)
     files, left_out = {into / name: text for name, text in made.files.items()}, dict.fromkeys(made.left_out)
     _write(files, force=force)
     if as_json:

@@ -1,7 +1,8 @@
 """A cloud's config and flavors as Slotwise's files, and what could not be carried over."""
 
 import json
-from collections.abc import Iterator, Mapping, Sequence
+import re
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from itertools import count, groupby
 
 import msgspec
@@ -10,8 +11,8 @@ from msgspec.structs import replace
 
 from slotwise.model.errors import BadInput
 from slotwise.model.requests import Request
-from slotwise.model.trees import type_trait
 from slotwise.openstack.aliases import Alias, read_aliases
+from slotwise.openstack.device_profiles import Draft
 from slotwise.openstack.flavors import Flavor, Specs
 from slotwise.openstack.guests import Cloud, Guest
 from slotwise.openstack.ini import Ini, Option
@@ -19,12 +20,14 @@ from slotwise.openstack.locality import node_rules
 from slotwise.openstack.names import plain_name
 from slotwise.openstack.sections import Sections, device_options, read_sections
 
+_NOVAS = "/etc/nova/nova.conf"
 _AGENT = """\
 # Check with: slotwise discover --config agent.yaml
 root: nova
 # name: cn1.example.net               # the compute node's provider, if that is not the hostname
 devices_from: {devices}
-exclude_from: /etc/nova/nova.conf     # what this still lists stays Nova's
+# What these files still list stays Nova's. Name all that nova-compute reads.
+exclude_from: {novas}
 # manage: true                        # prepare devices for guests, and clean them afterwards
 """
 
@@ -33,14 +36,20 @@ class Conversion:
     """`files` are texts by relative path. `warnings` are of traps; `left_out` is what no file has."""
 
     def __init__(
-        self, ini: Ini, flavors: Sequence[Flavor], device_profiles: Mapping[str, list[Specs]]
+        self,
+        ini: Ini,
+        flavors: Sequence[Flavor],
+        device_profiles: Mapping[str, list[Specs]],
+        absolute: Callable[[str], str],
     ) -> None:
+        """`absolute` gives the full path of one of the config's files."""
         sections = read_sections(ini)
-        cloud = Cloud(read_aliases(ini, sections.specs), device_profiles)
+        self._cloud = cloud = Cloud(read_aliases(ini, sections.specs), device_profiles)
+        self._mdev_classes = {"VGPU", *(own.resource_class for own in sections.types)}
         self.files: dict[str, str] = {}
         self.warnings = [*sections.warnings, *(note for own in cloud.aliases.values() for note in own.notes)]
         self.left_out: list[str] = []
-        self._add_devices(ini, sections)
+        self._add_devices(ini, sections, absolute)
         for flavor in flavors:  # first, so that they keep their names
             try:
                 self._add_flavor(flavor, Guest(flavor, cloud))
@@ -49,19 +58,27 @@ class Conversion:
         for alias in cloud.aliases.values():
             self._add_alias(alias)
 
-    def _add_devices(self, ini: Ini, sections: Sections) -> None:
+    def _add_devices(self, ini: Ini, sections: Sections, absolute: Callable[[str], str]) -> None:
         if not (sections.specs or sections.types or sections.nvme or sections.all_gpus):
             return
-        options = []
-        for option in device_options(ini):
-            specs = [own for own in sections.specs if own.place.partition(" (entry")[0] == option.place]
-            if specs and all(own.why_novas for own in specs):
-                self.left_out.append(option.note(f"stays Nova's, since {specs[0].why_novas}"))
-            else:
-                options.append(option)
+        given = device_options(ini)
+        options = [own for option in given if (own := self._without_novas(option, sections))]
+        # A file in X.conf.d may go once it is empty, and X.conf brings the folder.
+        paths = (re.sub(r"(?<=\.conf)\.d/[^/]*$", "", absolute(own.source)) for own in given)
+        novas = list(dict.fromkeys((_NOVAS, *(() if sections.is_cyborgs else paths))))
         name = "cyborg-devices.conf" if sections.is_cyborgs else "devices.conf"
-        self.files["agent.yaml"] = _AGENT.format(devices=name)
+        self.files["agent.yaml"] = _AGENT.format(devices=name, novas=json.dumps(novas, ensure_ascii=False))
         self.files[name] = "\n".join(_ini_lines(options)).lstrip() + "\n"
+
+    def _without_novas(self, option: Option, sections: Sections) -> Option | None:
+        specs = [own for own in sections.specs if own.place.partition(" (entry")[0] == option.place]
+        if not (novas := [own for own in specs if own.why_novas]):
+            return option
+        self.left_out += (f"{own.place}: {option.key}: stays Nova's, since {own.why_novas}" for own in novas)
+        if len(novas) == len(specs):
+            return None
+        ours = [entry for entry, spec in zip(option.json(), specs, strict=True) if not spec.why_novas]
+        return option._replace(value=json.dumps(ours))
 
     def _add_flavor(self, flavor: Flavor, guest: Guest) -> None:
         notes = [note for note in guest.notes if note not in self.warnings]
@@ -71,7 +88,15 @@ class Conversion:
             notes.append(f"nothing here stands for {', '.join(guest.unread)}")
         self.left_out += (f"flavor {flavor.name}: {note}" for note in dict.fromkeys(notes))
         name = self._add_request(flavor.name, guest.request)
-        self._add_device_profile(f"flavor {flavor.name}", name, guest.wanted)
+        draft = Draft()
+        for alias, units in guest.wanted:
+            draft.add_alias(alias, units, has_policy=guest.nodes > 0)
+        for suffix, group in guest.groups.items():
+            draft.add_mdevs(group, self._mdev_classes, is_suffixed=bool(suffix))
+        if draft.groups and (former := flavor.specs.get("accel:device_profile")):  # a flavor has only one
+            groups = self._cloud.device_profiles[former.text()]
+            draft.groups += ({key: value.text() for key, value in own.items()} for own in groups)
+        self._add_device_profile(f"flavor {flavor.name}", name, draft)
 
     def _add_alias(self, alias: Alias) -> None:
         """With no CPUs to be beside, its policy only keeps its own devices together."""
@@ -79,7 +104,8 @@ class Conversion:
         need = plain_name(alias.name)
         rules = tuple(own for own in node_rules((), {need: alias.policy}) if own.strength == "required")
         name = self._add_request(alias.name, Request({need: replace(first, otherwise=tuple(others))}, rules))
-        self._add_device_profile(f"alias {alias.name}", name, [(alias, 1)])
+        (draft := Draft()).add_alias(alias, 1, has_policy=alias.policy != "legacy")
+        self._add_device_profile(f"alias {alias.name}", name, draft)
 
     def _add_request(self, wanted: str, request: Request) -> str:
         names = (plain_name(wanted) + f"-{number}" * (number > 1) for number in count(1))
@@ -90,27 +116,11 @@ class Conversion:
         )
         return name
 
-    def _add_device_profile(self, owner: str, name: str, wanted: Sequence[tuple[Alias, int]]) -> None:
-        """A group comes from one provider, so each device has its own."""
-        groups: list[dict[str, str]] = []
-        for alias, units in wanted:
-            need, *others = alias.choices
-            if others:
-                self.left_out.append(
-                    f"{owner}: no device profile, since {alias.name} has several classes. "
-                    "Give its devices one resource_class"
-                )
-                return
-            traits = [*need.traits, *[type_trait(need.type or "")] * bool(need.type)]
-            group = {f"resources:{need.resource_class}": "1"}
-            group |= {f"trait:{own}": "required" for own in traits if own.startswith("CUSTOM_")}
-            groups += [group] * units
-            if lost := [*need.where, *(own for own in traits if not own.startswith("CUSTOM_"))]:
-                self.left_out.append(f"{owner}: a device profile cannot ask for {', '.join(lost)}")
-            if alias.policy != "legacy":
-                self.left_out.append(f"{owner}: a device profile has no NUMA policy, such as {alias.policy}")
-        if groups:
-            self.files[f"device-profiles/{name}.json"] = json.dumps(groups, indent=2) + "\n"
+    def _add_device_profile(self, owner: str, name: str, draft: Draft) -> None:
+        self.left_out += (f"{owner}: {note}" for note in draft.lost)
+        if draft.groups and draft.is_whole:
+            self.files[f"device-profiles/{name}.json"] = json.dumps(draft.groups, indent=2) + "\n"
+            self.files[f"device-profiles/{name}.sh"] = draft.command(name) + "\n"
 
 
 def _ini_lines(options: list[Option]) -> Iterator[str]:

@@ -47,7 +47,7 @@ class Guest:
         self.notes: list[str] = []
         self.wanted = self._wanted()
 
-        groups = take_groups(self._specs)
+        self.groups = groups = take_groups(self._specs)
         policy = self._take("hw:cpu_policy").choice(("shared", "dedicated", "mixed"))
         if policy == "mixed":
             self.notes.append("hw:cpu_policy is mixed, but all of its CPUs are counted as VCPU")
@@ -80,6 +80,8 @@ class Guest:
         return name
 
     def _wanted(self) -> list[tuple[Alias, int]]:
+        """Each alias has the policy that holds for this guest."""
+        override = self._take("hw:pci_numa_affinity_policy")
         field, aliases, wanted = self._take("pci_passthrough:alias"), self._cloud.aliases, []
         for word in field.text().split(",") if field else ():
             if not (found := re.fullmatch(r"\s*([^:]*?)\s*:\s*([0-9]{1,4})\s*", word)):
@@ -87,7 +89,9 @@ class Guest:
             if found[1] not in aliases:
                 hint = suggestion(found[1], aliases) or "Name the nova.conf that has it."
                 raise field.error(f"there is no alias {quoted(found[1])}. {hint}".strip())
-            wanted += [(aliases[found[1]], int(found[2]))] * bool(int(found[2]))
+            alias, count = aliases[found[1]], int(found[2])
+            policy = override.choice(get_args(NumaPolicy)) if override else alias.policy
+            wanted += [(replace(alias, policy=policy), count)] * bool(count)
         return wanted
 
     def _amounts(self, groups: Collection[Group], *, is_dedicated: bool) -> dict[str, int]:
@@ -120,13 +124,11 @@ class Guest:
 
     def _add_aliases(self, nodes: int, anywhere: Collection[int] | None) -> list[dict[str, NumaPolicy]]:
         """For each of the guest's nodes, the needs that go beside it."""
-        override = self._take("hw:pci_numa_affinity_policy")
         devices: list[dict[str, NumaPolicy]] = [{} for _ in range(max(nodes, 1))]
         dealt, is_loose = 0, nodes > 1 and anywhere is not None
         for alias, count in self.wanted:
-            policy: NumaPolicy = override.choice(get_args(NumaPolicy)) if override else alias.policy
             self.notes += alias.notes
-            choices = alias.choices
+            choices, policy = alias.choices, alias.policy
             if is_loose and policy in ("required", "socket"):
                 known = {"numa": tuple(map(str, anywhere or [0]))}
                 choices = tuple(replace(own, where=own.where | known) for own in choices)

@@ -1,6 +1,7 @@
 """Nova and OpenStack's clients, against the accelerator API."""
 
 import json
+import shlex
 import subprocess
 import threading
 from contextlib import ExitStack, closing, contextmanager
@@ -13,6 +14,8 @@ from slotwise.agent.loop import Agent
 from slotwise.agent.sources import LedgerSource
 from slotwise.client.link import Link
 from slotwise.documents.fields import Field
+from slotwise.openstack.conversion import Conversion
+from slotwise.openstack.ini import Ini
 from tests.openstack.conftest import PEERS, listener, peer
 from tests.support.accelerators import Cyborg, config_for
 from tests.support.bench import Kernel
@@ -117,7 +120,10 @@ def test_the_openstack_command(owner, ours):
 
     hold_a_gpu(owner, ours)
     assert [(own["type"], own["vendor"]) for own in osc("device", "list")] == [("GPU", "10de")]
-    made = osc("device", "profile", "create", "gpu", "--group", "resources:PGPU=1,trait:CUSTOM_A100=required")
+    alias = '[pci]\nalias = {"name": "gpu", "resource_class": "pgpu", "traits": "a100"}'
+    files = Conversion(Ini([("nova.conf", alias)]), [], {}, str).files
+    made = osc(*shlex.split(files["device-profiles/gpu.sh"].replace("\\\n", ""))[2:])
+    assert made["groups"] == json.loads(files["device-profiles/gpu.json"])
     assert [own["uuid"] for own in osc("device", "profile", "list")] == [made["uuid"]]
     request = osc("arq", "create", "gpu")
     assert [(own["uuid"], own["state"]) for own in osc("arq", "list")] == [(request["uuid"], "Initial")]

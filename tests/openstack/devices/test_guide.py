@@ -31,7 +31,7 @@ def test_from_a_nova_conf_to_a_handle(owner, ours, monkeypatch, capsys):
 
     slotwise("import nova nova.conf --into etc")
     config = home / "etc/agent.yaml"
-    config.write_text(config.read_text().replace("/etc/nova/", "../"))
+    config.write_text(config.read_text().replace('"/etc/nova/nova.conf", ', ""))
     slotwise("agent --once --root cn1 --config etc/agent.yaml")
     assert guests({"pci_passthrough:alias": "a100:1"}, "--nova-conf nova.conf") == 0  # both are still Nova's
 

@@ -4,10 +4,11 @@ from collections.abc import Iterable
 
 from slotwise.documents.fields import quoted, suggestion
 from slotwise.fleet.fleet import Fleet
+from slotwise.fleet.lookups import exists
 from slotwise.model import limits
 from slotwise.model.accelerators import DeviceProfile
 from slotwise.model.errors import InUse, NameTaken, NotFound, Refused
-from slotwise.model.records import Change
+from slotwise.model.records import Change, Term
 
 
 def find(fleet: Fleet, name_or_uuid: str) -> DeviceProfile:
@@ -20,12 +21,16 @@ def find(fleet: Fleet, name_or_uuid: str) -> DeviceProfile:
 
 
 def add(fleet: Fleet, new: DeviceProfile) -> Change:
+    """Placement refuses a query that forbids an unknown trait, so those are created."""
     for own in fleet.device_profiles.values():
         if own.name == new.name or own.uuid == new.uuid:
             raise NameTaken(f"Device profile {own.name} exists, as {own.uuid}. Delete it, or pick another.")
     if len(fleet.device_profiles) >= limits.PROFILES:
         raise Refused(f"There are {limits.PROFILES:,} device profiles, which is the limit. Delete some.")
-    return Change(device_profiles={new.name: new})
+    forbidden = (key for group in new.groups for key, value in group.items() if value == "forbidden")
+    traits: set[Term] = {("trait", key.partition(":")[2]) for key in forbidden if key.startswith("trait:")}
+    unknown = tuple(sorted(own for own in traits if not exists(fleet, own)))
+    return Change(device_profiles={new.name: new}, terms=unknown)
 
 
 def remove(fleet: Fleet, names_or_uuids: Iterable[str]) -> Change:
