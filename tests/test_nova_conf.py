@@ -13,6 +13,8 @@ from tests.support.bench import Bench, Kernel
 from tests.support.sysfs import Sysfs
 
 T4, NIC, VGPU, DRIVE = "0000:0a:00.0", "0000:30:00.0", "0000:a0:00.0", "0000:b0:00.0"
+A100 = "0000:c0:00.0"
+LISTED = "[devices]\nenabled_mdev_types = nvidia-610\n[mdev_nvidia-610]\ndevice_addresses = "
 CLEAN = """\
 [DEFAULT]
 transport_url = rabbit://nova:s3cret@mq/
@@ -221,17 +223,18 @@ def test_a_conf_brings_its_folder(sysfs, tmp_path):
 @pytest.mark.parametrize(
     ("novas", "kept"),
     [
-        ("[devices]\nenabled_mdev_types = nvidia-610\n[mdev_nvidia-610]\nmax_instances = 3", VGPU),
-        (f"[devices]\nenabled_mdev_types = a\n[mdev_a]\ndevice_addresses = {T4}", T4),
-        ("[devices]\nenabled_mdev_types = a\n[mdev_a]\ndevice_addresses = 0000:c0:00.4", "0000:c0:00.0"),
-        (specs({"address": "0000:c0:00.4"}), "0000:c0:00.0"),
+        (f"{LISTED}{VGPU}\nmax_instances = 3", VGPU),
+        ("[devices]\nenabled_mdev_types = nvidia-700", A100),
+        (f"{LISTED}{T4}", T4),
+        (f"{LISTED}0000:c0:00.4", A100),
+        (specs({"address": "0000:c0:00.4"}), A100),
     ],
 )
 def test_what_nova_may_yet_take_is_not_offered(sysfs, tmp_path, novas, kept):
-    sysfs.pci("0000:c0:00.0", "10de:20b5", "0302", group=5, sriov_totalvfs=16)
+    sysfs.pci(A100, "10de:20b5", "0302", driver="nvidia", group=5, sriov_totalvfs=16)
     (tmp_path / "nova.conf").write_text(novas)
     own = offers(sysfs, "devices: [{match: {kind: gpu}}]\nexclude_from: nova.conf", "a.yaml")
-    assert set(own) == {T4, VGPU, "0000:c0:00.0"} - {kept}
+    assert set(own) == {T4, VGPU, A100} - {kept}
 
 
 def test_each_service_that_keeps_devices_is_read_in_its_own_way(sysfs, tmp_path):

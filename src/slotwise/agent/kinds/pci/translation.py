@@ -133,16 +133,20 @@ def _exclusions(root: Path, machine: Machine, cards: Sequence[Card], other: Sect
 
 
 def _awaited(cards: Sequence[Card], other: Sections) -> Iterator[tuple[str, str]]:
-    """What it names, with the line, though a driver or the VFs are yet to come, as just after a boot."""
+    """What it may take once a driver or the VFs have come, as after a boot; each with the line."""
     functions = {own.address for card in cards for own in (*card.functions, *card.vfs.values())}
     parents = [(name, own.place) for own in other.types for name in own.parents]
     yield from ((name, place) for name, place in parents if name in functions)
     singles = [(own.address.single, own.place) for own in other.specs if own.address.single]
     buses = {name.rpartition(":")[0]: place for name, place in (*parents, *singles) if name not in functions}
+    default = next(
+        (own.place for own in other.types if not own.parents and own.id.startswith("nvidia-")), None
+    )
     for card in cards:
-        place = buses.get(card.name.rpartition(":")[0])
-        if place and card.function and card.function.total_vfs and not card.vfs:
-            yield card.name, place
+        if (function := card.function) and function.total_vfs and not (card.vfs or card.parents):
+            may_have_it = card.is_nvidia and function.driver == "nvidia"  # only its VFs will show its types
+            if place := buses.get(card.name.rpartition(":")[0], default if may_have_it else None):
+                yield card.name, place
 
 
 def _doubts(card: Card, taken: list[tuple[Function, Spec]], sections: Sections) -> Iterator[str]:
