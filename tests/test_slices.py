@@ -12,8 +12,8 @@ import pytest
 from msgspec.structs import replace
 
 from slotwise import BadInput, InUse, Refused
-from slotwise.agent.allocators import as_configured
-from slotwise.agent.config import read_config
+from slotwise.agent.allocators import as_configured, unmatched
+from slotwise.agent.config import Config, read_config
 from slotwise.documents.fields import Field
 from slotwise.kubernetes.dra import book as books
 from slotwise.kubernetes.dra.admission import admitted
@@ -150,6 +150,11 @@ def test_a_device_waits_for_the_ledger_and_its_last_claim():
     assert [own.unit.grant for own in books.orders_of(held, PAIR, busy).orders] == ["grant"]
 
 
+def test_a_cordoned_device_takes_no_claim_that_was_on_its_way():
+    with pytest.raises(Refused, match="a is cordoned"):
+        admitted(replace(OWNED, cordoned=frozenset("a")), PAIR, "n", claim("one", "a"), "1")
+
+
 def test_a_vm_takes_its_iommu_group():
     assert len(admitted(OWNED, PAIR, "n", claim("both", "a", "b", attach="vm"), "1").holds) == 2
     container = admitted(OWNED, PAIR, "n", claim("one", "a"), "1")
@@ -178,3 +183,15 @@ def test_the_first_format_opens_and_a_later_one_is_refused(tmp_path):
     (tmp_path / "kubernetes.json").write_text(json.dumps({"format": 2}))
     with pytest.raises(BadInput, match="newer Slotwise"):
         Desk(tmp_path).read()
+
+
+def test_the_chart_knows_each_key_of_the_config():
+    schema = json.loads((Path(__file__).parents[1] / "deploy/chart/values.schema.json").read_text())
+    keys = schema["properties"]["driver"]["properties"]["config"]["propertyNames"]["enum"]
+    assert set(keys) == set(Config.__struct_fields__[1:])
+
+
+def test_a_match_that_is_meant_for_this_host_and_finds_nothing_is_named():
+    matches = [{"id": "A"}, {"id": "a"}, {"host": "other", "id": "A"}, {"host": "h1"}]
+    config = read_config(Field({"kubernetes": matches}, "config"))
+    assert [own.label for own in unmatched(PAIR, config.kubernetes)] == ["kubernetes[0]"]

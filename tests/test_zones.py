@@ -121,7 +121,9 @@ def test_the_updaters_command_line_prints_a_sparse_hybrid_machine(user, tmp_path
     words += ["--root", tree.root, "-podresources-socket", kubelet.folder / "pod-resources/kubelet.sock"]
     with kubelet.serving():
         found = json.loads(user.run(*words))
-        assert "Fingerprint" not in user.run(*words, "-pods-fingerprint=false")
+        assert "Fingerprint" not in user.run(
+            *words, "-pods-fingerprint=false", "-config", "absent", "-sleep-interval", "-.5m"
+        )
     assert (found["kind"], found["topologyPolicies"]) == (
         "NodeResourceTopology",
         ["RestrictedContainerLevel"],

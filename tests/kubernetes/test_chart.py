@@ -52,6 +52,7 @@ def test_each_variant_is_valid_and_its_commands_parse(cluster, values, tmp_path,
     ("values", "advice"),
     [
         ({"driver": {"enable": True}}, "enable"),
+        ({"driver": {"config": {"device": []}}}, "device"),
         ({"topology": {"sleepInterval": 60}}, "sleepInterval"),
         ({"server": {"replicas": 2}}, "need server.postgres.url"),
         ({"server": {"postgres": {"url": "postgresql://a:secret@db/s"}}}, "passwordSecret"),

@@ -7,7 +7,7 @@ import pytest
 
 from slotwise import Client, Refused
 from tests.support.agents import WIDGET, Widgets
-from tests.support.kubernetes import request
+from tests.support.kubernetes import probe, request
 from tests.support.processes import eventually
 
 
@@ -64,7 +64,7 @@ def test_a_stale_slice_shares_nothing(node, box):
 
         node.configure(**box.config, kubernetes=[{"id": "w0"}])
         node.offers("w0")
-        assert "belongs to Slotwise now" in node.kubelet.prepare(late).error
+        assert "does not belong to Kubernetes" in node.kubelet.prepare(late).error
         other = late | {"metadata": late["metadata"] | {"uid": "another"}}
         assert "has been replaced" in node.kubelet.prepare(other).error
     assert box.steps == ["prepare w0"]
@@ -87,6 +87,50 @@ def test_an_unclean_device_is_withdrawn_until_it_is_restored(node, box):
 
         box.flag("fail-prepare-w0")
         assert "w0 cannot be prepared: sh exited with 3: jammed" in node.kubelet.prepare(claim).error
+        assert not node.kubelet.unprepare(claim).error
+        node.offers("w1")
+
+
+def test_a_claim_that_is_allocated_again_gets_its_new_device(node, box):
+    with node.agent():
+        node.offers("w0", "w1")
+        claim, other = node.place(widget("w0")), node.place(widget("w1"))
+        assert not node.kubelet.prepare(claim).error
+        name, allocation = claim["metadata"]["name"], other["status"]["allocation"]
+        allocation["devices"]["results"][0]["request"] = "w0"
+        node.end(claim)  # and the kubelet has lost its state
+        node.end(other)
+        node.cluster.set_status("claims", name, allocation=allocation)
+        assert environment(box, node.kubelet.prepare(claim)) == ["SLOTWISE_W0_LOCATIONS=port1"]
+        eventually(lambda: "clean w0" in box.steps)
+
+
+def test_a_renamed_device_waits_for_its_tenant_and_a_bad_config_shows(node, box):
+    with node.agent() as agent:
+        node.offers("w0", "w1")
+        claim = node.place(widget("w0"))
+        assert not node.kubelet.prepare(claim).error
+        box.config["declared"][0]["id"] = "left"
+        node.configure(**box.config)
+        node.offers("w1")
+        eventually(lambda: not node.kubelet.unprepare(claim, seconds=3).error)
+        node.user.run("kubernetes", "restore", "w0", "--skip-cleaning")
+        node.offers("left", "w1")
+        node.configure(**box.config, devises=[])
+        eventually(lambda: "Did you mean 'devices'" in probe(agent, "/readyz").text)
+
+
+def test_a_ledger_and_a_driver_that_do_not_know_each_other_share_nothing(node, box):
+    user = node.user
+    (user.home / "plain.yaml").write_text(json.dumps(box.config | {"manage": False}))
+    with user.serving():
+        user.run("agent", "--config", "plain.yaml", "--once")
+        with node.agent() as agent:
+            eventually(lambda: "has been reported to a ledger" in probe(agent, "/readyz").text)
+            assert not node.cluster.slices(node.name)
+            (user.state / "agent/has-ledger").unlink()
+            node.offers("w0", "w1")
+            user.run("agent", "--config", "plain.yaml", "--once", expect=1)
 
 
 def test_the_ledger_shows_what_kubernetes_holds_and_gets_it_back_clean(node, box):
@@ -109,7 +153,7 @@ def test_the_ledger_shows_what_kubernetes_holds_and_gets_it_back_clean(node, box
             box.become("kubernetes", "free")
             box.client.claim("job", WIDGET)
             assert box.client.wait("job").replicas[0].assignments[0].device == "w1"
-            assert "belongs to Slotwise now" in node.kubelet.prepare(other).error
+            assert "does not belong to Kubernetes" in node.kubelet.prepare(other).error
             with pytest.raises(Refused, match="w0 belongs to Kubernetes"):
                 box.client.claim("another", WIDGET)
             assert not node.kubelet.unprepare(claim).error

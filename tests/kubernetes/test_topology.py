@@ -2,11 +2,10 @@
 
 import re
 
-import httpx
 import pytest
 
 from tests.support.kubelet import listed, on
-from tests.support.kubernetes import request
+from tests.support.kubernetes import probe, request
 from tests.support.processes import eventually
 from tests.support.sysfs import Sysfs
 
@@ -38,14 +37,10 @@ def test_it_follows_events_without_a_timer_and_outlives_the_kubelet(node, words)
     with node.user.running(
         *words, "-sleep-interval=0", until="no answer from the kubelet", seconds=60
     ) as process:
-        probes = httpx.Client(
-            base_url=f"http://127.0.0.1:{re.search(r'port=([0-9]+)', process.log.read_text())[1]}",
-            trust_env=False,
-        )
-        with probes, kubelet.serving():
+        with kubelet.serving():
             shows(node, 0, "cpu", (4, 3, 3))
-            eventually(lambda: probes.get("/readyz").is_success)
-            assert re.search(r"nfd_topology_updater_scan_errors_total [1-9]", probes.get("/metrics").text)
+            eventually(lambda: probe(process, "/readyz").is_success)
+            assert re.search(r"nfd_topology_updater_scan_errors_total [1-9]", probe(process, "/metrics").text)
 
             kubelet.allocatable["devices"] = [
                 {"resource_name": "example.com/late", "device_ids": ["a", "b"], **on(1)}
@@ -83,12 +78,7 @@ def test_it_takes_over_the_updaters_object_and_then_writes_nothing(node, words):
     namespace = cluster.http.get("/api/v1/namespaces/default").json()["metadata"]
     owner = {"apiVersion": "v1", "kind": "Namespace", "name": "default", "uid": namespace["uid"]}
     theirs = {"apiVersion": "topology.node.k8s.io/v1alpha2", "kind": "NodeResourceTopology", "zones": []}
-    cluster.http.patch(
-        cluster.path("topologies", node.name),
-        params={"fieldManager": "node-feature-discovery-topology-updater"},
-        headers={"Content-Type": "application/apply-patch+yaml"},
-        json=theirs | {"metadata": {"name": node.name, "ownerReferences": [owner]}},
-    ).raise_for_status()
+    cluster.create("topologies", node.name, metadata={"ownerReferences": [owner]}, **theirs)
     (node.user.home / "updater.conf").write_text("excludeList: {'*': [memory], elsewhere: [cpu]}")
     with node.kubelet.serving():
         before = writes(cluster)

@@ -3,6 +3,7 @@
 import base64
 import json
 import os
+import re
 import secrets
 import socket
 import subprocess
@@ -174,7 +175,7 @@ class ControlPlane(ExitStack):
         reply = self.http.get(self.path(kind, name))
         return None if reply.status_code == 404 else reply.raise_for_status().json()
 
-    def create(self, kind, name, **body):
+    def create(self, kind, name, /, **body):
         body["metadata"] = {"name": name, **body.get("metadata", {})}
         reply = self.http.post(self.path(kind), json=body)
         assert reply.is_success, reply.text
@@ -228,3 +229,8 @@ def request(name, of, where=None, count=1):
         "name": name,
         "exactly": {"deviceClassName": f"{of}.slotwise.local", "count": count, "selectors": selectors},
     }
+
+
+def probe(process, path):
+    port = re.search(r"port=(\d+)", process.log.read_text())[1]
+    return httpx.get(f"http://127.0.0.1:{port}{path}", trust_env=False, timeout=30)

@@ -191,7 +191,7 @@ def test_a_dry_run_says_what_it_would_do(box, user):
     user.run("agent", "--config", "agent.yaml", "--once")
     box.client.claim("job", WIDGET)
     assert user.run("agent", "--config", "agent.yaml", "--dry-run").startswith("sh -c 'echo")
-    assert (box.steps, (user.state / "agent").exists()) == ([], False)
+    assert (box.steps, (user.state / "agent/journal.json").exists()) == ([], False)
 
 
 def test_a_tree_under_root_is_never_managed(box, user):

@@ -105,7 +105,9 @@ spec:
             - {name: config, mountPath: /etc/slotwise, readOnly: true}
             - {name: tmp, mountPath: /tmp}
             {{- if .Values.topology.enabled }}
-            - {name: kubelet, mountPath: {{ $kubelet | quote }}, readOnly: true, mountPropagation: HostToContainer}
+            # Not the whole folder, which has pods' secrets. Pods' own events stand in for its other files.
+            - {name: pod-resources, mountPath: "{{ $kubelet }}/pod-resources", readOnly: true}
+            - {name: device-plugins, mountPath: "{{ $kubelet }}/device-plugins", readOnly: true}
             {{- end }}
             {{- if $driver }}
             - {name: plugin, mountPath: "{{ $kubelet }}/plugins/slotwise.local"}
@@ -128,7 +130,8 @@ spec:
         - {name: config, configMap: {name: {{ $name }}}}
         - {name: tmp, emptyDir: {}}
         {{- if .Values.topology.enabled }}
-        - {name: kubelet, hostPath: {path: {{ $kubelet | quote }}, type: Directory}}
+        - {name: pod-resources, hostPath: {path: "{{ $kubelet }}/pod-resources", type: Directory}}
+        - {name: device-plugins, hostPath: {path: /var/lib/kubelet/device-plugins, type: Directory}}  # whatever its root
         {{- end }}
         {{- if $driver }}
         - {name: plugin, hostPath: {path: "{{ $kubelet }}/plugins/slotwise.local", type: DirectoryOrCreate}}

@@ -1,10 +1,10 @@
 """Which of a host's devices Kubernetes allocates, and which Slotwise."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
 
 from msgspec.structs import replace
 
-from slotwise.agent.config import Match
+from slotwise.agent.config import Facts, Match
 from slotwise.model.hosts import Device, Host
 
 
@@ -13,12 +13,16 @@ def as_configured(host: Host, matches: Sequence[Match]) -> Host:
     if any(match.patterns.keys() == {"host"} and match({"host": [host.name]}) for match in matches):
         return given_up(replace(host, allocator="kubernetes"), {own.id for own in host.devices})
 
-    def is_chosen(device: Device) -> bool:
-        facts = {name: [value] for name, value in device.attributes.items()}
-        facts |= {"host": [host.name], "id": [device.id], "class": [o.resource_class for o in device.offers]}
-        return any(match(facts) for match in matches)
+    chosen = {own.id for match in matches for own in host.devices if match(_facts(host, own))}
+    return given_up(host, chosen) if chosen else host
 
-    return given_up(host, {own.id for own in host.devices if is_chosen(own)}) if matches else host
+
+def unmatched(host: Host, matches: Sequence[Match]) -> Iterator[Match]:
+    """Those that are meant for this host, and find nothing on it."""
+    for match in matches:
+        hosts = Match(match.label, {"host": match.patterns.get("host", ("*",))})
+        if hosts.patterns != match.patterns and hosts({"host": [host.name]}):
+            yield from [match] * (not any(match(_facts(host, own)) for own in host.devices))
 
 
 def given_up(host: Host, devices: Collection[str]) -> Host:
@@ -32,3 +36,8 @@ def with_group_mates(host: Host, devices: Collection[str]) -> set[str]:
     """An IOMMU group has one allocator, since a VM takes all of it."""
     groups = {own.attributes.get("iommu_group") for own in host.devices if own.id in devices} - {None}
     return {*devices, *(own.id for own in host.devices if own.attributes.get("iommu_group") in groups)}
+
+
+def _facts(host: Host, device: Device) -> Facts:
+    ours = {"host": [host.name], "id": [device.id], "class": [own.resource_class for own in device.offers]}
+    return {name: [value] for name, value in device.attributes.items()} | ours

@@ -33,6 +33,8 @@ _log = structlog.get_logger()
 class Agent:
     """It outlives a server that is away and a config that is being edited, and says each trouble once."""
 
+    name = "looking at the machine"
+
     def __init__(self, root: Path, read_config: Callable[[], Config], source: Source) -> None:
         self._root, self._read_config, self._source = root, read_config, source
         self._config = read_config()
@@ -44,6 +46,9 @@ class Agent:
         self._is_restoring = False
         self._complaints: set[str] = set()
         self._said: set[str] = set()
+        self._errors: list[str] = []
+        self.trouble: str | None = "it has not run yet"  # what its last round could not do
+        self.failures = 0
 
     def run(self, interval: float, stop: threading.Event) -> None:
         watches = [partial(alarms.on_stop), partial(self._source.watch, lambda: self._name)]
@@ -62,7 +67,7 @@ class Agent:
     def round(self) -> bool:
         """Whether nothing is waiting."""
         outcomes: list[Outcome] = []
-        self._complaints, is_linked = set(), False
+        self._complaints, self._errors, is_linked = set(), [], False
         with self._complaining():
             self._config = self._read_config()
         with self._complaining():
@@ -84,7 +89,8 @@ class Agent:
                 self._alarm.set()
         for complaint in sorted(self._complaints - self._said):
             _log.warning(complaint)
-        self._said = self._complaints
+        self._said, self.trouble = self._complaints, next(iter(self._errors), None)
+        self.failures += bool(self.trouble)
         return all(own.result != "waiting" for own in outcomes)
 
     def _hire(self) -> None:
@@ -126,6 +132,7 @@ class Agent:
             yield
         except SlotwiseError as error:
             self._complaints.add(error.detail)
+            self._errors.append(error.detail)
 
 
 def _tell_systemd() -> bool:

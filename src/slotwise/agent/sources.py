@@ -28,8 +28,10 @@ class Source(Protocol):
 
 
 class LedgerSource:
-    def __init__(self, link: Link) -> None:
-        self._link = link
+    """`check` may refuse a report before it is sent."""
+
+    def __init__(self, link: Link, check: Callable[[Host], object] = lambda host: None) -> None:
+        self._link, self._check = link, check
         self._reported: Host | None = None
         self._reported_at = 0.0
 
@@ -41,6 +43,7 @@ class LedgerSource:
         is_old = time.monotonic() - self._reported_at > _REPEAT_SECONDS
         if host != self._reported or is_old or not orders.heard or orders.machine != host.machine:
             last, self._reported = self._reported, None
+            self._check(host)
             self._link.report(host)
             if host != last:
                 _log.info("reported", host=host.name, devices=len(host.devices))

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import msgspec
 from msgspec.structs import replace
 
-from slotwise.agent.allocators import as_configured
+from slotwise.agent.allocators import as_configured, unmatched
 from slotwise.agent.config import Config
 from slotwise.agent.kinds.declared import DeclaredDevices
 from slotwise.agent.kinds.interface import Kind
@@ -73,6 +73,10 @@ def survey(root: Path, config: Config, known: Mapping[str, Known] = {}, units: S
     # Held to the server's own checks, so that a fault in the config shows here and names this file.
     host = read_host(Field(msgspec.to_builtins(host, str_keys=True), f"the host that {config.source} gives"))
     host = as_configured(host, config.kubernetes)
+    warnings += (
+        f"{own.label} of {config.source} matches no offered device"
+        for own in unmatched(host, config.kubernetes)
+    )
     owners = {device.id: name for name, devices in found.items() for device in devices}
     doubts = {
         name: f"{address} may be it, but no serial number shows that" for address, name in pci.doubts.items()

@@ -131,9 +131,9 @@ def drain(
             rows,
             "It has no claims of Slotwise's." if theirs else "It has no claims.",
         )
-        if theirs:
-            say(f"It is free once the pods of these ResourceClaims have ended: {', '.join(theirs)}")
-    return int(not all(own.to for own in found))
+    if theirs:
+        warn(f"It is free once the pods of these ResourceClaims have ended: {', '.join(theirs)}")
+    return int(bool(theirs) or not all(own.to for own in found))
 
 
 def _cells(word: str) -> tuple[str, list[int]]:

@@ -14,13 +14,14 @@ from cyclopts import App, Parameter, validators
 
 from slotwise.cli.machine import MachineOptions, Root
 from slotwise.cli.options import read_file
-from slotwise.cli.output import print_json, say
-from slotwise.cli.processes import Interval, LogFormat, log_to_stderr
+from slotwise.cli.output import print_json, say, warn
+from slotwise.cli.processes import Interval, LogFormat, log_to_stderr, report_check
 from slotwise.model.errors import BadInput, NotFound, extra
 
 if TYPE_CHECKING:
     from slotwise.agent.config import Config
     from slotwise.kubernetes.chores import Chore
+    from slotwise.kubernetes.probes import Job
     from slotwise.kubernetes.topology.settings import Settings
 
 _KUBELET = Path("/var/lib/kubelet")
@@ -48,24 +49,24 @@ class NodeOptions:
         if not re.fullmatch(r"[a-z0-9]([a-z0-9.-]{0,251}[a-z0-9])?", self.node_name):
             raise BadInput(f"{self.node_name!r} is no Node's name. `kubectl get nodes` lists them.")
 
-    def start(self, chores: "Sequence[Chore]", besides: "Sequence[Chore]" = ()) -> None:
-        """Readiness does not depend on the chores `besides`."""
+    def start(self, chores: "Sequence[Chore]", needed: "Sequence[Job]") -> None:
+        """It is ready while none of the `needed` jobs is in trouble."""
         import structlog
 
         from slotwise.kubernetes.probes import serve_probes
 
         address = self.bind or ("0.0.0.0" if "KUBERNETES_SERVICE_HOST" in os.environ else "127.0.0.1")
-        port = serve_probes(address, self.port, chores, besides)
+        port = serve_probes(address, self.port, needed, [own for own in chores if own not in needed])
         structlog.get_logger().info("serving probes", address=address, port=port)
         signal.signal(signal.SIGTERM, signal.default_int_handler)
-        for chore in (*chores, *besides):
+        for chore in chores:
             chore.start()
 
 
 @Parameter(name="*", group="Topology")
 @dataclass(frozen=True, kw_only=True)
 class TopologyOptions:
-    sleep_interval: str = "60s"
+    sleep_interval: Annotated[str, Parameter(allow_leading_hyphen=True)] = "60s"
     """Between scans, when no event prompts one. 0 means never. Default: 60s"""
     kubelet_state_dir: str | None = None
     """Scan when the kubelet's state files there change. Empty: do not. Default: the kubelet's folder"""
@@ -144,12 +145,15 @@ def agent(
     from slotwise.kubernetes.objects import ResourceSlice
 
     def read_config() -> "Config":
-        return replace(config := machine.read_config(), name=config.name or node.node_name)
+        config = machine.read_config()
+        if machine.root == Path("/") and not config.manage:
+            raise BadInput(f"{config.source}: the driver prepares devices, so it needs `manage: true`.")
+        return replace(config, name=config.name or node.node_name)
 
     log_to_stderr(log_format)
     name, cluster = node.node_name, Cluster(node.kubeconfig)
     with ExitStack() as stack, suppress(KeyboardInterrupt):
-        ledger = LedgerSource(stack.enter_context(closing(Link(url)))) if url else None
+        ledger = LedgerSource(stack.enter_context(closing(Link(url))), report_check(machine)) if url else None
         driver = Driver(name, cluster, Desk(agent_folder()), ledger)
         own = Agent(machine.root, read_config, driver)
         slices = Mirror(cluster, ResourceSlice, f"spec.nodeName={name}")
@@ -162,7 +166,8 @@ def agent(
             exporter = Exporter(settings, _excluded(topology_config, name), cluster, slices)
             exporter.listeners.append(driver.show_zones)
             chores += exporter.chores
-        node.start(chores, [driver.relay.chore] if driver.relay else [])
+        # Pods can start while the ledger is away.
+        node.start([*chores, driver.relay.chore] if driver.relay else chores, [*chores, own])
         own.run(interval, threading.Event())
 
 
@@ -193,7 +198,9 @@ def topology(
     settings = options.settings(
         node.node_name, root, _UPDATERS_KUBELET if _UPDATERS_KUBELET.exists() else _KUBELET
     )
-    excluded = _excluded(config or (_UPDATERS_CONFIG if _UPDATERS_CONFIG.exists() else None), node.node_name)
+    if config and not config.exists():  # as the updater's pod may name one that it does not mount
+        warn(f"warning: there is no {config}, so no resource is excluded")
+    excluded = _excluded(next(filter(Path.exists, [config or _UPDATERS_CONFIG]), None), node.node_name)
     exporter = Exporter(
         settings, excluded, None if no_publish and not node.kubeconfig else Cluster(node.kubeconfig)
     )
@@ -203,7 +210,7 @@ def topology(
         exporter.publish(exporter.once())
     with suppress(KeyboardInterrupt):
         if not oneshot:
-            node.start([] if no_publish else exporter.chores)
+            node.start(chores := [] if no_publish else exporter.chores, chores)
             threading.Event().wait()
 
 

@@ -111,6 +111,8 @@ def run(arguments: Sequence[str]) -> int:
         words, tail = words[: words.index("--")], {"command": tuple(words[words.index("--") + 1 :])}
     if words[:2] == ["kubernetes", "topology"]:
         words = kubernetes.in_our_spelling(words)
+    if "--version" in words:  # after a command, Cyclopts would print its own
+        words = ["--version"]
     try:
         try:
             command, bound, _ = app.parse_args(words, print_error=False, exit_on_error=False)

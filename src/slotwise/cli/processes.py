@@ -3,8 +3,10 @@
 import signal
 import sys
 import threading
+from collections.abc import Callable
 from contextlib import closing, suppress
 from functools import partial
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Literal
 
 from cyclopts import Parameter, validators
@@ -15,6 +17,7 @@ from slotwise.cli.output import say, warn
 
 if TYPE_CHECKING:
     from slotwise.client.link import Link
+    from slotwise.model.hosts import Host
 
 Interval = Annotated[
     float,
@@ -60,7 +63,9 @@ def agent(
             return
         signal.signal(signal.SIGTERM, signal.default_int_handler)
         with suppress(KeyboardInterrupt):
-            Agent(machine.root, machine.read_config, LedgerSource(link)).run(interval, threading.Event())
+            Agent(machine.root, machine.read_config, LedgerSource(link, report_check(machine))).run(
+                interval, threading.Event()
+            )
 
 
 def up(
@@ -79,6 +84,13 @@ def up(
     run_server(options, partial(_beside_the_server, machine, interval, example))
 
 
+def report_check(machine: MachineOptions) -> "Callable[[Host], object]":
+    from slotwise.client.local import agent_folder
+    from slotwise.kubernetes.dra.desk import Desk
+
+    return Desk(agent_folder()).before_reporting if machine.root == Path("/") else lambda host: None
+
+
 def _report_once(machine: MachineOptions, link: "Link") -> None:
     from slotwise.agent.looks import look, open_journal
 
@@ -89,6 +101,7 @@ def _report_once(machine: MachineOptions, link: "Link") -> None:
         orders,
         open_journal(machine.root, read_only=True) if config.manage else None,
     )
+    report_check(machine)(seen.host)
     link.report(seen.host)
     say(f"Reported {seen.host.name}.")
     for warning in seen.warnings:
@@ -120,7 +133,7 @@ def _beside_the_server(
     from slotwise.client.link import Link
 
     with closing(Link(url, token)) as link:
-        own = Agent(machine.root, machine.read_config, LedgerSource(link))
+        own = Agent(machine.root, machine.read_config, LedgerSource(link, report_check(machine)))
         own.round()
         if example:
             with Client(url, token=token) as client:

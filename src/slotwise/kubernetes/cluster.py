@@ -98,6 +98,12 @@ class Cluster:
         ) as reply:
             return decoded(reply.read(), kind)
 
+    def set_owners(self, kind: type[T], which: Meta) -> None:
+        """Applying keeps the owners that another writer has set."""
+        body = msgspec.json.encode({"metadata": {"ownerReferences": which.owner_references}})
+        with self._call("PATCH", _path(kind, which.name), body=body, patch="merge-patch+json"):
+            pass
+
     def delete(self, kind: type[T], which: Meta) -> None:
         with suppress(NotFound), self._call("DELETE", _path(kind, which.name)):
             pass
@@ -110,8 +116,9 @@ class Cluster:
         query: dict[str, str | int] | None = None,
         body: bytes | None = None,
         seconds: float = 10,
+        patch: str = "apply-patch+yaml",
     ) -> Iterator[httpx2.Response]:
-        headers = {"Content-Type": "application/apply-patch+yaml"} if body else {}
+        headers = {"Content-Type": f"application/{patch}"} if body else {}
         timeout = httpx2.Timeout(10, read=seconds)
         try:
             with self._http.stream(

@@ -5,6 +5,7 @@ import threading
 from collections.abc import Iterator, Sequence
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from importlib.metadata import version
+from typing import Protocol
 
 from prometheus_client import (
     CONTENT_TYPE_LATEST,
@@ -16,41 +17,46 @@ from prometheus_client import (
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
 from prometheus_client.registry import Collector
 
-from slotwise.kubernetes.chores import Chore
 from slotwise.model.errors import BadInput
 
 SCANNING = "publishing the topology"
 
 
-class _Chores(Collector):
-    def __init__(self, chores: Sequence[Chore]) -> None:
-        self._chores = chores
+class Job(Protocol):
+    name: str
+    trouble: str | None
+    failures: int
+
+
+class _Jobs(Collector):
+    def __init__(self, jobs: Sequence[Job]) -> None:
+        self._jobs = jobs
 
     def collect(self) -> Iterator[Metric]:
         failures = CounterMetricFamily("slotwise_node_failures", "Tries that failed.", labels=["job_name"])
         failing = GaugeMetricFamily("slotwise_node_failing", "1 if the last try failed.", labels=["job_name"])
-        for own in self._chores:
+        for own in self._jobs:
             failures.add_metric([own.name], own.failures)
             failing.add_metric([own.name], bool(own.trouble))
         yield from (failures, failing)
-        for own in (own for own in self._chores if own.name == SCANNING):  # for the updater's dashboards
+        for own in (own for own in self._jobs if own.name == SCANNING):  # for the updater's dashboards
             yield CounterMetricFamily("nfd_topology_updater_scan_errors", "Scans that failed.", own.failures)
             build = GaugeMetricFamily("nfd_topology_updater_build_info", "The version.", labels=["version"])
             build.add_metric([version("slotwise")], 1)
             yield build
 
 
-def serve_probes(address: str, port: int, chores: Sequence[Chore], besides: Sequence[Chore]) -> int:
-    """Ready while none of `chores` is in trouble. Those `besides` are only in the metrics. Gives the port."""
+def serve_probes(address: str, port: int, jobs: Sequence[Job], besides: Sequence[Job]) -> int:
+    """Ready while none of `jobs` is in trouble. Those `besides` are only in the metrics. Gives the port."""
     registry = CollectorRegistry()
-    registry.register(_Chores((*chores, *besides)))
+    registry.register(_Jobs((*jobs, *besides)))
     ProcessCollector(registry=registry)
 
     class Handler(BaseHTTPRequestHandler):
         timeout = 10
 
         def do_GET(self) -> None:
-            troubles = "".join(f"{own.name}: {own.trouble}\n" for own in chores if own.trouble)
+            troubles = "".join(f"{own.name}: {own.trouble}\n" for own in jobs if own.trouble)
             path, kind = self.path.partition("?")[0], "text/plain; charset=utf-8"
             status, body = {
                 "/healthz": (200, b"ok\n"),

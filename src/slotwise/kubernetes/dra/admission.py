@@ -34,10 +34,12 @@ def admitted(book: Book, host: Host, node: str, claim: ResourceClaim, grant: str
         if result.pool != node or (part := parts.get(result.device)) is None:
             raise Refused(f"{node} does not offer {result.device} any more. {_AGAIN}")
         if part.device.id not in book.owned:
-            raise Refused(f"{part.device.id} belongs to Slotwise now, not to Kubernetes. {_AGAIN}")
+            raise Refused(f"{part.device.id} does not belong to Kubernetes now. {_AGAIN}")
+        if part.device.id in book.cordoned:
+            raise Refused(f"{part.device.id} is cordoned. {_AGAIN}")
         order = _order(part, result, reference, _attach(allocated, result), grant)
         _require_free(order, holds)
-        holds.append(Hold(reference, part.name, order))
+        holds.append(Hold(reference, part.name, order, place=part.place))
     return replace(book, holds=tuple(holds))
 
 

@@ -10,6 +10,7 @@ from msgspec.structs import replace
 from slotwise.agent.allocators import given_up, with_group_mates
 from slotwise.agent.plan import offer_of
 from slotwise.kubernetes.dra.slices import Offering
+from slotwise.kubernetes.dra.units import parts_of
 from slotwise.model.base import Value
 from slotwise.model.hosts import Device, Host
 from slotwise.model.kubernetes import HoldState, ResourceClaim
@@ -31,6 +32,7 @@ class Hold(Value, frozen=True):
     """One unit, from its claim's first prepare until it is clean. `name` is its name in the slices.
 
     One that `lingers` is unclean although the kubelet has been told that it is done with.
+    A `reason` says why it is unclean, or could not be prepared. Its `place` stays if its device is renamed.
     """
 
     claim: Reference
@@ -38,6 +40,7 @@ class Hold(Value, frozen=True):
     order: Order
     lingers: bool = False
     reason: str | None = None
+    place: str | None = None
 
     @property
     def state(self) -> HoldState:
@@ -62,7 +65,7 @@ def with_owners(book: Book, host: Host, ledger: Orders, *, is_agreed: bool) -> B
     """
     chosen = {own.id for own in host.devices if own.allocator == "kubernetes"}
     absent = book.owned - {own.id for own in host.devices}
-    busy = with_group_mates(host, {own.unit.device for own in ledger.orders})
+    busy = with_group_mates(host, {own.unit.device for own in ledger.orders}) | _renamed(book, host)
     owned = (chosen if is_agreed else chosen & book.owned).union(absent) - busy
     cordoned = {name for name, own in ledger.devices.items() if own.cordoned}
     return replace(book, owned=frozenset(owned), cordoned=frozenset(cordoned) if is_agreed else book.cordoned)
@@ -73,12 +76,10 @@ def with_outcomes(book: Book, outcomes: Mapping[UnitKey, Outcome]) -> Book:
         order, said = hold.order, outcomes.get(hold.order.unit.key)
         if not said or (said.goal, said.attempt) != (order.goal, order.attempt):
             return hold
+        if order.goal == "prepare" and said.result == "done":
+            return replace(hold, order=replace(order, used=True, was_ready=True), reason=None)
         if order.goal == "prepare":
-            return (
-                replace(hold, order=replace(order, used=True, was_ready=True))
-                if said.result == "done"
-                else hold
-            )
+            return replace(hold, reason=said.reason) if said.result == "failed" and not order.used else hold
         if said.result == "failed":
             return replace(hold, order=replace(order, goal="leave"), lingers=True, reason=said.reason)
         return None if said.result == "done" else replace(hold, reason=said.reason if hold.lingers else None)
@@ -87,9 +88,13 @@ def with_outcomes(book: Book, outcomes: Mapping[UnitKey, Outcome]) -> Book:
 
 
 def released(book: Book, uid: str, *, lingers: bool = False) -> Book:
+    """What could not be prepared is quarantined, or the next pod would get it too."""
+
     def after(hold: Hold) -> Hold:
-        order = replace(hold.order, goal="clean", cdi_name=None) if hold.state == "held" else hold.order
-        return replace(hold, order=order, lingers=hold.lingers or lingers)
+        if hold.state != "held":
+            return replace(hold, lingers=hold.lingers or lingers)
+        order = replace(hold.order, goal="leave" if hold.reason else "clean", cdi_name=None)
+        return replace(hold, order=order, lingers=lingers or bool(hold.reason))
 
     return replace(book, holds=tuple(after(own) if own.claim.uid == uid else own for own in book.holds))
 
@@ -109,8 +114,7 @@ def restored(book: Book, device: str, *, skip_cleaning: bool) -> Book:
 
 def orders_of(book: Book, host: Host | None, ledger: Orders) -> Orders:
     """Both allocators'. The ledger's count for nothing where Kubernetes holds something."""
-    taken = {own.order.unit.device for own in book.holds}
-    taken = with_group_mates(host, taken) if host else taken
+    taken = _taken(book, host or Host(""))
     is_ours = host is None or ledger.machine in (None, host.machine)
     theirs = (own for own in ledger.orders if is_ours and own.unit.device not in taken)
     return replace(ledger, orders=(*theirs, *(own.order for own in book.holds)), machine=None)
@@ -147,8 +151,19 @@ def as_reported(book: Book, host: Host) -> Host:
         held = (replace(own, slots=tuple(sorted(slots))) for own, slots in claims.items())
         return replace(device, offers=tuple(offers), resource_claims=tuple(held))
 
-    host = given_up(host, {own.order.unit.device for own in book.holds})
+    host = given_up(host, _taken(book, host))
     return replace(host, devices=tuple(map(shown, host.devices)))
+
+
+def _taken(book: Book, host: Host) -> set[str]:
+    return with_group_mates(host, {own.order.unit.device for own in book.holds} | _renamed(book, host))
+
+
+def _renamed(book: Book, host: Host) -> set[str]:
+    """The devices that are where a held one was, which has gone."""
+    present = {own.id for own in host.devices}
+    places = {own.place for own in book.holds if own.order.unit.device not in present} - {None}
+    return {own.id for own in host.devices if places and any(part.place in places for part in parts_of(own))}
 
 
 def _on(book: Book, device: Device) -> list[Hold]:

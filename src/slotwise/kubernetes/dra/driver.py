@@ -9,7 +9,6 @@ from contextlib import suppress
 import structlog
 from msgspec.structs import replace
 
-from slotwise.agent.crew import AT_WORK
 from slotwise.agent.sources import Source
 from slotwise.kubernetes.chores import Chore
 from slotwise.kubernetes.cluster import Cluster
@@ -19,14 +18,15 @@ from slotwise.kubernetes.dra.book import Book, Hold, Reference
 from slotwise.kubernetes.dra.desk import Desk
 from slotwise.kubernetes.dra.publisher import Publisher
 from slotwise.kubernetes.dra.relay import Relay
-from slotwise.kubernetes.objects import ResourceClaim
+from slotwise.kubernetes.objects import DRIVER, ResourceClaim
 from slotwise.kubernetes.topology.zones import Zones
-from slotwise.model.errors import NotFound, NotReady, NotYet, Refused
+from slotwise.model.errors import NotFound, NotReady, NotYet, Refused, Unavailable
 from slotwise.model.hosts import Host
 from slotwise.model.orders import Orders, Outcome, UnitKey
 
 _CLEANING_SECONDS = 10  # after which a pod may end, and its units are withdrawn instead
 _SWEEP_SECONDS = 300
+_UNSEEN = "the agent has not looked at it yet. If that lasts, see its log"
 
 _log = structlog.get_logger()
 
@@ -58,6 +58,7 @@ class Driver:
             book = books.with_outcomes(self._book, self._outcomes)
             for wish in self._desk.wishes():
                 book = books.restored(book, wish.device, skip_cleaning=wish.skip_cleaning)
+            self._host = host
             # What the config has taken back is given up on disk before the ledger may offer it.
             self._write(books.with_owners(book, host, self._ledgers_orders, is_agreed=False))
             ledger, is_agreed = Orders(), True
@@ -65,7 +66,8 @@ class Driver:
                 nodes = tuple(replace(own, zone=self._zones.get(own.id, ())) for own in host.numa)
                 report = replace(books.as_reported(self._book, host), numa=nodes)
                 ledger, is_agreed = self.relay.tell(report, self._ledgers_orders, outcomes)
-            self._host = host
+            else:
+                self._desk.require_no_ledger()
             self._write(books.with_owners(self._book, host, ledger, is_agreed=is_agreed))
             return books.orders_of(self._book, host, ledger)
 
@@ -82,8 +84,15 @@ class Driver:
 
     def prepare(self, claim: Reference, deadline: float) -> list[Hold]:
         """A claim that is in the book needs no API server, so its pods survive a reboot without one."""
-        found = None if self._book.of(claim.uid, "held") else self._fetch(claim)
+        try:
+            found = self._fetch(claim)
+        except Unavailable:
+            if not self._book.of(claim.uid, "held"):
+                raise
+            found = None
         with self._changed:
+            if found and self._is_stale(claim, found):
+                self._write(books.released(self._book, claim.uid, lingers=True))
             while True:
                 try:
                     return self._prepared(claim, found)
@@ -119,10 +128,16 @@ class Driver:
             raise Refused("it has no device of this driver")
         for unit in (own.order.unit for own in holds):
             if (said := self._outcomes.get(unit.key)) is None or said.result == "waiting":
-                raise NotYet(f"{unit.device}: {said.reason if said else AT_WORK}")
+                raise NotYet(f"{unit.device}: {said.reason if said else _UNSEEN}")
             if said.result != "done":
                 raise Refused(f"{unit.device} cannot be prepared: {said.reason}")
         return holds
+
+    def _is_stale(self, claim: Reference, found: ResourceClaim) -> bool:
+        """Whether the book holds other units for it than it has now, as when it was allocated again."""
+        results = found.status.allocation.devices.results if found.status.allocation else ()
+        allocated = {own.device for own in results if (own.driver, own.pool) == (DRIVER, self._node)}
+        return {own.name for own in self._book.of(claim.uid, "held")} not in (set(), allocated)
 
     def _fetch(self, claim: Reference) -> ResourceClaim:
         found = self._cluster.get(ResourceClaim, claim.name, claim.namespace)
@@ -135,9 +150,7 @@ class Driver:
         gone = {own.claim for own in self._book.holds if own.state == "held"}
         for claim in list(gone):
             with suppress(NotFound):
-                if (allocation := self._fetch(claim).status.allocation) and any(
-                    own.pool == self._node for own in allocation.devices.results
-                ):
+                if not self._is_stale(claim, self._fetch(claim)):
                     gone.remove(claim)
         with self._changed:
             for claim in gone & self._doubted:

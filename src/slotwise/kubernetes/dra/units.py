@@ -28,6 +28,13 @@ class Part(NamedTuple):
         return label(words, mode_of(offer), offer.resource_class, str(offer.size))
 
     @property
+    def place(self) -> str | None:
+        own = self.offer.handles.get(self.slot)
+        return (
+            (own.address or own.uuid or own.location or " ".join(own.device_nodes) or None) if own else None
+        )
+
+    @property
     def footprint(self) -> Footprint:
         return Footprint(
             mode_of(self.offer), (self.slot,), self.offer.size, self.device.attributes.get("iommu_group")

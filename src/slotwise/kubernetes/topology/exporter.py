@@ -75,7 +75,9 @@ class Exporter:
         metadata = owned_by(self._cluster.get(Node, self._settings.node), self._settings.node)
         self._written = wanted  # first, since the watch may tell of this write before it returns
         try:
-            self._cluster.apply(replace(wanted, metadata=metadata), manager=_MANAGER)
+            stored = self._cluster.apply(replace(wanted, metadata=metadata), manager=_MANAGER)
+            if stored.metadata.owner_references != metadata.owner_references:
+                self._cluster.set_owners(NodeResourceTopology, metadata)
         except Exception as error:
             self._written = None
             if isinstance(error, NotFound):

@@ -9,7 +9,7 @@ from slotwise.model import limits
 from slotwise.model.errors import BadInput
 
 _UNITS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600}
-_PART = r"(\d{1,9}(?:\.\d{1,9})?)(ms|s|m|h)"
+_PART = r"(\d{1,9}(?:\.\d{0,9})?|\.\d{1,9})(ms|s|m|h)"
 
 
 class Settings(NamedTuple):
