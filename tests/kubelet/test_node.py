@@ -53,7 +53,7 @@ def guest(tmp_path_factory):
             cluster.install(values)
             slowly(lambda: agent_pod(cluster))
             yield own
-            print(cluster.run("kubectl", "-n", "slotwise", "logs", "daemonset/slotwise"))
+            print(log_of(cluster, agent_pod(cluster)))
 
 
 def agent_pod(cluster):
@@ -64,6 +64,11 @@ def agent_pod(cluster):
         if statuses and statuses[0]["ready"] and "deletionTimestamp" not in own["metadata"]:
             return own["metadata"]["name"]
     return None
+
+
+def log_of(cluster, pod):
+    """Or an error, while the kubelet is away."""
+    return cluster.http.get(f"/api/v1/namespaces/slotwise/pods/{pod}/log").text
 
 
 def start(cluster, name, resources, **more):
@@ -148,13 +153,9 @@ def test_a_pod_keeps_its_device_while_the_driver_and_the_kubelet_restart(guest):
     slowly(lambda: agent_pod(cluster) not in (None, old))
     assert reads_its_drive(cluster, "first") and holders() == ["default/first"]
 
-    def registrations():
-        return cluster.run("kubectl", "-n", "slotwise", "logs", new).count("registered with the kubelet")
-
     new = agent_pod(cluster)
     guest.run("kill -9 $(cat /run/kubelet.pid)")
-    eventually(lambda: (guest.share / "kubelet.log").read_text().count("Starting to listen") >= 2, 400, 1)
-    eventually(lambda: registrations() == 2, 400, 2)
+    eventually(lambda: log_of(cluster, new).count("registered with the kubelet") == 2, 400, 2)
     assert reads_its_drive(cluster, "first")
 
     end(cluster, "first")
