@@ -43,7 +43,7 @@ class Driver:
         self._outcomes: dict[UnitKey, Outcome] = {}
         self._ledgers_orders = Orders()  # those that the agent's round is under
         self._doubted: set[Reference] = set()
-        self.relay = ledger and Relay(ledger, lambda: self._wake())
+        self.relay = Relay(ledger, lambda: self._wake()) if ledger else None
         self.publisher = Publisher(cluster, node, self._notify)
         self.chores = [self.publisher.chore, Chore("sweeping up claims", self._sweep)]
 
