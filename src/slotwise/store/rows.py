@@ -145,7 +145,10 @@ class Rows:
         self._each(_CLEAR_MODE, [{"key": device} for device in devices])
 
     def _hold_cells(self, change: Change) -> None:
-        held = [cell._asdict() for cell in cells_of(change.consumers)]
+        held = [
+            {"device": device, "cell": cell, "mode": mode, "consumer": consumer}
+            for device, cell, mode, consumer in cells_of(change.consumers)
+        ]
         in_mode = {row["device"]: row["mode"] for row in held}
         self._each(self._put.mode, [{"device": device, "mode": mode} for device, mode in in_mode.items()])
         self._each(_HOLD_CELL, held)
