@@ -48,9 +48,9 @@ def pool(rng):
 def timed(memory, plans):
     seconds, answers = [], set()
     for requests in plans:
-        began = time.perf_counter()
+        began = time.process_time()
         answers.add(memory.answer(requests).fits)
-        seconds.append(time.perf_counter() - began)
+        seconds.append(time.process_time() - began)
     return statistics.median(seconds), max(seconds), answers
 
 

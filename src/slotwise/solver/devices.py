@@ -55,9 +55,6 @@ class DeviceState(Value, frozen=True):
     room: float = 0
     idle: bool = True
 
-    def attribute(self, offer: Offer, name: str) -> str | None:
-        return offer.type if name == "type" else self.attributes.get(name)
-
     def room_after(self, mode: str, taken: int) -> float:
         """How much could still be handed out, from 1 for an idle device to 0, were `taken` held too."""
         shares = (

@@ -1,6 +1,6 @@
 """One replica, by taking the best that is free and never going back. Failing proves nothing.
 
-It serves most requests, in a fifth of the time that setting up a search takes.
+It serves most requests, in less time than it takes to set up a search.
 """
 
 from collections.abc import Iterator, Sequence
