@@ -2,12 +2,14 @@
 
 import random
 from contextlib import suppress
+from itertools import product
 
 import pytest
 from msgspec.structs import replace
 
 from benchmarks import fleets
 from slotwise import NoFit
+from slotwise.commands.hosts import remove
 from slotwise.commands.sandbox import copy_of
 from slotwise.fleet.columns import Quantities
 from slotwise.scheduler.ranking import Ranking
@@ -175,6 +177,18 @@ def test_a_server_that_loaded_the_ledger_in_another_order_decides_the_same(polic
         assert answers[0] == answers[1]
         outcomes.add(type(answers[0]))
     assert outcomes == {list, str}
+
+
+def test_a_host_that_has_gone_leaves_no_mark_on_decisions():
+    def without_nodes(name, cards):
+        return {"name": name, "devices": [device(f"gpu{i}", *TYPED) for i in range(cards)]}
+
+    stay = without_nodes("a", 7), without_nodes("b", 2)
+    running, restarted = Memory(host("gone", *gpus(2)), *stay), Memory(*stay)
+    running.enact(remove(running.fleet, "gone"))
+    for memory, card in product((running, restarted), range(6)):
+        memory.claim(on("a", ask(v=vgpu("small") | {"where": {"device": f"gpu{card}"}})))
+    assert picked(running.claim(ask(g=GPU))) == picked(restarted.claim(ask(g=GPU)))
 
 
 def test_every_host_is_ranked_once():

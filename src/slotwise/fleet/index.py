@@ -4,6 +4,7 @@ import copy
 import heapq
 from collections import Counter
 from collections.abc import Hashable, Iterator, Sequence
+from typing import cast
 
 from slotwise.fleet import profile
 from slotwise.fleet.columns import Facts, Quantities
@@ -17,7 +18,6 @@ from slotwise.solver.state import HostState
 class HostIndex:
     def __init__(self) -> None:
         self.everyone = 0
-        self.most_nodes = 1
         self.quantities = Quantities()
         self.facts = Facts()
         self.mix = Mix()
@@ -58,7 +58,6 @@ class HostIndex:
         position = self._positions[host.name]
         self._reindex(position, self._hosts.get(position, _NOTHING), host)
         self._hosts[position] = host
-        self.most_nodes = max(self.most_nodes, len(host.nodes))
 
     def remove(self, name: str) -> None:
         position = self._positions.pop(name)
@@ -96,6 +95,11 @@ class HostIndex:
     def most_first(self, key: Hashable) -> list[int]:
         """A `later` that puts off the hosts with less of a quantity."""
         return [self.everyone ^ digit for digit in self.quantities.digits(key)]
+
+    @property
+    def most_nodes(self) -> int:
+        """The NUMA nodes of the host that has most. A host without any counts as one node."""
+        return max(cast("Iterator[int]", self.facts.values(profile.NODES)), default=1)
 
     @property
     def forecast(self) -> Forecast:

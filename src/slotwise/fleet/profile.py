@@ -19,6 +19,7 @@ NAME = "name"  # the host's, as a number, so that ties break in the same way on 
 HOST_TRAIT, HOST_HAS, HOST_ATTRIBUTE = "host trait", "host has", "host attribute"
 OFFERS, FREE_MODEL = "offers", "free model"
 HOLE = "hole"  # with a class and a type: whether some device is idle, and its free units
+NODES = "nodes"  # how many a host has, if several
 ROOT, MACHINE, AGENT, KEPT = "root", "machine", "agent", "kept"
 TREE_TRAIT, TREE_AGGREGATE = "tree trait", "tree aggregate"  # on any provider of the host
 FREE_TRAITS, FREE_ATTRIBUTE = "free traits", "free attribute"
@@ -82,6 +83,8 @@ def _keys(
 def fixed_facts(host: HostState) -> set[Fact]:
     """Those that only a report or a label changes."""
     facts: set[Fact] = {(HOST_TRAIT, trait) for trait in host.traits}
+    if len(host.nodes) > 1:
+        facts.add((NODES, len(host.nodes)))
     for name, value in host.attributes.items():
         facts |= {(HOST_HAS, name), ((HOST_ATTRIBUTE, name), value)}
     facts.update(((OFFERS, pool.resource_class), None) for pool in host.pools)
