@@ -60,7 +60,7 @@ def play(seed):
         elif roll < 0.55:
             yield check_plan(rng, memory, oracle)
         else:
-            yield check_claim(memory, oracle, f"c{step}", request)
+            yield check_claim(memory, oracle, f"c{step}", request | {"policy": ("pack", "spread")[seed % 2]})
 
 
 @pytest.mark.parametrize("first", range(0, SEEDS, 100))

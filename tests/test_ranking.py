@@ -1,6 +1,7 @@
 """Which fit is chosen, and what is learnt from the claims in the ledger."""
 
 import random
+from collections import Counter
 from contextlib import suppress
 from itertools import product
 
@@ -199,6 +200,22 @@ def test_every_host_is_ranked_once():
         assert sorted(map(index.bit, Ranking(index, request).walk(hosts))) == list(
             map(index.bit, index.walk(hosts))
         )
+
+
+@pytest.mark.parametrize(
+    ("cards", "expected"),
+    [
+        ([8, 8, 8, 8], [2, 1, 1, 1]),
+        ([8, 8, 1, 1], [3, 3, 1, 1]),
+        ([2, 4, 16], [2, 4, 11]),
+        ([2, 4, 8], [0, 1, 1]),
+    ],
+)
+def test_spreading_gives_each_host_as_few_as_will_do(cards, expected):
+    memory = Memory(*(host(f"h{number}", *gpus(count)) for number, count in enumerate(cards)))
+    claim = memory.claim(ask(g=GPU) | {"policy": "spread", "replicas": sum(expected)})
+    counts = Counter(name for name, _ in picked(claim))
+    assert [counts[f"h{number}"] for number in range(len(cards))] == expected
 
 
 def test_packing_leaves_more_whole_hosts_than_spreading():

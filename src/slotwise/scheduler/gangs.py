@@ -4,6 +4,7 @@ Hosts do not share devices, so it is exact to fill one host after another with a
 solver proves that it holds. Only rules across hosts complicate that.
 """
 
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from itertools import islice
 
@@ -40,11 +41,9 @@ class Gang:
         for domain in self._domains():
             if not domain or (wanted > 1 and self._at_most(domain) < wanted):
                 continue
-            for ceiling in self._ceilings(domain, wanted):
-                spread = list(self._fill(domain, wanted, ceiling))
-                if sum(count for _, count in spread) == wanted:
-                    break
-            else:
+            evenly = self._request.policy == "spread"
+            spread = self._fill_evenly(domain, wanted) if evenly else list(self._fill(domain, wanted, wanted))
+            if _replicas(spread) < wanted:
                 spread = self._search(domain, wanted)
             if spread:
                 return self._shares(spread)
@@ -95,14 +94,6 @@ class Gang:
         needs = self._request.needs.values()
         return min(self._index.quantities.total(free_on_host(need), hosts) // need.count for need in needs)
 
-    def _ceilings(self, domain: int, wanted: int) -> Iterator[int]:
-        """The most replicas to put on one host, in the order in which to try them."""
-        ceiling = -(-wanted // domain.bit_count()) if self._request.policy == "spread" else wanted
-        while ceiling < wanted:
-            yield ceiling
-            ceiling *= 2
-        yield wanted
-
     def _counts(self, hosts: int, ceiling: int) -> Iterator[int]:
         """Parts of what filling would place. The order matters only where one host rules out others."""
         if self._apart_by_value:
@@ -134,6 +125,18 @@ class Gang:
             pending &= ~sum(map(self._index.bit, hosts))
             size = min(4 * size, widest)
 
+    def _fill_evenly(self, hosts: int, wanted: int) -> Spread:
+        """One to each host that has room, then a second to each, and so on."""
+        rooms, ceiling = list(self._fill(hosts, wanted, 1)), 1
+        while _replicas(rooms) < wanted and any(room == ceiling for _, room in rooms):
+            for number, (host, room) in enumerate(rooms):
+                if room == ceiling and not self._values(host):
+                    rooms[number] = host, max(room, self._trials.most(host, 2 * ceiling))
+            ceiling *= 2
+        turns = sorted((turn, number) for number, (_, room) in enumerate(rooms) for turn in range(room))
+        counts = Counter(number for _, number in turns[:wanted])
+        return [(rooms[number][0], count) for number, count in counts.items()]
+
     def _values(self, host: HostState) -> list[tuple[str, str]]:
         return [(name, host.attributes[name]) for name in self._apart if name in host.attributes]
 
@@ -148,3 +151,7 @@ class Gang:
 
     def _shares(self, spread: Spread) -> Placed:
         return [(host.name, share) for host, count in spread for share in self._trials.shares(host, (count,))]
+
+
+def _replicas(spread: Spread) -> int:
+    return sum(count for _, count in spread)
