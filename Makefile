@@ -54,7 +54,10 @@ test-browser: .venv/.dev  ## Needs Debian's chromium
 screenshot: .venv/.dev  ## The README's
 	$(BIN)/python -m tests.browser.screenshots docs --view host --theme light
 
-bench: .venv/.dev
+bench: .venv/.dev  ## On a quiet machine. The last needs Debian's chromium
+	$(BIN)/python -m benchmarks.decisions
+	$(BIN)/python -m benchmarks.serving
+	$(BIN)/python -m benchmarks.packing
 	$(BIN)/python -m benchmarks.plans
 	$(BIN)/python -m benchmarks.console
 
