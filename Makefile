@@ -44,9 +44,10 @@ test-kubelet: .venv/.dev $(NODE_BUILT)  ## The chart under a real kubelet, in a 
 	KUBERNETES=$(KUBERNETES) NODE=$(NODE) $(BIN)/pytest -v -s -o addopts= tests/kubelet $(ARGS)
 
 # The guest cannot keep what it compiles, and pytest's plugins take it seconds to load.
+# The tests share its devices, so what follows a failure tells nothing.
 test-hardware: .venv/.dev $(GUEST_BUILT)  ## As root in a QEMU guest with emulated devices. ARGS go to pytest
 	@$(BIN)/python -m compileall -q src tests
-	$(RIG)/boot.sh $(GUEST) $(BIN)/pytest -v -o addopts= --disable-plugin-autoload -p no:cacheprovider tests/hardware $(ARGS)
+	$(RIG)/boot.sh $(GUEST) $(BIN)/pytest -xv -o addopts= --disable-plugin-autoload -p no:cacheprovider tests/hardware $(ARGS)
 
 test-browser: .venv/.dev  ## Needs Debian's chromium
 	$(BIN)/pytest -q -o addopts= -o faulthandler_timeout=240 -o faulthandler_exit_on_timeout=true tests/browser

@@ -1,6 +1,7 @@
 """Claims on the guest's devices, through a real server and a real agent."""
 
 import json
+import re
 import shlex
 import signal
 import subprocess
@@ -81,7 +82,14 @@ class Bench:
     def release_all(self):
         for claim in self.client.claims():
             self.client.release(claim.name)
-        self.until(lambda: not any(own.state in ("cleaning", "quarantined") for own in self.client.devices()))
+        try:
+            self.until(lambda: not self._unsettled())
+        finally:
+            print(self._unsettled(), self.agent.log.read_text()[-4000:])
+
+    def _unsettled(self):
+        """By its reasons: a device that is being cleaned may also be missing, which its state shows first."""
+        return [own for own in self.client.devices() if re.search("cleaning|quarantined", str(own.reasons))]
 
 
 @pytest.fixture(scope="module")
@@ -97,7 +105,6 @@ def bench(running):
     """Releasing must leave sysfs as it was found."""
     found = guest.snapshot()
     yield running
-    print(running.agent.log.read_text()[-4000:])
     running.release_all()
     assert guest.snapshot() == found
 

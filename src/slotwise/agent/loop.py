@@ -56,9 +56,14 @@ class Agent:
         for watch in watches:
             threading.Thread(target=watch, args=(self._alarm.set, stop), daemon=True).start()
         is_told, patience = False, time.monotonic() + _RESTORING_SECONDS
+        retry: float = _IMPATIENT_SECONDS
         while not stop.is_set():
             self._alarm.clear()
             seconds = min(interval, self._orders.heartbeat_seconds if self.round() else _IMPATIENT_SECONDS)
+            if self.trouble:  # what woke it has been spent, and may not come again
+                seconds, retry = min(seconds, retry), min(2 * retry, interval)
+            else:
+                retry = _IMPATIENT_SECONDS
             if not is_told and (not self._is_restoring or time.monotonic() > patience):
                 is_told = _tell_systemd()
             if self._alarm.wait(seconds * random.uniform(0.8, 1)):
