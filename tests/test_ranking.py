@@ -14,7 +14,7 @@ from slotwise.commands.hosts import remove
 from slotwise.commands.sandbox import copy_of
 from slotwise.fleet.columns import Quantities
 from slotwise.scheduler.ranking import Ranking
-from tests.support.memory import GPU, MIG, Memory, as_request, ask, device, gpus, host, picked, vgpu
+from tests.support.memory import GPU, MIG, VF, Memory, as_request, ask, device, gpus, host, picked, vgpu
 
 TYPED = [GPU, vgpu("small", 4), vgpu("large", 2)]
 PERCENT = {"class": "CUSTOM_PERCENT", "count": 100}
@@ -216,6 +216,16 @@ def test_spreading_gives_each_host_as_few_as_will_do(cards, expected):
     claim = memory.claim(ask(g=GPU) | {"policy": "spread", "replicas": sum(expected)})
     counts = Counter(name for name, _ in picked(claim))
     assert [counts[f"h{number}"] for number in range(len(cards))] == expected
+
+
+@pytest.mark.parametrize("order", ["gcn", "cgn", "ngc"])
+def test_spreading_goes_by_the_device_wherever_the_request_lists_it(order):
+    def with_nic(name, cards, cores, vfs):
+        return host(name, *gpus(cards), device("nic", times(vfs, VF)), cpus=cores)
+
+    memory = Memory(with_nic("cards", 8, 8, 8), with_nic("cores", 2, 64, 8), with_nic("vfs", 2, 8, 64))
+    needs = {"g": GPU, "c": cpus(2), "n": VF}
+    assert host_of(memory.claim({"needs": {own: needs[own] for own in order}, "policy": "spread"})) == "cards"
 
 
 def test_packing_leaves_more_whole_hosts_than_spreading():

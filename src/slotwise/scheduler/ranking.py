@@ -128,8 +128,7 @@ class Ranking:
 
     @cached_property
     def _emptiest_first(self) -> list[int]:
-        first = next(iter(self._request.needs.values()))
-        return self._index.most_first(free_on_host(first)) + self._index.most_first(self._room)
+        return self._index.most_first(free_on_host(self._need)) + self._index.most_first(self._room)
 
     @property
     def _room(self) -> tuple[str, None, str]:
