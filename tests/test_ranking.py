@@ -4,21 +4,26 @@ import random
 from collections import Counter
 from contextlib import suppress
 from itertools import product
+from uuid import UUID
 
 import pytest
 from msgspec.structs import replace
 
 from benchmarks import fleets
 from slotwise import NoFit
+from slotwise.commands.claims import commit
 from slotwise.commands.hosts import remove
+from slotwise.commands.questions import solver
 from slotwise.commands.sandbox import copy_of
 from slotwise.fleet.columns import Quantities
+from slotwise.model.sharing import Batch
 from slotwise.scheduler.ranking import Ranking
 from tests.support.memory import GPU, MIG, VF, Memory, as_request, ask, device, gpus, host, picked, vgpu
 
 TYPED = [GPU, vgpu("small", 4), vgpu("large", 2)]
 PERCENT = {"class": "CUSTOM_PERCENT", "count": 100}
 SAME_NUMA = {"same": "numa"}
+SPREAD = ask(g=GPU) | {"policy": "spread"}
 
 
 def times(count, need):
@@ -202,6 +207,15 @@ def test_every_host_is_ranked_once():
         )
 
 
+def spread_over(*cards):
+    return Memory(*(host(f"h{number}", *gpus(count)) for number, count in enumerate(cards)))
+
+
+def on_each_host(memory, name):
+    counts = Counter(own for own, _ in picked(memory.show(name)))
+    return [counts[own] for own in memory.fleet.host_names]
+
+
 @pytest.mark.parametrize(
     ("cards", "expected"),
     [
@@ -212,10 +226,43 @@ def test_every_host_is_ranked_once():
     ],
 )
 def test_spreading_gives_each_host_as_few_as_will_do(cards, expected):
-    memory = Memory(*(host(f"h{number}", *gpus(count)) for number, count in enumerate(cards)))
-    claim = memory.claim(ask(g=GPU) | {"policy": "spread", "replicas": sum(expected)})
-    counts = Counter(name for name, _ in picked(claim))
-    assert [counts[f"h{number}"] for number in range(len(cards))] == expected
+    memory = spread_over(*cards)
+    memory.claim(SPREAD | {"replicas": sum(expected)}, "it")
+    assert on_each_host(memory, "it") == expected
+
+
+@pytest.mark.parametrize(
+    ("sizes", "expected"),
+    [
+        ([1, 2, 3], [1, 1, 1]),
+        ([1, 3], [1, 1, 1]),
+        ([4, 6], [2, 2, 2]),
+        ([5, 14], [8, 4, 2]),
+        ([9, 3], [1, 1, 1]),
+    ],
+)
+def test_a_spread_claim_stays_even_when_it_is_resized(sizes, expected):
+    memory = spread_over(16, 4, 2)
+    memory.claim(SPREAD | {"replicas": sizes[0]}, "it")
+    for size in sizes[1:]:
+        memory.resize("it", size)
+    assert on_each_host(memory, "it") == expected
+
+
+def test_a_spread_claim_grows_on_the_host_that_has_fewest_of_it():
+    memory = spread_over(16)
+    memory.claim(SPREAD | {"replicas": 6}, "it")
+    memory.report(host("h1", *gpus(8)))
+    for size, expected in ((11, [6, 5]), (14, [7, 7]), (24, [16, 8])):
+        memory.resize("it", size)
+        assert on_each_host(memory, "it") == expected
+
+
+def test_equal_claims_of_one_batch_are_each_spread():
+    memory = spread_over(8, 8)
+    batch = Batch(dict.fromkeys("ab", as_request(SPREAD | {"replicas": 2})))
+    memory.enact(commit(memory.fleet, "default", batch, UUID(int=1), memory.now, solver()))
+    assert on_each_host(memory, "a") == on_each_host(memory, "b") == [1, 1]
 
 
 @pytest.mark.parametrize("order", ["gcn", "cgn", "ngc"])

@@ -17,10 +17,11 @@ from slotwise.scheduler import joint
 from slotwise.scheduler.filters import free_on_host, survivors
 from slotwise.scheduler.ranking import Ranking
 from slotwise.scheduler.trials import Trials
+from slotwise.solver.bits import union
 from slotwise.solver.budget import Budget, OutOfBudget
 from slotwise.solver.state import HostState
 
-Spread = list[tuple[HostState, int]]  # replicas on each host
+Loads = list[tuple[HostState, int]]  # replicas on each host
 Placed = list[tuple[str, Share]]  # each replica's host and share
 
 _NARROW_LOOK = 8  # hosts at a time, where each that is taken rules out others
@@ -35,18 +36,18 @@ class Gang:
         self._apart = sorted({rule.distinct for rule in request.hosts.rules if rule.distinct})
         self._apart_by_value = bool(set(self._apart) - {"host"})
 
-    def place(self) -> Placed | None:
-        """None where it is proved not to fit. Raises `OutOfBudget` where that is not known."""
-        wanted = self._request.replicas
+    def place(self, beside: Sequence[str] = ()) -> Placed | None:
+        """None where it is proved not to fit. Raises `OutOfBudget` where that is not known.
+
+        `beside` has the host of each replica that the claim has already.
+        """
+        wanted, evenly = self._request.replicas, self._request.policy == "spread"
         for domain in self._domains():
             if not domain or (wanted > 1 and self._at_most(domain) < wanted):
                 continue
-            evenly = self._request.policy == "spread"
-            spread = self._fill_evenly(domain, wanted) if evenly else list(self._fill(domain, wanted, wanted))
-            if _replicas(spread) < wanted:
-                spread = self._search(domain, wanted)
-            if spread:
-                return self._shares(spread)
+            placed = self._spread(domain, wanted, Counter(beside)) if evenly else self._pack(domain, wanted)
+            if placed := placed or self._shares(self._search(domain, wanted)):
+                return placed
         if not self._trials.exact:
             raise OutOfBudget
         return None
@@ -125,22 +126,36 @@ class Gang:
             pending &= ~sum(map(self._index.bit, hosts))
             size = min(4 * size, widest)
 
-    def _fill_evenly(self, hosts: int, wanted: int) -> Spread:
-        """One to each host that has room, then a second to each, and so on."""
-        rooms, ceiling = list(self._fill(hosts, wanted, 1)), 1
-        while _replicas(rooms) < wanted and any(room == ceiling for _, room in rooms):
-            for number, (host, room) in enumerate(rooms):
-                if room == ceiling and not self._values(host):
-                    rooms[number] = host, max(room, self._trials.most(host, 2 * ceiling))
-            ceiling *= 2
-        turns = sorted((turn, number) for number, (_, room) in enumerate(rooms) for turn in range(room))
-        counts = Counter(number for _, number in turns[:wanted])
-        return [(rooms[number][0], count) for number, count in counts.items()]
+    def _pack(self, hosts: int, wanted: int) -> Placed | None:
+        loads = list(self._fill(hosts, wanted, wanted))
+        return self._shares(loads) if _replicas(loads) == wanted else None
+
+    def _spread(self, hosts: int, wanted: int, had: Counter[str]) -> Placed | None:
+        """One to each host, then a second to each, and so on. In that order, so that a part is even too."""
+        used = hosts & union(self._index.bit(host) for name in had if (host := self._index.get(name)))
+        rooms, level = list(self._fill(hosts ^ used, wanted, 1)), 1
+        if used and len(rooms) < wanted:
+            self._trials.budget.spend(10 * used.bit_count())
+            self._trials.survey(others := list(self._ranking.walk(used)))
+            rooms += [(host, 0) for host in others]
+        roomy = [number for number, (host, _) in enumerate(rooms) if not self._values(host)]
+        while _replicas(rooms) < wanted:
+            if not (roomy := [n for n in roomy if had[rooms[n][0].name] + rooms[n][1] >= level]):
+                return None
+            level *= 2
+            for number in roomy:
+                host, room = rooms[number]
+                if (ceiling := level - had[host.name]) > 0:
+                    rooms[number] = host, max(room, self._trials.most(host, ceiling))
+        turns = sorted((had[host.name] + n, at) for at, (host, room) in enumerate(rooms) for n in range(room))
+        order = [number for _, number in turns[:wanted]]
+        shares = {n: iter(self._shares([(rooms[n][0], count)])) for n, count in Counter(order).items()}
+        return [next(shares[number]) for number in order]
 
     def _values(self, host: HostState) -> list[tuple[str, str]]:
         return [(name, host.attributes[name]) for name in self._apart if name in host.attributes]
 
-    def _search(self, domain: int, wanted: int) -> Spread:
+    def _search(self, domain: int, wanted: int) -> Loads:
         """Filling can go wrong only where two `distinct` rules cross, such as rack and power feed."""
         if len(set(self._apart) - {"host"}) < 2:
             return []
@@ -149,9 +164,9 @@ class Gang:
         )
         return [(host, counts[0]) for host, counts in found or ()]
 
-    def _shares(self, spread: Spread) -> Placed:
-        return [(host.name, share) for host, count in spread for share in self._trials.shares(host, (count,))]
+    def _shares(self, loads: Loads) -> Placed:
+        return [(host.name, share) for host, count in loads for share in self._trials.shares(host, (count,))]
 
 
-def _replicas(spread: Spread) -> int:
-    return sum(count for _, count in spread)
+def _replicas(loads: Loads) -> int:
+    return sum(count for _, count in loads)

@@ -22,12 +22,16 @@ _State = tuple[int, Counts, Counts, frozenset[_Value]]  # the next host, replica
 
 
 class Demand(NamedTuple):
-    """Replicas that may each be any of `variants`, on `hosts`. A `gang` shares its rules on hosts."""
+    """Replicas that may each be any of `variants`, on `hosts`. A `gang` shares its rules on hosts.
+
+    `beside` has the host of each replica that its claim has already.
+    """
 
     variants: tuple[Request, ...]
     replicas: int
     gang: int = 0
     hosts: int = -1
+    beside: tuple[str, ...] = ()
 
 
 def columns(demands: Sequence[Demand]) -> list[Request]:

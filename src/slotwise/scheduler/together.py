@@ -129,7 +129,8 @@ def occupy(scratch: HostIndex, seats: Iterable[Seat], budget: Budget, holder: st
 
 def _alone(index: HostIndex, demand: Demand, budget: Budget, variant: int = 0) -> list[Seat]:
     request = replace(demand.variants[variant], replicas=demand.replicas)
-    return [Seat(*own, variant) for own in Gang(index, request, budget, demand.hosts).place() or ()]
+    placed = Gang(index, request, budget, demand.hosts).place(demand.beside)
+    return [Seat(*own, variant) for own in placed or ()]
 
 
 def _several(
@@ -209,6 +210,9 @@ def _merged(demands: Sequence[Demand]) -> tuple[list[Demand], list[int]]:
             twin = len(merged)
             merged.append(own)
         else:
-            merged[twin] = own._replace(replicas=own.replicas + merged[twin].replicas)
+            other = merged[twin]
+            merged[twin] = own._replace(
+                replicas=own.replicas + other.replicas, beside=own.beside + other.beside
+            )
         origins.append(twin)
     return merged, origins

@@ -54,5 +54,5 @@ def demands_of(index: HostIndex, wishes: Sequence[Wish], dropped: Collection[Pre
         request = without(wish.request, [position for gang, position in dropped if gang == wish.gang])
         avoided = union(index.bit(host) for name in wish.avoid if (host := index.get(name)))
         hosts = beside(index, request.hosts.rules, wish.beside) & ~avoided
-        demands.append(Demand(variants_of(request), request.replicas, wish.gang, hosts))
+        demands.append(Demand(variants_of(request), request.replicas, wish.gang, hosts, wish.beside))
     return demands
