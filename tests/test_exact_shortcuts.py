@@ -4,9 +4,13 @@ import random
 from collections import Counter
 from contextlib import suppress
 
+import pytest
+
 from benchmarks import fleets
 from slotwise import NoFit
 from slotwise.model.requests import variants_of
+from slotwise.scheduler import decisions
+from slotwise.scheduler.wishes import Wish
 from slotwise.solver.budget import Budget
 from slotwise.solver.choosing import NO_PRICES
 from slotwise.solver.counting import replicas_on
@@ -63,6 +67,17 @@ def test_hosts_of_one_layout_are_counted_together_as_each_would_be_alone():
     ]
     for document in [*others, *(fleets.request(rng) for _ in range(12))]:
         assert memory.capacity(document) == sum(searched(state, one_replica(document)) for state in states)
+
+
+@pytest.mark.parametrize("attribute", ["numa", "nvlink_island"])
+@pytest.mark.parametrize("some_have_it", [False, True])
+def test_hosts_that_lack_the_attribute_of_a_rule_cost_no_steps(attribute, some_have_it):
+    plain = [host(f"h{i}", device("a", GPU), device("b", GPU)) for i in range(100)]
+    known = host("the-last", *(device(name, GPU, numa=0, nvlink_island=0) for name in "ab"))
+    memory = Memory(*plain, *[known] * some_have_it)
+    request = as_request(ask({"same": attribute, "strength": "preferred"}, g=GPU | {"count": 2}))
+    (grant,) = decisions.place(memory.fleet.hosts, [Wish(request)], steps=1000)
+    assert (grant.seats[0].host, len(grant.relaxed)) == (("the-last", 0) if some_have_it else ("h0", 1))
 
 
 def test_larger_units_count_where_the_smallest_is_barred():

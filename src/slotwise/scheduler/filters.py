@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Hashable, Iterable, Iterator
 from functools import reduce
+from itertools import islice
 from operator import and_
 from typing import NamedTuple, cast
 
@@ -11,6 +12,8 @@ from slotwise.fleet.index import HostIndex
 from slotwise.model.requests import HostSelector, Need, Request, Rule, Sort, choices, has_traits
 from slotwise.scheduler.wording import amount_of, kind_of, one_of
 from slotwise.solver.bits import union
+
+_FEW_VALUES = 16  # of an attribute: with more, it is left to the solver to find who lacks it
 
 
 class Filter(NamedTuple):
@@ -22,7 +25,10 @@ class Filter(NamedTuple):
 
 
 def survivors(index: HostIndex, request: Request) -> int:
-    """The hosts that pass all `filters`. Sums over a host are left out where those over a node imply them."""
+    """The hosts that pass all `filters`, and whose devices may have the attributes that its rules name.
+
+    Sums over a host are left out where those over a node imply them.
+    """
     hosts, wanted = index.everyone, totals(request.needs.values())
     for condition in _host_filters(index, request.hosts):
         hosts &= condition.hosts
@@ -35,6 +41,10 @@ def survivors(index: HostIndex, request: Request) -> int:
     for rule in request.rules:
         if rule.same in ("numa", "device"):
             hosts &= _together(index, rule, wanted if rule.needs is None else _covered(request, rule))
+        if rule.strength != "if_known" and rule.attribute != "device":
+            for name in rule.needs or request.needs:
+                if lacking := _lacking(index, request.needs[name].resource_class, rule.attribute):
+                    hosts ^= hosts & lacking
     return hosts
 
 
@@ -115,6 +125,16 @@ def _unit_filters(index: HostIndex, need: Need) -> Iterator[Filter]:
         values = (profile.FREE_ATTRIBUTE, need.resource_class, name)
         hosts = union(index.facts.hosts(values, value) for value in choices(wanted))
         yield Filter(f"{free} {one_of(name, wanted)}", hosts, closeness)
+
+
+def _lacking(index: HostIndex, resource_class: str, attribute: str) -> int:
+    """Hosts with free devices of this class, of which none has the attribute."""
+    if not (offering := index.quantities.at_least((resource_class, None, profile.ON_ONE_DEVICE), 1)):
+        return 0
+    family = (profile.FREE_ATTRIBUTE, resource_class, attribute)
+    if len(values := list(islice(index.facts.values(family), _FEW_VALUES + 1))) > _FEW_VALUES:
+        return 0
+    return offering ^ (offering & union([index.facts.hosts(family, value) for value in values]))
 
 
 def _covered(request: Request, rule: Rule) -> Counter[Sort]:
