@@ -12,13 +12,19 @@ from benchmarks import fleets, plots
 from slotwise import Refused
 from slotwise.commands import claims, plans
 from slotwise.commands.questions import solver
+from slotwise.fleet import profile
 from slotwise.model.records import Change
-from tests.support.memory import as_request
+from tests.support.memory import GPU, as_request, ask
 
 DECISIONS, HOPELESS, CAPACITIES, GANGS = 3000, 0.1, 40, 5
 GANG = 512  # replicas on the largest fleet, and in proportion on the others
 # The share of GPUs in use, and of hosts on which none is.
 STATES = {"60% full": (0.6, 0.1), "95% full": (0.95, 0)}
+# No host keeps these rules, but the index cannot tell.
+UNFILTERED = {
+    "refusal by search": ask(fleets.NUMA, {"distinct": "pcie_switch"}, gpu=GPU | {"count": 3}),
+    "refusal by every rack": ask(gpu=GPU) | {"replicas": 161, "hosts": {"rules": [{"same": "rack"}]}},
+}
 
 
 class Stopwatch:
@@ -47,6 +53,10 @@ def capacity(fleet, request):
     return plans.counted(plans.capacity_question(fleet, "default", request), fleet.hosts)
 
 
+def room_of(fleet):
+    return fleet.hosts.quantities.total(("PGPU", None, profile.ROOM), fleet.hosts.everyone)
+
+
 def measure(size, full, empty, clock):
     fleet, rng, watch = fleets.fleet(size, full, empty=empty), random.Random(size), Stopwatch(clock)
     gc.collect()
@@ -54,16 +64,19 @@ def measure(size, full, empty, clock):
     gang = as_request(fleets.gang(GANG * size // fleets.SIZES[-1]))
     for _ in range(GANGS if empty else 0):
         assert watch.run("gang", grant, fleet, "gang", gang)
-    live = list(fleet.consumers)
+    live, room = list(fleet.consumers), room_of(fleet)
     for number in range(DECISIONS):
         request = as_request((fleets.hopeless if rng.random() < HOPELESS else fleets.request)(rng))
         if change := watch.run("decision", grant, fleet, f"new-{number}", request):
             fleet.apply(change)
-            leaving = rng.randrange(len(live))
-            fleet.apply(Change(dropped_consumers=(live[leaving],)))
-            live[leaving] = f"new-{number}"
+            live.append(f"new-{number}")
+        while room_of(fleet) < room:  # so that it stays as full as it began
+            fleet.apply(Change(dropped_consumers=(live.pop(rng.randrange(len(live))),)))
         if number % (DECISIONS // CAPACITIES) == 0:
             assert watch.run("capacity", capacity, fleet, as_request(fleets.request(rng))).exact
+    apart = Stopwatch(clock)
+    for name, request in [*UNFILTERED.items()] * (GANGS if empty else 0):
+        assert not apart.run(name, grant, fleet, "none", as_request(request))
     gc.unfreeze()
     return {
         "decision p50": watch.percentile("decision", 50),
@@ -73,7 +86,7 @@ def measure(size, full, empty, clock):
         "capacity p50": watch.percentile("capacity", 50),
         "capacity worst": max(watch.times["capacity"]),
         "gang": watch.percentile("gang", 50) if empty else None,
-    }
+    } | {name: apart.percentile(name, 50) for name in UNFILTERED if empty}
 
 
 def main():

@@ -6,15 +6,20 @@ Requests arrive until 120% of the GPUs have been asked for.
 import argparse
 import random
 import statistics
-from contextlib import suppress
+from contextlib import ExitStack, suppress
+from functools import partial
+from unittest.mock import patch
 
 from benchmarks import fleets
 from slotwise import NoFit
-from tests.support.memory import GPU, MIG, Memory, ask, vgpu
+from slotwise.fleet.forecast import Forecast
+from slotwise.scheduler.ranking import Ranking
+from tests.support.memory import GPU, MIG, Memory, ask, gpus, host, vgpu
 
 HOSTS = 100
 # Of a card. A MIG type counts by its slices of seven.
 SHARES = {"4Q": 1 / 12, "12Q": 1 / 4, "24Q": 1 / 2} | {own["type"]: int(own["type"][0]) / 7 for own in MIG}
+PERCENT = {"class": "CUSTOM_GPU_PERCENT", "count": 100}
 
 
 def cores(count):
@@ -40,42 +45,66 @@ def slices(rng):
     return ask(fleets.NUMA, gpu=gpu, cpu=cores(size_of({"gpu": gpu}) * rng.uniform(4, 12)))
 
 
+def percents(sizes, rng):
+    return ask({"same": "device"}, gpu=PERCENT | {"count": rng.choice(sizes)})
+
+
+def shared_cards(count, _seed):
+    return [host(f"host-{number}", *gpus(fleets.GPUS, PERCENT)) for number in range(count)]
+
+
 MIXES = {
-    "The benchmark's requests": fleets.request,
-    "Mostly 4 and 8 GPUs": training,
-    "Short of cores": hungry,
-    "Mostly vGPU and MIG": slices,
+    "The benchmark's requests": (fleets.hosts, fleets.request),
+    "Mostly 4 and 8 GPUs": (fleets.hosts, training),
+    "Short of cores": (fleets.hosts, hungry),
+    "Mostly vGPU and MIG": (fleets.hosts, slices),
+    "10 to 70% of a card": (shared_cards, partial(percents, range(10, 71))),
+    "26, 34 or 51% of a card": (shared_cards, partial(percents, [26, 34, 51])),
+    "15, 35, 45 or 60% of a card": (shared_cards, partial(percents, [15, 35, 45, 60])),
 }
 
 
+def best_fit(ranking, hosts):
+    for tier in ranking._by_hole(hosts):
+        yield from ranking._index.in_order(tier, ranking._fullest_first)
+
+
+# The baselines are `pack` with another order of hosts, and no forecast of waste.
+BASELINES = {"First fit": lambda ranking, hosts: ranking._index.in_order(hosts), "Best fit": best_fit}
+
+
 def size_of(needs):
-    return needs["gpu"].get("count", 1) * SHARES.get(needs["gpu"].get("type"), 1) if "gpu" in needs else 0
+    if (gpu := needs.get("gpu")) is None:
+        return 0
+    return gpu.get("count", 1) * (
+        0.01 if gpu["class"] == PERCENT["class"] else SHARES.get(gpu.get("type"), 1)
+    )
 
 
-def allocated(mix, policy, seed):
-    memory, rng, whole = Memory(*fleets.hosts(HOSTS, seed)), random.Random(seed), HOSTS * fleets.GPUS
+def allocated(hosts, mix, method, seed):
+    memory, rng, whole = Memory(*hosts(HOSTS, seed)), random.Random(seed), HOSTS * fleets.GPUS
     asked = held = 0
-    while asked < 1.2 * whole:
-        request = mix(rng)
-        asked += (size := size_of(request["needs"]))
-        with suppress(NoFit):
-            memory.claim(request | {"policy": policy})
-            held += size
+    with ExitStack() as stack:
+        if method in BASELINES:
+            stack.enter_context(patch.object(Ranking, "walk", BASELINES[method]))
+            stack.enter_context(patch.object(Forecast, "waste", lambda *_: 0))
+        while asked < 1.2 * whole:
+            request = mix(rng)
+            asked += (size := size_of(request["needs"]))
+            with suppress(NoFit):
+                memory.claim(request | {"policy": "pack" if method in BASELINES else method})
+                held += size
     return 100 * held / whole
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--seeds", type=int, nargs="+", default=[1, 2, 3])
-    parser.add_argument("--policies", nargs="+", default=["pack", "spread"])
-    options = parser.parse_args()
-    print("| Mix | " + " | ".join(f"`{own}`, %" for own in options.policies) + " |")
-    print("|---|" + "--:|" * len(options.policies))
+    seeds, methods = parser.parse_args().seeds, [*BASELINES, "pack", "spread"]
+    print("| Mix | " + " | ".join(f"{own}, %" for own in methods) + " |")
+    print("|---|" + "--:|" * len(methods))
     for name, mix in MIXES.items():
-        shares = [
-            statistics.mean(allocated(mix, policy, seed) for seed in options.seeds)
-            for policy in options.policies
-        ]
+        shares = [statistics.mean(allocated(*mix, method, seed) for seed in seeds) for method in methods]
         print(f"| {name} | " + " | ".join(f"{own:.1f}" for own in shares) + " |", flush=True)
 
 

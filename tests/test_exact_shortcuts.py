@@ -17,7 +17,7 @@ from slotwise.solver.counting import replicas_on
 from slotwise.solver.greedy import first_fit
 from slotwise.solver.problem import Problem
 from tests.support.generators import random_host, random_request
-from tests.support.memory import GPU, MIG, VF, Memory, as_request, ask, device, host, vgpu
+from tests.support.memory import GPU, MIG, VF, Memory, as_request, ask, device, gpus, host, vgpu
 
 STEPS = 10**8
 
@@ -78,6 +78,13 @@ def test_hosts_that_lack_the_attribute_of_a_rule_cost_no_steps(attribute, some_h
     request = as_request(ask({"same": attribute, "strength": "preferred"}, g=GPU | {"count": 2}))
     (grant,) = decisions.place(memory.fleet.hosts, [Wish(request)], steps=1000)
     assert (grant.seats[0].host, len(grant.relaxed)) == (("the-last", 0) if some_have_it else ("h0", 1))
+
+
+def test_hosts_too_small_for_a_gang_on_one_host_cost_no_steps():
+    memory = Memory(*(host(f"h{i}", *gpus(2)) for i in range(100)), host("the-last", *gpus(3)))
+    request = as_request(ask(g=GPU) | {"replicas": 3, "hosts": {"rules": [{"same": "host"}]}})
+    (grant,) = decisions.place(memory.fleet.hosts, [Wish(request)], steps=1000)
+    assert [own.host for own in grant.seats] == ["the-last"] * 3
 
 
 def test_larger_units_count_where_the_smallest_is_barred():

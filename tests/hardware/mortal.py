@@ -5,7 +5,11 @@ import signal
 import sys
 import threading
 
-import slotwise.agent.loop  # noqa: F401 (loaded once, since each life is a fork)
+import httpcore  # noqa: F401 (loaded once, since each life is a fork)
+import pyudev  # noqa: F401
+
+import slotwise.agent.loop
+import slotwise.cli.logs  # noqa: F401
 from slotwise.cli.main import run
 from slotwise.hardware.hands import Hands
 
@@ -24,6 +28,7 @@ def fatal_write(hands, path, text):
 
 READABLE = ("driver_override", "sriov_drivers_autoprobe")
 Hands._write = fatal_write
+run(["discover"])  # for what it loads and remembers
 signal.signal(signal.SIGTERM, signal.default_int_handler)
 print("born", flush=True)
 while True:

@@ -42,7 +42,7 @@ class Gang:
         `beside` has the host of each replica that the claim has already.
         """
         wanted, evenly = self._request.replicas, self._request.policy == "spread"
-        for domain in self._domains():
+        for domain in self._domains(wanted):
             if not domain or (wanted > 1 and self._at_most(domain) < wanted):
                 continue
             placed = self._spread(domain, wanted, Counter(beside)) if evenly else self._pack(domain, wanted)
@@ -69,10 +69,14 @@ class Gang:
             return Capacity(best, exact=False)
         return Capacity(best, exact=self._trials.exact)
 
-    def _domains(self) -> Iterator[int]:
+    def _domains(self, replicas: int = 1) -> Iterator[int]:
         """The largest sets of hosts that agree on each `same` rule, the best first."""
         together = [rule for rule in self._request.hosts.rules if rule.same]
-        return self._agreeing(survivors(self._index, self._request) & self._hosts, together)
+        hosts = survivors(self._index, self._request) & self._hosts
+        if any(rule.same == "host" for rule in together):  # or each would be a set to try
+            for need in self._request.needs.values():
+                hosts &= self._index.quantities.at_least(free_on_host(need), replicas * need.count)
+        return self._agreeing(hosts, together)
 
     def _agreeing(self, hosts: int, rules: Sequence[Rule]) -> Iterator[int]:
         if not rules:

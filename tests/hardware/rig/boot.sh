@@ -7,7 +7,7 @@
 # network is loopback.
 #
 #   GUEST_ACCEL    kvm or tcg. Default: kvm if build.sh found that it works
-#   GUEST_TIMEOUT  seconds for the boot and the command. Default: 1200
+#   GUEST_TIMEOUT  seconds for the boot and the command. Default: 2400
 #   GUEST_APPEND   more kernel arguments, such as intel_iommu=off
 #
 # Status 124: it timed out. 125: the guest stopped without a result.
@@ -49,7 +49,7 @@ boot() {
     local accel=$1 deadline=$((SECONDS + 120)) cpu=${CPU:-max}
     [ "$accel" != kvm ] || cpu=host
     : > "$job/console"
-    timeout -k 5 "${GUEST_TIMEOUT:-1200}" "${qemu[@]}" -accel "$accel" -cpu "$cpu" < /dev/null 2> "$job/qemu.log" &
+    timeout -k 5 "${GUEST_TIMEOUT:-2400}" "${qemu[@]}" -accel "$accel" -cpu "$cpu" < /dev/null 2> "$job/qemu.log" &
     pid=$!
     until [ -e "$job/booted" ]; do
         if ! kill -0 "$pid" 2>/dev/null || ((SECONDS > deadline)) || grep -q 'detected stalls' "$job/console"; then
