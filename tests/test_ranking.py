@@ -197,6 +197,22 @@ def test_a_host_that_has_gone_leaves_no_mark_on_decisions():
     assert picked(running.claim(ask(g=GPU))) == picked(restarted.claim(ask(g=GPU)))
 
 
+@pytest.mark.parametrize("changed", [0, 1])
+def test_an_index_and_its_copy_change_apart(changed):
+    def seen(index):
+        hosts = [index.get(name) for name in ("a", "b", "c")], list(index.in_order(index.everyone))
+        return hosts, index.quantities.digits(("PGPU", None, "host")), index.forecast.models.counts
+
+    def fresh():
+        return Memory(host("a", *gpus(2)), host("b", *gpus(3))).fleet.hosts
+
+    both = [first := fresh(), first.copy()]
+    both[changed].put(Memory(host("a", *gpus(1, *TYPED))).fleet.hosts["a"])
+    both[changed].remove("b")
+    both[changed].put(Memory(host("c", *gpus(4))).fleet.hosts["c"])
+    assert seen(both[1 - changed]) == seen(fresh()) != seen(both[changed])
+
+
 def test_every_host_is_ranked_once():
     index = busy(rng := random.Random(2)).fleet.hosts
     for _ in range(50):

@@ -33,7 +33,8 @@ async def dispatch(ledger: Ledger) -> None:
                 _REST_SECONDS + time.monotonic() - began
             )  # it leaves half the time to requests
         with suppress(TimeoutError):
-            await asyncio.wait_for(ledger.watchers.stirred.wait(), _IDLE_SECONDS)
+            async with asyncio.timeout(_IDLE_SECONDS):
+                await ledger.watchers.stirred.wait()
 
 
 async def _one_pass(ledger: Ledger) -> None:

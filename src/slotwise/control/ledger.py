@@ -1,6 +1,7 @@
 """The one write path, and the copy of the fleet that reads are answered from."""
 
 import asyncio
+import sys
 import time
 from collections.abc import AsyncIterator, Callable
 from concurrent.futures import ThreadPoolExecutor
@@ -28,6 +29,8 @@ WAITING_BRIEF_SEARCHES = 128
 _SEARCH_THREADS = 2
 
 _WATCHED_POLL_SECONDS = 0.1
+# A commit gives up the GIL at every row, and beside a search it waits a whole turn to get it back.
+_TURN_SECONDS, _TURN_BESIDE_A_SEARCH = sys.getswitchinterval(), 0.0002
 
 actor = ContextVar("actor", default=SERVER)
 """Whose name history gives to what this task writes."""
@@ -95,12 +98,16 @@ class Ledger:
         """Ask about the hosts as they are now, off the event loop. `brief` ones never wait for the others."""
         if self._searches[brief] >= (WAITING_BRIEF_SEARCHES if brief else WAITING_SEARCHES):
             raise Unavailable("Too many searches are waiting. Try again shortly.")
-        self._searches[brief] += 1
+        self._count_search(brief, 1)
         try:
             loop = asyncio.get_running_loop()
             return await loop.run_in_executor(self._search_threads[brief], question, self.fleet.hosts.copy())
         finally:
-            self._searches[brief] -= 1
+            self._count_search(brief, -1)
+
+    def _count_search(self, brief: bool, more: int) -> None:
+        self._searches[brief] += more
+        sys.setswitchinterval(_TURN_BESIDE_A_SEARCH if self._searches[False] else _TURN_SECONDS)
 
     async def _submit(self, command: Command | None) -> object:
         if self._waiting.full():

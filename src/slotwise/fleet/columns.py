@@ -9,16 +9,16 @@ class Quantities:
     """Numbers about hosts, as one set for each binary digit: comparing a fleet takes microseconds."""
 
     def __init__(self) -> None:
-        self._digits: dict[Hashable, list[int]] = {}
+        self._digits: dict[Hashable, list[int]] = {}  # copies share the lists, so none is altered
 
     def copy(self) -> "Quantities":
         other = Quantities()
-        other._digits = {key: digits.copy() for key, digits in self._digits.items()}
+        other._digits = self._digits.copy()
         return other
 
     def change(self, key: Hashable, position: int, old: int, new: int) -> None:
-        digits = self._digits.setdefault(key, [])
-        digits += [0] * (new.bit_length() - len(digits))
+        digits = self._digits.get(key, [])
+        digits = self._digits[key] = digits + [0] * (new.bit_length() - len(digits))
         bit, flips = 1 << position, old ^ new
         while flips:
             digit = flips.bit_length() - 1

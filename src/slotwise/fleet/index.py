@@ -21,24 +21,22 @@ class HostIndex:
         self.quantities = Quantities()
         self.facts = Facts()
         self.mix = Mix()
-        self._hosts: dict[int, HostState] = {}
+        self._hosts: list[HostState] = []
+        # Copies share these four until hosts come, go or are rebuilt.
         self._positions: dict[str, int] = {}
         self._vacant: list[int] = []
         self._counts: Counter[str] = Counter()  # of each model of device
         self._samples: dict[str, DeviceState] = {}
+        self._is_shared = False
         self._forecast: Forecast | None = None
         self._by_name: list[int] | None = None
 
     def copy(self) -> "HostIndex":
         """Hosts are immutable, so a copy is cheap and safe to read in another thread."""
+        self._is_shared = True
         other = copy.copy(self)
         other.quantities, other.facts, other.mix = self.quantities.copy(), self.facts.copy(), self.mix.copy()
-        other._hosts, other._positions = self._hosts.copy(), self._positions.copy()
-        other._vacant, other._counts, other._samples = (
-            self._vacant.copy(),
-            self._counts.copy(),
-            self._samples.copy(),
-        )
+        other._hosts = self._hosts.copy()
         return other
 
     def get(self, name: str) -> HostState | None:
@@ -52,16 +50,22 @@ class HostIndex:
 
     def put(self, host: HostState) -> None:
         if host.name not in self._positions:
-            self._positions[host.name] = heapq.heappop(self._vacant) if self._vacant else len(self._hosts)
+            self._unshare()
+            if not self._vacant:
+                self._vacant.append(len(self._hosts))
+                self._hosts.append(_NOTHING)
+            self._positions[host.name] = heapq.heappop(self._vacant)
             self.everyone |= self.bit(host)
             self._flip_name(host.name, self._positions[host.name], listed=True)
         position = self._positions[host.name]
-        self._reindex(position, self._hosts.get(position, _NOTHING), host)
+        self._reindex(position, self._hosts[position], host)
         self._hosts[position] = host
 
     def remove(self, name: str) -> None:
+        self._unshare()
         position = self._positions.pop(name)
-        self._reindex(position, self._hosts.pop(position), _NOTHING)
+        self._reindex(position, self._hosts[position], _NOTHING)
+        self._hosts[position] = _NOTHING
         self.everyone ^= 1 << position
         self._flip_name(name, position, listed=False)
         heapq.heappush(self._vacant, position)
@@ -110,6 +114,11 @@ class HostIndex:
             )
         return known
 
+    def _unshare(self) -> None:
+        if self._is_shared:
+            self._positions, self._vacant = self._positions.copy(), self._vacant.copy()
+            self._counts, self._samples, self._is_shared = self._counts.copy(), self._samples.copy(), False
+
     def _flip_name(self, name: str, position: int, *, listed: bool) -> None:
         number = int.from_bytes(name.encode(errors="surrogatepass"))
         self.quantities.change(profile.NAME, position, *((0, number) if listed else (number, 0)))
@@ -128,6 +137,7 @@ class HostIndex:
             self._recount(old, new)
 
     def _recount(self, old: HostState, new: HostState) -> None:
+        self._unshare()
         for device in (own for own in new.devices if own.offers):
             self._counts[device.model] += 1
             self._samples[device.model] = device

@@ -114,6 +114,11 @@ class Rows:
         self._each(
             _SET_GENERATION, [{"key": uuid, "generation": n} for uuid, n in change.generations.items()]
         )
+        if not change.is_of_claims:
+            self._write_the_rest(change)
+        self._hold_cells(change)
+
+    def _write_the_rest(self, change: Change) -> None:
         self._each(_DROP_TERM, [{"of": kind, "key": name} for kind, name in change.dropped_terms])
         self._each(self._put.term, [{"kind": kind, "name": name} for kind, name in change.terms])
         self._each(_DROP_REPORT, [{"key": name} for name in change.dropped_reports])
@@ -128,7 +133,6 @@ class Rows:
         self._replace(profiles, change.profiles)
         self._replace(device_profiles, change.device_profiles)
         self._replace(accelerator_requests, change.accelerator_requests)
-        self._hold_cells(change)
 
     def _replace(self, table: sa.Table, records: Mapping[str, msgspec.Struct | None]) -> None:
         if records:

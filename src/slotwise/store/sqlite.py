@@ -15,6 +15,7 @@ from slotwise.store.runner import SqliteRunner
 
 _LOCK_TIMEOUT_SECONDS = 10
 _CACHE_KIB = 32 * 1024
+_CHECKPOINT_PAGES = 4096  # a page that many commits have changed is copied back once
 
 
 @contextmanager
@@ -107,6 +108,7 @@ def _open(path: Path) -> sqlite3.Connection:
         connection.execute("PRAGMA foreign_keys = ON")
         connection.execute("PRAGMA synchronous = FULL")
         connection.execute(f"PRAGMA cache_size = -{_CACHE_KIB}")
+        connection.execute(f"PRAGMA wal_autocheckpoint = {_CHECKPOINT_PAGES}")
     except sqlite3.Error:
         connection.close()
         raise
