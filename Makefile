@@ -55,7 +55,7 @@ test-browser: .venv/.dev  ## Needs Debian's chromium
 screenshot: .venv/.dev  ## The README's
 	$(BIN)/python -m tests.browser.screenshots docs --view host --theme light
 
-bench: .venv/.dev  ## On a quiet machine. The last needs Debian's chromium
+bench: .venv/.dev  ## On a quiet machine. The console's needs Debian's chromium
 	$(BIN)/python -m benchmarks.decisions
 	$(BIN)/python -m benchmarks.serving
 	$(BIN)/python -m benchmarks.packing
