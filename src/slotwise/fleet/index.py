@@ -3,14 +3,14 @@
 import copy
 import heapq
 from collections import Counter
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 from typing import cast
 
 from slotwise.fleet import profile
 from slotwise.fleet.columns import Facts, Quantities
 from slotwise.fleet.forecast import Forecast, Models
 from slotwise.fleet.mix import Mix
-from slotwise.solver.bits import many_members, members
+from slotwise.solver.bits import many_members, mask_of, members
 from slotwise.solver.devices import DeviceState
 from slotwise.solver.state import HostState
 
@@ -47,6 +47,10 @@ class HostIndex:
 
     def bit(self, host: HostState) -> int:
         return 1 << self._positions[host.name]
+
+    def named(self, names: Iterable[str]) -> int:
+        """The set of these hosts, without any that have gone."""
+        return mask_of(self._positions[name] for name in names if name in self._positions)
 
     def put(self, host: HostState) -> None:
         if host.name not in self._positions:

@@ -17,7 +17,6 @@ from slotwise.scheduler import joint
 from slotwise.scheduler.filters import free_on_host, survivors
 from slotwise.scheduler.ranking import Ranking
 from slotwise.scheduler.trials import Trials
-from slotwise.solver.bits import union
 from slotwise.solver.budget import Budget, OutOfBudget
 from slotwise.solver.state import HostState
 
@@ -136,7 +135,7 @@ class Gang:
 
     def _spread(self, hosts: int, wanted: int, had: Counter[str]) -> Placed | None:
         """One to each host, then a second to each, and so on. In that order, so that a part is even too."""
-        used = hosts & union(self._index.bit(host) for name in had if (host := self._index.get(name)))
+        used = hosts & self._index.named(had)
         rooms, level = list(self._fill(hosts ^ used, wanted, 1)), 1
         if used and len(rooms) < wanted:
             self._trials.budget.spend(10 * used.bit_count())

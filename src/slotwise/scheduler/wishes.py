@@ -9,7 +9,6 @@ from slotwise.fleet.index import HostIndex
 from slotwise.model.requests import Request, Rule, variants_of
 from slotwise.scheduler.joint import Demand
 from slotwise.scheduler.together import beside
-from slotwise.solver.bits import union
 
 Preference = tuple[int, int]  # a gang, and the position of a preferred rule in `rules_of`
 
@@ -52,7 +51,6 @@ def demands_of(index: HostIndex, wishes: Sequence[Wish], dropped: Collection[Pre
     demands = []
     for wish in wishes:
         request = without(wish.request, [position for gang, position in dropped if gang == wish.gang])
-        avoided = union(index.bit(host) for name in wish.avoid if (host := index.get(name)))
-        hosts = beside(index, request.hosts.rules, wish.beside) & ~avoided
+        hosts = beside(index, request.hosts.rules, wish.beside) & ~index.named(wish.avoid)
         demands.append(Demand(variants_of(request), request.replicas, wish.gang, hosts, wish.beside))
     return demands
