@@ -15,7 +15,10 @@ DEFAULT_PROJECT = "default"
 
 
 class Assignment(Value, frozen=True, omit_defaults=False):
-    """One unit of a device (`device` and `slot`), or an `amount` of a counted class."""
+    """One unit of a device (`device` and `slot`), or an `amount` of a counted class.
+
+    `cpus` are the threads of a `PCPU` assignment, core by core.
+    """
 
     need: str
     resource_class: str = field(name="class")
@@ -27,6 +30,7 @@ class Assignment(Value, frozen=True, omit_defaults=False):
     amount: int | None = None
     missing: bool = False
     handle: Handle | None = None
+    cpus: tuple[int, ...] = ()
 
 
 class Replica(Value, frozen=True, omit_defaults=False):
