@@ -22,6 +22,7 @@ class Unit(Value, frozen=True):
     another's. An `adopted` unit was in use before the ledger knew it, perhaps as the mdev `uuid`.
     If it `is_new`, its tenant cannot have it yet, so whoever is using it is someone else.
     `project` is that of the claim that holds it. A Kubernetes claim's is `namespace/` and its namespace.
+    `claim` is that claim's name, and `replica` the id of the replica that has the unit.
     """
 
     grant: str
@@ -36,6 +37,8 @@ class Unit(Value, frozen=True):
     uuid: str | None = None
     is_new: bool = False
     project: str | None = None
+    claim: str | None = None
+    replica: int | None = None
 
     @property
     def key(self) -> UnitKey:

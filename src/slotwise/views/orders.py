@@ -87,7 +87,7 @@ def _orders(fleet: Fleet, host: HostState) -> Iterator[Order]:
             used, was_ready = claim.may_be_used(position, host.name), claim.was_ready(position, host.name)
             for allocation in share:
                 for unit, footprint in _units_with_footprints(host, allocation, claim.attach):
-                    held_unit = replace(unit, project=claim.project)
+                    held_unit = replace(unit, project=claim.project, claim=claim.name, replica=replica_id)
                     yield Order("prepare", held_unit, footprint, spec_name, used, was_ready=was_ready)
     for cleanup in fleet.cleanups_on(host.providers):
         for unit, footprint in _units_with_footprints(host, cleanup.allocation, cleanup.attach):
