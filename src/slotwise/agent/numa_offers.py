@@ -27,7 +27,8 @@ def build_numa_nodes(nodes: Sequence[SysfsNumaNode], config: AgentConfig) -> tup
     for node in nodes:
         pools = {name: amounts[node.id] for name, amounts in amounts_by_class.items() if node.id in amounts}
         pools |= {_hugepage_class(page_kib): count for page_kib, count in node.hugepages.items() if count}
-        offered_nodes.append(NumaNode(node.id, pools, _build_attributes(node, reserve.cpuset)))
+        attributes = _build_attributes(node, reserve.cpuset)
+        offered_nodes.append(NumaNode(node.id, pools, attributes, distances=node.distances or {}))
     return tuple(offered_nodes)
 
 

@@ -26,7 +26,7 @@ from slotwise.hardware.host_critical_devices import CriticalUses, read_critical_
 from slotwise.hardware.machine import Machine, read_machine
 from slotwise.hardware.machine_identity import read_fingerprints
 from slotwise.model.errors import BadInput
-from slotwise.model.hosts import Device, Host, NumaNode
+from slotwise.model.hosts import Device, Host
 from slotwise.model.orders import Known, Unit
 
 
@@ -150,7 +150,7 @@ def _build_host(
     """Return the host document with these devices, checked as the server would check it."""
     numa_nodes = build_numa_nodes(machine.numa, config)
     if config.root == "nova":  # Nova reports the CPUs and the memory itself.
-        numa_nodes = tuple(NumaNode(node.id, {}, node.attributes) for node in numa_nodes)
+        numa_nodes = tuple(replace(node, resources={}, cores=()) for node in numa_nodes)
     name = config.name or machine.name
     machine_ids = read_fingerprints(root, machine, name, critical_uses, is_managed=config.manage)
     host = Host(

@@ -1,11 +1,14 @@
 """Reads fleet files, the hosts in them or in agents' reports, and changes to a host's labels."""
 
+from itertools import chain
+
 from slotwise.formats.devices import check_no_shared_handles, read_devices
 from slotwise.formats.duplicate_checks import check_no_repeats
 from slotwise.formats.fields import Field, KeyReaders
 from slotwise.formats.names import read_attribute, read_attributes, read_name, read_resources, read_traits
 from slotwise.model import limits
-from slotwise.model.hosts import ROOTS, Host, LabelChange, NumaNode
+from slotwise.model.hosts import PCPU, ROOTS, Core, Host, LabelChange, NumaNode
+from slotwise.model.id_ranges import format_ranges, parse_ranges
 from slotwise.model.kubernetes import ALLOCATORS, ZoneResource
 
 
@@ -34,9 +37,10 @@ def read_host(field: Field) -> Host:
     nodes = tuple(map(_read_numa_node, node_items))
     node_ids = [node.id for node in nodes]
     check_no_repeats(node_items, node_ids, "NUMA node id")
+    _check_cores(node_items, nodes)
     devices = read_devices(device_items, node_ids)
     host = Host(name, numa=nodes, devices=devices, **field.read_optional(_HOST_READERS))
-    if host.root == "nova" and (host.traits or host.resources or any(node.resources for node in nodes)):
+    if host.root == "nova" and (host.traits or host.resources or any(node.totals for node in nodes)):
         raise field["root"].error("with nova, the host's traits and resources are Nova's. Leave them out.")
     _check_one_source_per_class(field, host)
     check_no_shared_handles(device_items, devices)
@@ -63,6 +67,47 @@ def _read_numa_node(field: Field) -> NumaNode:
     return NumaNode(field["id"].integer(0, limits.AMOUNT), **field.read_optional(_NUMA_NODE_READERS))
 
 
+def _read_cores(field: Field) -> tuple[Core, ...]:
+    """Read a list of cores, and sort them and their threads, so that their order in a report is no change."""
+    return tuple(sorted(map(_read_core, field.items(limits.CPUS))))
+
+
+def _read_core(field: Field) -> Core:
+    threads = [item.integer(0, limits.CPUS - 1) for item in field.items(limits.THREADS_IN_A_CORE)]
+    if not threads:
+        raise field.error("has no threads. List them, as in [4, 68].")
+    return tuple(sorted(threads))
+
+
+def _read_distances(field: Field) -> dict[int, int]:
+    return {
+        node_id.integer(0, limits.AMOUNT): distance.integer(0, limits.DISTANCE)
+        for node_id, distance in field.entries(limits.NUMA_NODES)
+    }
+
+
+def _check_cores(node_items: list[Field], nodes: tuple[NumaNode, ...]) -> None:
+    """Check that no thread is in two cores or is also shared, and that `PCPU` is counted in one way."""
+    if not any(node.cores for node in nodes):
+        return
+    dedicated: set[int] = set()
+    for item, node in zip(node_items, nodes, strict=True):
+        thread_count = sum(map(len, node.cores))
+        if node.resources.get(PCPU, thread_count) != thread_count:
+            raise item["resources"][PCPU].error(
+                "on a host with `cores`, a node's PCPU is the threads of its cores. Leave it out."
+            )
+        for thread in chain.from_iterable(node.cores):
+            if thread in dedicated:
+                raise item["cores"].error(f"CPU {thread} is listed twice on this host. Keep one.")
+            dedicated.add(thread)
+    for item, node in zip(node_items, nodes, strict=True):
+        if shared := dedicated.intersection(parse_ranges(node.attributes.get("cpuset"))):
+            raise item["attributes"]["cpuset"].error(
+                f"is for shared CPUs, but has {format_ranges(shared)}, which `cores` lists. Take them out."
+            )
+
+
 def _read_zone_resource(field: Field) -> ZoneResource:
     """Read what Kubernetes counts of one resource on a NUMA node."""
     field.allow_only_keys(*ZoneResource.__struct_fields__)
@@ -78,7 +123,7 @@ def _check_one_source_per_class(field: Field, host: Host) -> None:
     """Check that each resource class comes from just one of the host, its NUMA nodes and its devices."""
     classes_by_source = {
         "counted on the host": set(host.resources),
-        "counted on NUMA nodes": {resource_class for node in host.numa for resource_class in node.resources},
+        "counted on NUMA nodes": {resource_class for node in host.numa for resource_class in node.totals},
         "offered by devices": {offer.resource_class for device in host.devices for offer in device.offers},
     }
     source_by_class: dict[str, str] = {}
@@ -105,5 +150,7 @@ _HOST_READERS: KeyReaders = {
 _NUMA_NODE_READERS: KeyReaders = {
     "resources": read_resources,
     "attributes": read_attributes,
+    "cores": _read_cores,
+    "distances": _read_distances,
     "zone": lambda field: tuple(map(_read_zone_resource, field.items())),
 }

@@ -8,7 +8,7 @@ from msgspec import field
 from slotwise.model.base import Value
 from slotwise.model.claims import Replica
 from slotwise.model.faults import Fault
-from slotwise.model.hosts import Labels
+from slotwise.model.hosts import Core, Labels
 from slotwise.model.kubernetes import Allocator, ResourceClaim, ZoneResource
 from slotwise.model.reasons import Reason
 
@@ -173,6 +173,8 @@ class NumaStatus(Value, frozen=True):
     attributes: dict[str, str]
     resources: tuple[Count, ...]
     zone: tuple[ZoneResource, ...] = ()
+    cores: tuple[Core, ...] = ()  # These may be dedicated, whether or not they are held.
+    distances: dict[int, int] = {}
 
 
 class HostStatus(Value, frozen=True):

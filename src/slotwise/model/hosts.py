@@ -13,6 +13,10 @@ from slotwise.model.requests import Attach
 Root = Literal["slotwise", "nova"]
 ROOTS: tuple[Root, ...] = ("slotwise", "nova")
 COMPANION_GROUPS = "companion_iommu_groups"
+PCPU = "PCPU"
+
+Core = tuple[int, ...]
+"""The threads of one CPU core, by the numbers that the kernel gives its CPUs."""
 
 
 def iommu_groups(attributes: Mapping[str, str]) -> tuple[str, ...]:
@@ -74,12 +78,23 @@ class Device(Value, frozen=True):
 
 
 class NumaNode(Value, frozen=True):
-    """A NUMA node and what is counted on it. `zone` is what Kubernetes counts there."""
+    """A NUMA node and what is counted on it. `zone` is what Kubernetes counts there.
+
+    `cores` may be dedicated, and their threads are the node's `PCPU`. `distances` has the relative cost of
+    reaching each node's memory, by that node's id.
+    """
 
     id: int
     resources: dict[str, int] = {}
     attributes: dict[str, str] = {}
     zone: tuple[ZoneResource, ...] = ()
+    cores: tuple[Core, ...] = ()
+    distances: dict[int, int] = {}
+
+    @property
+    def totals(self) -> dict[str, int]:
+        """How much it has of each counted class."""
+        return self.resources | {PCPU: sum(map(len, self.cores))} if self.cores else self.resources
 
 
 class Host(Value, frozen=True):

@@ -12,6 +12,9 @@ LIST_LENGTH = 256  # traits, attributes, choices in a `where`, and the like
 
 HOSTS_IN_A_FILE = 100_000
 NUMA_NODES = 256
+CPUS = 8192  # on a host, and Linux's most
+THREADS_IN_A_CORE = 8
+DISTANCE = 255  # between NUMA nodes, as ACPI has it
 DEVICES = 1024
 UNOFFERED_DEVICES = 16_384
 MISSING_DEVICES = 256  # that a host keeps, beside those that are held or marked

@@ -56,11 +56,13 @@ def provider_tree(host: Host, root: str) -> list[Provider]:
     nodes = {
         node.id: provider(
             f"{host.name}_numa_{node.id}",
-            node.resources,
+            node.totals,
             kind="numa",
             parent=root,
             numa=node.id,
             attributes=node.attributes,
+            cores=node.cores,
+            distances=node.distances,
             kubernetes=KubernetesUse(host.allocator, zone=node.zone),
         )
         for node in host.numa

@@ -98,6 +98,8 @@ def host_view(host: HostState) -> HostStatus:
                 node.attributes,
                 node_counts(host, node.uuid),
                 node.kubernetes.zone,
+                node.cores,
+                node.distances,
             )
             for node in nodes
             if not node.missing

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from slotwise.model.base import Value
 from slotwise.model.faults import REPORT_SOURCE, ClearedFault, Fault
-from slotwise.model.hosts import Labels, Offer
+from slotwise.model.hosts import Core, Labels, Offer
 from slotwise.model.kubernetes import Allocator, ResourceClaim, ZoneResource
 from slotwise.model.records.allocations import Allocation, Inventory
 from slotwise.model.records.stored_form import RecordPart
@@ -80,6 +80,10 @@ class Provider(Value, frozen=True):
     """The text of all its `faults`, which close it to new claims. `with_faults` keeps the two in step."""
     kept_units: tuple[Allocation, ...] = ()
     """What waiting claims keep on it."""
+    cores: tuple[Core, ...] = ()
+    """The cores of a NUMA node that may be dedicated. Their threads are its inventory of `PCPU`."""
+    distances: dict[int, int] = {}
+    """How far a NUMA node is from each node, by that node's id."""
     management: Management = Management()
     kubernetes: KubernetesUse = KubernetesUse()
     health: HealthDetails = HealthDetails()
