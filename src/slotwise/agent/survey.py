@@ -10,6 +10,7 @@ from msgspec.structs import replace
 from slotwise.agent.config import AgentConfig
 from slotwise.agent.health.card_faults import find_card_faults
 from slotwise.agent.health.monitor import HealthMonitor, open_monitor
+from slotwise.agent.hidden_users import bar_devices_with_hidden_users
 from slotwise.agent.kinds.declared import DeclaredKind
 from slotwise.agent.kinds.interface import Kind
 from slotwise.agent.kinds.pci.cards import PciCard
@@ -82,6 +83,7 @@ def survey_machine(
     all_devices = [device for devices in devices_by_kind.values() for device in devices]
     health = health or open_monitor(root)
     offered_cards = [summary.card for summary in pci.card_summaries if summary.device]
+    all_devices = bar_devices_with_hidden_users(root, all_devices, offered_cards)
     all_devices = health.check(config.health, all_devices, offered_cards)
     warnings += health.warnings
     host = _build_host(root, machine, config, critical_uses, all_devices, pci.host_attributes)

@@ -30,6 +30,11 @@ def find_foreign_workloads(
     return {location: workload for location, workload in workloads.items() if workload}
 
 
+def list_nvml_processes(card: PciCard) -> Sequence[int] | None:
+    """Return the ids of the processes that work on a GPU, or None if NVML cannot say now."""
+    return card.gpu.processes if card.gpu and not card.nvml_problem else None
+
+
 def _is_held(slot: int, held_units: Sequence[Unit]) -> bool:
     return any(unit.whole or unit.slot == slot for unit in held_units)
 
@@ -50,7 +55,7 @@ def _describe_workload(card: PciCard, function: PciFunction, users: DeviceUsers)
     if function.kind != "gpu":
         return users.find_disk_user(function.address, *function.device_nodes)
     # A CUDA program may open every GPU's node, so only NVML can say which GPUs it works on.
-    if function is card.function and card.gpu and card.gpu.processes is not None and not card.nvml_problem:
-        process = users.describe_first_workload(card.gpu.processes)
+    if function is card.function and (pids := list_nvml_processes(card)) is not None:
+        process = users.describe_first_workload(pids)
         return f"{function.address} runs the work of {process}" if process else None
     return users.find_user(function.device_nodes, MONITORS)
