@@ -23,6 +23,7 @@ _FORMS_BY_KEY: dict[str, tuple[OfferForm, ...]] = {
     "erase": ("whole",),
     "mixed_sizes": ("vgpus", "mdevs"),
     "images": ("whole",),
+    "allow_flashing": ("whole",),
 }
 _HANDLE_KINDS_BY_LOCATION_KEY = {"hyperv_location": "hyperv", "powervm_drc_index": "powervm"}
 _MAX_IMAGES = 64
@@ -40,6 +41,7 @@ class DeviceRule(Value, frozen=True):
     vf_count: int | None = None  # This many VFs are made on a card that has none.
     mixed_sizes: bool = False
     images: dict[str, tuple[str, ...]] = {}  # These are the commands that program an FPGA, by image name.
+    allow_flashing: bool = False  # A VM may have an FPGA's management engine.
     hooks: LifecycleHooks = LifecycleHooks()
     # Only a rule that comes from an OpenStack `device_spec` sets the fields below.
     pci_type: str | None = None  # This is the type of the whole card's offer or of its VFs', as "type-VF".
@@ -63,7 +65,8 @@ class DeviceDeclaration(Value, frozen=True):
 def read_pci_rule(field: Field) -> DeviceRule:
     """Read an entry of `devices`."""
     field.allow_only_keys(
-        "match", "offer", "types", "class", "traits", "attributes", "vfs", "mixed_sizes", "images", *HOOK_KEYS
+        *("match", "offer", "types", "class", "traits", "attributes", "vfs", "mixed_sizes"),
+        *("images", "allow_flashing", *HOOK_KEYS),
     )
     types = tuple(item.text() for item in field["types"].items())
     stated_forms: tuple[OfferForm, ...] = tuple(
@@ -80,6 +83,7 @@ def read_pci_rule(field: Field) -> DeviceRule:
         "erase": erase,
         "mixed_sizes": mixed_sizes,
         "images": images,
+        "allow_flashing": field["allow_flashing"].boolean(),
     }
     offer_forms = _resolve_offer_forms(field, stated_forms, [key for key in settings if settings[key]])
     return replace(
@@ -89,6 +93,7 @@ def read_pci_rule(field: Field) -> DeviceRule:
         vf_count=field["vfs"].integer(1, limits.CELLS) if field["vfs"] else None,
         mixed_sizes=mixed_sizes,
         images=images,
+        allow_flashing=field["allow_flashing"].boolean(),
     )
 
 

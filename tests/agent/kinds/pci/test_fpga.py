@@ -56,7 +56,9 @@ def board(request, tmp_path):
 def programmable(board, script=None):
     script = script or f"echo $SLOTWISE_TYPE-$SLOTWISE_LOCATION > {board.function}"
     images = f"{{aes: &load [sh, -c, '{script}'], zip: *load}}"
-    return Bench(board, f"manage: true\ndevices: [{{match: {{kind: fpga}}, images: {images}}}]")
+    return Bench(
+        board, f"manage: true\ndevices: [{{match: {{kind: fpga}}, images: {images}, allow_flashing: true}}]"
+    )
 
 
 def runs(board):
@@ -68,6 +70,28 @@ def test_a_container_gets_the_port_and_no_management_node(board):
     assert bench.known[CARD].items() >= {"function": "f00d", "shell": "shell-1"}.items()
     (handle,) = bench.claim("a", FPGA | {"where": {"function": "f00d"}}, "container")
     assert (handle["prepared"], handle["device_nodes"]) == (True, [board.node])
+
+
+@pytest.mark.parametrize("manage", ["true", "false"])
+@pytest.mark.parametrize("driver", [None, "vfio-pci"])
+def test_a_vm_gets_no_card_that_it_could_flash_unless_the_rule_allows_it(board, manage, driver):
+    if driver:
+        board.unbind(CARD)
+        board.bind(CARD, driver)
+    bench = Bench(board, f"manage: {manage}\ndevices: [{{match: {{kind: fpga}}}}]")
+    is_xilinx = board.driver == "xocl"
+    assert (bench.capacity(FPGA, "container"), bench.capacity(FPGA)) == (1, is_xilinx)
+    assert is_xilinx or "allow_flashing: true" in bench.offers[None].not_for_vm
+    allowed = Bench(board, f"manage: {manage}\ndevices: [{{match: {{kind: fpga}}, allow_flashing: true}}]")
+    assert allowed.capacity(FPGA) == 1
+
+
+def test_an_intel_cards_vf_has_no_management_engine_and_goes_to_a_vm(tmp_path):
+    sysfs = Sysfs(tmp_path)
+    pf = sysfs.pci("0000:05:00.0", "8086:0b2b", "1200", driver="dfl-pci", group=5, sriov_totalvfs=1)
+    (vf,) = sysfs.vfs(pf, 1, "8086:0b2c", "1200", group=6)
+    bench = Bench(Kernel(sysfs), "devices: [{match: {kind: fpga}, offer: [whole, vfs]}]")
+    assert bench.claim("vm", FPGA)[0]["address"] == vf.name
 
 
 def test_an_image_is_programmed_once_for_each_tenant(board):

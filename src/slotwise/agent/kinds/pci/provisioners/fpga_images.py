@@ -10,7 +10,7 @@ from slotwise.agent.kinds.pci.preconditions import require_idle
 from slotwise.agent.kinds.pci.provisioners import whole_card
 from slotwise.hardware import drivers
 from slotwise.hardware.actuator import Hands
-from slotwise.hardware.pci import read_function
+from slotwise.hardware.pci import XILINX, PciFunction, read_function
 from slotwise.model.errors import InUse, NotYet
 from slotwise.model.hosts import Offer
 from slotwise.model.orders import Unit
@@ -25,14 +25,12 @@ def build_offers(context: CardContext) -> Iterator[Offer]:
 
 
 def adjust_whole_offer(context: CardContext, offer: Offer) -> Offer:
-    """Return an offer of a whole card, corrected for an FPGA's management function and images.
+    """Return an offer of a whole card, corrected for an FPGA's flash memory and images.
 
     A card that is open is one occupied unit, however many images it has. So only the offer of the image
     that is held stays occupied, or else the offer without an image.
     """
-    card = context.card
-    if card.management_function and card.management_function in context.group_mates(*card.functions):
-        offer = replace(offer, not_for_vm=f"{card.name} shares its IOMMU group with its management function")
+    offer = replace(offer, not_for_vm=_describe_flashing_risk(context) or offer.not_for_vm)
     held_image = next((unit.type for unit in context.held_units if unit.whole), None)
     if require_rule(context.selection.whole_rule).images and offer.type != held_image:
         return replace(offer, occupied=())
@@ -60,6 +58,29 @@ def clean(context: CardContext, unit: Unit, hands: Hands) -> None:
 def release(context: CardContext, unit: Unit, hands: Hands) -> None:
     whole_card.release(context, unit, hands)
     hands.notes.pop(_programmed_note_key(unit), None)
+
+
+def _describe_flashing_risk(context: CardContext) -> str | None:
+    """Return a sentence if a VM with the whole card could flash it, and so change it for later tenants."""
+    card, rule = context.card, require_rule(context.selection.whole_rule)
+    if card.management_function and card.management_function in context.group_mates(*card.functions):
+        return f"{card.name} shares its IOMMU group with its management function"
+    if card.function and _has_management_engine(card.function) and not rule.allow_flashing:
+        return (
+            f"a VM would get the management engine of {card.name}, and could flash the card. Offer its VFs, "
+            "or give its rule `allow_flashing: true`"
+        )
+    return None
+
+
+def _has_management_engine(function: PciFunction) -> bool:
+    """Return whether this is the PF of an FPGA of Intel's design. Xilinx cards have a function apart."""
+    return (
+        function.fpga is not None
+        and function.vendor_id != XILINX
+        and not function.fpga.role
+        and not function.pf
+    )
 
 
 def _program_image(context: CardContext, unit: Unit, hands: Hands) -> None:
