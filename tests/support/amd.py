@@ -30,7 +30,9 @@ class Mi300xKernel(Kernel):
     def bind(self, address, driver):
         super().bind(address, driver)
         if driver == "amdgpu":
-            folder = self.sysfs.write(self.folder(address), current_memory_partition="NPS1")
+            folder = self.sysfs.write(
+                self.folder(address), current_memory_partition="NPS1", run_cleaner_shader=""
+            )
             self._add_drm_nodes(folder, 8 * self.addresses.index(address))
             self.sysfs.write(folder / "xgmi_hive_info", xgmi_hive_id=HIVE_ID)
             self.sysfs.write(folder / "ras", umc_err_count="ue: 0\nce: 0")

@@ -3,7 +3,7 @@ import pytest
 
 from slotwise.attach.cdi import cdi_spec
 from slotwise.attach.environment import build_variables
-from slotwise.model.errors import NotYet
+from slotwise.model.errors import DeviceFault, NotYet
 from slotwise.model.handles import Handle
 from tests.support.amd import Mi300xKernel
 from tests.support.bench import Bench
@@ -44,7 +44,40 @@ def test_partitions_go_to_containers_and_exclude_the_whole(tmp_path):
         bench.release("job")
     descriptor.unlink()
     bench.release("job")
-    assert (bench.capacity(GPU, "container"), bench.hands.changes) == (1, [])
+    assert (bench.capacity(GPU, "container"), bench.hands.changes) == (1, ["run_cleaner_shader=0"])
+
+
+def test_only_the_released_partition_is_wiped(tmp_path):
+    bench = Bench(Mi300xKernel(tmp_path, "CPX"), GPUS)
+    for name in ("first", "second", "third"):
+        bench.claim(name, EIGHTH, "container")
+    (unit,) = bench.held["second"]
+    bench.release("second")
+    assert bench.hands.changes == [f"run_cleaner_shader={unit.slot}"]
+    assert unit.slot
+
+
+@pytest.mark.parametrize(("settings", "capacity"), [("", 0), (", reset: false", 8), (", clean: 'true'", 8)])
+def test_partitions_that_cannot_be_wiped_are_withheld_unless_the_rule_says_what_to_do(
+    tmp_path, settings, capacity
+):
+    kernel = Mi300xKernel(tmp_path, "CPX")
+    (kernel.folder(FIRST) / "run_cleaner_shader").unlink()
+    bench = Bench(kernel, f"manage: true\ndevices: [{{match: {{kind: gpu}}{settings}}}]")
+    assert (bench.capacity(EIGHTH, "container"), bench.capacity(GPU, "container")) == (capacity, 1)
+    if capacity:
+        bench.claim("job", EIGHTH, "container")
+        bench.release("job")
+    else:
+        assert "Upgrade amdgpu" in bench.offers["cpx_nps1"].barred
+
+
+def test_a_partition_whose_driver_has_lost_the_cleaner_shader_is_quarantined(tmp_path):
+    bench = Bench(Mi300xKernel(tmp_path, "CPX"), GPUS)
+    bench.claim("job", EIGHTH, "container")
+    (bench.hands.folder(FIRST) / "run_cleaner_shader").unlink()
+    with pytest.raises(DeviceFault, match="no cleaner shader"):
+        bench.release("job")
 
 
 def test_a_partition_that_a_stranger_uses_is_occupied(tmp_path):
@@ -73,8 +106,8 @@ def test_the_reset_after_a_tenant_of_the_whole_keeps_the_mode(tmp_path):
     assert render_minors(bench.prepare("part")[0]) == [128]
 
 
-@pytest.mark.parametrize("mode", ["SPX", "DPX"])
-def test_a_partition_of_a_former_mode_waits_and_can_be_released(tmp_path, mode):
+@pytest.mark.parametrize(("mode", "partitions"), [("SPX", 1), ("DPX", 2)])
+def test_a_partition_of_a_former_mode_waits_and_can_be_released(tmp_path, mode, partitions):
     bench = Bench(Mi300xKernel(tmp_path, "CPX"), GPUS)
     bench.claim("job", EIGHTH, "container")
     bench.hands.set_mode(FIRST, mode)
@@ -84,6 +117,7 @@ def test_a_partition_of_a_former_mode_waits_and_can_be_released(tmp_path, mode):
         bench.prepare("job")
     bench.release("job")
     assert bench.capacity(GPU, "container") == 1
+    assert bench.hands.changes == [f"run_cleaner_shader={index}" for index in range(partitions)]
 
 
 def test_rocm_is_told_of_its_gpus_only_if_all_of_them_can_be_named(tmp_path):

@@ -1,21 +1,30 @@
 """Hands out the partitions of an AMD GPU, in whichever mode its operator has set.
 
 A slot is a partition's index. A container gets that partition's DRM nodes, and ROCm sees no other.
+
+A partition cannot be reset by itself. amdgpu wipes the memory that a compute process frees, and its *cleaner
+shader* wipes the rest of what a tenant leaves: the partition's registers and local data store.
 """
 
 from collections.abc import Iterator
+from pathlib import Path
 
+from slotwise.agent.kinds.hooks import LifecycleHooks
 from slotwise.agent.kinds.pci.card_context import CardContext, require_rule
 from slotwise.hardware.actuator import Hands
-from slotwise.hardware.amdgpu import KFD_NODE
+from slotwise.hardware.amdgpu import KFD_NODE, AmdGpu
 from slotwise.hardware.device_users import MONITORS, find_device_user
-from slotwise.hardware.pci import read_function
-from slotwise.model.errors import NotYet
+from slotwise.hardware.pci import function_folder, read_function
+from slotwise.model.errors import DeviceFault, NotYet
 from slotwise.model.handles import Handle
 from slotwise.model.hosts import Offer
 from slotwise.model.orders import Unit
 
 MODE = "partitions"
+_NO_CLEANER_SHADER = (
+    "its driver has no cleaner shader to wipe a partition between tenants. Upgrade amdgpu and its firmware, "
+    "or give its rule a `clean` command, or `reset: false` to hand partitions on as they are"
+)
 
 
 def build_offers(context: CardContext) -> Iterator[Offer]:
@@ -23,8 +32,6 @@ def build_offers(context: CardContext) -> Iterator[Offer]:
     gpu = card.amd_gpu
     if not (rule and gpu):
         return
-    held_types = {unit.type for unit in context.held_units if unit.mode == MODE}
-    has_changed_mode = bool(held_types - {gpu.partition_type})
     yield Offer(
         rule.resource_class or "VGPU",
         type=gpu.partition_type,
@@ -35,7 +42,7 @@ def build_offers(context: CardContext) -> Iterator[Offer]:
             slot: Handle("partition", prepared=True, parent=card.name, device_nodes=(*nodes, KFD_NODE))
             for slot, nodes in enumerate(gpu.partitions)
         },
-        barred="a claim holds a partition of the mode that it had before" if has_changed_mode else None,
+        barred=_find_bar(context, gpu, rule.hooks),
         not_for_vm="a partition is no PCI function: attach it to a container",
     )
 
@@ -51,16 +58,42 @@ def prepare(context: CardContext, unit: Unit, hands: Hands) -> None:
 
 
 def clean(context: CardContext, unit: Unit, hands: Hands) -> None:
-    """Wait for the tenant to go, and run the rule's command. A partition cannot be reset by itself."""
+    """Wait for the tenant to go, wipe the partition, and run the rule's command."""
     nodes = _read_partition_nodes(context, unit)
     _require_unused(context, nodes)
     # A reboot may have undone the partitions, and then the same rule offers the card whole.
     rule = require_rule(context.selection.partition_rule or context.selection.whole_rule)
+    if rule.hooks.reset:
+        _run_cleaner_shader(context, unit, hands, rule.hooks)
     rule.hooks.run_clean(unit, hands, nodes[-1] if nodes else context.card.name)
 
 
 def release(context: CardContext, unit: Unit, hands: Hands) -> None:
     """Do nothing, since preparing a partition changes nothing."""
+
+
+def _find_bar(context: CardContext, gpu: AmdGpu, hooks: LifecycleHooks) -> str | None:
+    if any(unit.mode == MODE and unit.type != gpu.partition_type for unit in context.held_units):
+        return "a claim holds a partition of the mode that it had before"
+    if context.is_managed and hooks.reset and not hooks.clean and not _cleaner_shader_file(context).exists():
+        return _NO_CLEANER_SHADER
+    return None
+
+
+def _run_cleaner_shader(context: CardContext, unit: Unit, hands: Hands, hooks: LifecycleHooks) -> None:
+    """Wipe the unit's partition, or every partition if the mode has changed, since any may have its cores."""
+    gpu = read_function(context.root, context.card.name).amd_gpu
+    if gpu is None:
+        raise NotYet(f"{context.card.name} is not on amdgpu, which must wipe the partition: bind it again")
+    if _cleaner_shader_file(context).exists():
+        for index in [unit.slot] if gpu.partition_type == unit.type else range(len(gpu.partitions)):
+            hands.write(_cleaner_shader_file(context), str(index))
+    elif not hooks.clean:
+        raise DeviceFault(_NO_CLEANER_SHADER)
+
+
+def _cleaner_shader_file(context: CardContext) -> Path:
+    return function_folder(context.root, context.card.name) / "run_cleaner_shader"
 
 
 def _read_partition_nodes(context: CardContext, unit: Unit) -> tuple[str, ...]:
