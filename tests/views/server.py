@@ -25,6 +25,7 @@ from slotwise.server import batch_writer, operations
 from slotwise.server.authentication import TokenAuthenticator
 from slotwise.server.background import queue_dispatcher
 from slotwise.server.background.watchdog import Watchdog
+from slotwise.server.bookmarks import Bookmarks
 from slotwise.server.database_reader import DatabaseReader
 from slotwise.server.event_followers import EventFollowers
 from slotwise.server.metrics import Metrics
@@ -83,6 +84,7 @@ class Server:
             archive,
             Metrics(ledger),
             EventFollowers(ledger, archive),
+            Bookmarks(ledger),
         )
         sessions = Sessions(callers, _TOKEN)
         self._native = NativeApi(services)

@@ -45,6 +45,7 @@ from slotwise.openstack.placement.api.app import PlacementApi
 from slotwise.server.authentication import TokenAuthenticator
 from slotwise.server.background.queue_dispatcher import dispatch
 from slotwise.server.background.watchdog import Watchdog
+from slotwise.server.bookmarks import Bookmarks
 from slotwise.server.database_reader import DatabaseReader
 from slotwise.server.event_followers import EventFollowers
 from slotwise.server.http.connections import HttpConnection
@@ -91,6 +92,7 @@ def run_server(options: ServeOptions, companion: Companion | None = None) -> Non
             archive,
             Metrics(ledger),
             EventFollowers(ledger, archive),
+            Bookmarks(ledger),
         )
         settings = configured_settings or OpenStackSettings(OwnTokens(services.callers))
         gc.freeze()  # What is loaded by now lives on, and need never be scanned again.

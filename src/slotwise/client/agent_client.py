@@ -5,8 +5,9 @@ from contextlib import closing, suppress
 from urllib.parse import quote
 
 from slotwise.client import local_files
+from slotwise.client.bookmark_file import BookmarkFile
 from slotwise.client.transport import Transport
-from slotwise.model.access import Enrolment, digest_of
+from slotwise.model.access import BOOKMARK_HEADER, Enrolment, digest_of
 from slotwise.model.answers import HostStatus
 from slotwise.model.errors import Unauthorized
 from slotwise.model.hosts import Host
@@ -28,6 +29,7 @@ class AgentClient:
     def __init__(self, url: str | None, token: str | None = None) -> None:
         self._url = url
         self._token_file = local_files.agent_folder() / "token"
+        self._bookmark = BookmarkFile(local_files.agent_folder() / "bookmark")
         self._join_token = None
         token = token or local_files.environment_token()
         if not token:
@@ -46,7 +48,7 @@ class AgentClient:
     def orders(self, host: str) -> Orders:
         """Return a host's current orders. Enrol first if the token is refused and there is a join token."""
         try:
-            return _fetch_orders(self._transport, host)
+            return self._call_for_orders("GET", f"{_host_path(host)}/orders")
         except Unauthorized as refusal:
             if self._join_token is None:
                 raise
@@ -63,11 +65,20 @@ class AgentClient:
     def next_orders(self, host: str, after: str) -> Orders:
         """Return a host's orders once they differ from the version `after`, or when the long poll ends."""
         seconds = self._transport.poll_seconds(math.inf)
-        return self._transport.call(Orders, "GET", f"{_host_path(host)}/orders", after=after, wait=seconds)
+        return self._call_for_orders("GET", f"{_host_path(host)}/orders", after=after, wait=seconds)
 
     def send_progress(self, host: str, progress: Progress) -> Orders:
         """Send the outcomes of a host's orders, and return the orders as they then are."""
-        return self._transport.call(Orders, "PUT", f"{_host_path(host)}/progress", progress)
+        orders = self._call_for_orders("PUT", f"{_host_path(host)}/progress", progress)
+        self._bookmark.save()
+        return orders
+
+    def _call_for_orders(self, method: str, path: str, body: object = None, **query: object) -> Orders:
+        """Make a call that returns orders, and trade the bookmark for the server's newer one."""
+        headers = {BOOKMARK_HEADER: self._bookmark.newest} if self._bookmark.newest else {}
+        response = self._transport.send(method, path, body, query, headers)
+        self._bookmark.newest = response.headers.get(BOOKMARK_HEADER, self._bookmark.newest)
+        return self._transport.decode_reply(Orders, response)
 
     def _connect(self, token: str | None) -> Transport:
         return Transport(self._url, token, _TIMEOUT_SECONDS)
@@ -86,17 +97,13 @@ class AgentClient:
             join_transport.send("PUT", f"{_host_path(host)}/enrolment", Enrolment(digest_of(secret)))
         with closing(self._connect(secret)) as trial_transport:
             try:
-                orders = _fetch_orders(trial_transport, host)
+                orders = trial_transport.call(Orders, "GET", f"{_host_path(host)}/orders")
             except Unauthorized:
                 advice = f"Make another: slotwise tokens create NAME --role join --host {host}"
                 raise Unauthorized(f"SLOTWISE_JOIN_TOKEN is wrong, used or expired. {advice}") from None
         draft_file.replace(self._token_file)
         self._transport.set_token(secret)
         return orders
-
-
-def _fetch_orders(transport: Transport, host: str) -> Orders:
-    return transport.call(Orders, "GET", f"{_host_path(host)}/orders")
 
 
 def _host_path(host: str) -> str:

@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 from slotwise.server.authentication import TokenAuthenticator
 from slotwise.server.background.watchdog import Watchdog
+from slotwise.server.bookmarks import Bookmarks
 from slotwise.server.database_reader import DatabaseReader
 from slotwise.server.event_followers import EventFollowers
 from slotwise.server.metrics import Metrics
@@ -17,3 +18,4 @@ class Services(NamedTuple):
     archive: DatabaseReader
     metrics: Metrics
     followers: EventFollowers
+    bookmarks: Bookmarks

@@ -31,7 +31,7 @@ head = Table(
     "head",
     metadata,
     Column("id", Integer, primary_key=True, autoincrement=False),
-    Column("ledger", Text, nullable=False),
+    Column("ledger", Text, nullable=False),  # This is random, and signs the agents' bookmarks.
     Column("revision", BigInteger, nullable=False),
     Column("token", Text, nullable=False),
     Column("home", Text),  # The PostgreSQL cluster, timeline and table on which it was last served.

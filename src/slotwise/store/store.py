@@ -66,14 +66,40 @@ class Store:
         self._written_version = None
         with self._transaction(_LOCK_HEAD) as version:
             if not restoring and self._has_gone_back(version):
-                version = self.record_restore(version)
-                _log.warning(
-                    "the database has gone back in time, or is a copy",
-                    fix="see what is withheld with: slotwise confirm-restore --dry-run",
-                )
+                version = self._record_going_back(version)
             yield version
         self._may_have_moved = False
         self._last_seen.note(self._written_version or version)
+
+    def notice_loss(self, seen: Version, seen_at: datetime) -> bool:
+        """Record a restore if the ledger has lost a version that was once served, and return whether it has.
+
+        A restore that was recorded after `seen_at` has already accounted for that loss.
+        """
+
+        def is_lost(version: Version) -> bool:
+            return self.has_lost(seen, version) and not history.has_gap_after(self._connection, seen_at)
+
+        with self.unlocked() as version:  # Every agent asks after a restart, so most must not take the lock.
+            if not is_lost(version):
+                return False
+        with self.locked() as version:
+            if is_lost(version):
+                self._record_going_back(version)
+        return True
+
+    def read_secret(self) -> str:
+        """Return the random text that the ledger was created with. Only its copies have the same."""
+        with self.unlocked():
+            return str(self._connection.scalar(sa.select(head.c.ledger)))
+
+    def _record_going_back(self, version: Version) -> Version:
+        restored_version = self.record_restore(version)
+        _log.warning(
+            "the database has gone back in time, or is a copy",
+            fix="see what is withheld with: slotwise confirm-restore --dry-run",
+        )
+        return restored_version
 
     def record_restore(self, version: Version) -> Version:
         """Record a restore, and withhold all that a copy of this version may be wrong about.

@@ -8,6 +8,7 @@ import httpx
 from slotwise.api.app import NativeApi
 from slotwise.server.authentication import TokenAuthenticator
 from slotwise.server.background.watchdog import Watchdog
+from slotwise.server.bookmarks import Bookmarks
 from slotwise.server.database_reader import DatabaseReader
 from slotwise.server.event_followers import EventFollowers
 from slotwise.server.metrics import Metrics
@@ -21,7 +22,15 @@ async def native_api(ledger, location, token="admin"):
     with open_reader(location) as reader, closing(DatabaseReader(ledger, reader)) as archive:
         callers, watchdog = TokenAuthenticator(ledger, "admin", "agents"), Watchdog(ledger, 60, timedelta(1))
         app = NativeApi(
-            Services(ledger, callers, watchdog, archive, Metrics(ledger), EventFollowers(ledger, archive))
+            Services(
+                ledger,
+                callers,
+                watchdog,
+                archive,
+                Metrics(ledger),
+                EventFollowers(ledger, archive),
+                Bookmarks(ledger),
+            )
         )
         headers = {"Authorization": f"Bearer {token}"}
         async with httpx.AsyncClient(
