@@ -38,7 +38,7 @@ qemu=(
     env "LD_LIBRARY_PATH=$root/usr/lib/x86_64-linux-gnu" "$root/usr/bin/qemu-system-x86_64" "${machine[@]}"
     -nodefaults -no-user-config -display none -no-reboot -serial "file:$job/console"
     -L "$root/usr/share/qemu" -L "$root/usr/share/seabios" -kernel "$guest/kernel" -initrd "$guest/initramfs"
-    -append "console=ttyS0 quiet panic=-1 intel_iommu=on iommu=pt mitigations=off no_timer_check slotwise.guest=1 ${GUEST_APPEND:-}"
+    -append "console=ttyS0 quiet panic=-1 intel_iommu=on iommu=pt mitigations=off no_timer_check maxcpus=1 slotwise.guest=1 ${GUEST_APPEND:-}"
     -fsdev "$share,id=host,path=/,readonly=on" -device virtio-9p-pci,fsdev=host,mount_tag=host,bus=pcie.0,addr=2
     -fsdev "$share,id=job,path=$job" -device virtio-9p-pci,fsdev=job,mount_tag=job,bus=pcie.0,addr=3
     -fsdev "$share,id=packages,path=$root,readonly=on" -device virtio-9p-pci,fsdev=packages,mount_tag=packages,bus=pcie.0,addr=5

@@ -10,7 +10,8 @@ rig=$(dirname "$(realpath "$0")")
 guest=$(realpath -m "$1")
 root=$guest/root
 scratch=$guest/scratch
-tools=(busybox-static crun dmsetup e2fsprogs iproute2 kmod libudev1 mount nvme-cli podman util-linux)
+tools=(busybox-static crun dmsetup e2fsprogs iproute2 kmod libudev1 mount nvme-cli podman util-linux
+       libvirt0 libvirt-clients libvirt-daemon libvirt-daemon-driver-qemu ovmf)
 
 # shellcheck disable=SC2016  # apt expands it
 mirror=${DEBIAN_MIRROR:-$(apt-get indextargets --no-release-info --format '$(REPO_URI)' | sed -n '\|/debian/$|p' | sort -u | sed -n 1p)}

@@ -3,14 +3,17 @@
 set -e
 export PATH=/usr/sbin:/usr/bin
 mount -t cgroup2 cgroup2 /sys/fs/cgroup
-mkdir -p /dev/pts /dev/shm /etc/modprobe.d
+mkdir -p /dev/pts /dev/shm /dev/hugepages /etc/modprobe.d
 mount -t devpts devpts /dev/pts
 mount -t tmpfs tmpfs /dev/shm
+mount -t hugetlbfs hugetlbfs /dev/hugepages
 mount -t tmpfs tmpfs /etc/modprobe.d  # the host's blacklists and options are not the guest's
 ln -s /proc/self/fd /dev/fd
 ip link set lo up
 echo '127.0.0.1 localhost guest' > /etc/hosts
 hostname guest
+# Each emulated CPU slows the others down, so the rest stay offline until a test needs them.
+echo 1 > /sys/devices/system/cpu/cpu4/online
 
 # Busybox's shell would prefer its own modprobe.
 /sbin/modprobe -a nvme xhci_pci usb_storage usbhid igb igbvf snd_hda_intel vfio_pci vfio_iommu_type1 pci_stub mtty mdpy

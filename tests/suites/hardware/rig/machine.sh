@@ -3,10 +3,12 @@
 truncate -s 64M "$job"/{nvme0,nvme1,usb}.img
 machine=(
     -machine q35,kernel-irqchip=split
+    # Each node has two cores of two threads. init.sh leaves one CPU of each node online.
+    -smp 8,sockets=2,cores=2,threads=2
     # With RAM above 4 GiB, SeaBIOS pads every bridge window and runs out of space.
-    -smp 2,sockets=2 -m 2560M
-    -object memory-backend-ram,id=m0,size=1280M -numa node,nodeid=0,cpus=0,memdev=m0
-    -object memory-backend-ram,id=m1,size=1280M -numa node,nodeid=1,cpus=1,memdev=m1
+    -m 2560M
+    -object memory-backend-ram,id=m0,size=1280M -numa node,nodeid=0,cpus=0-3,memdev=m0
+    -object memory-backend-ram,id=m1,size=1280M -numa node,nodeid=1,cpus=4-7,memdev=m1
     -numa dist,src=0,dst=1,val=21
     -device intel-iommu,intremap=on,caching-mode=on
 
