@@ -21,7 +21,10 @@ def _to_process_names(*programs: str) -> tuple[str, ...]:
     return tuple(program[:_PROCESS_NAME_LENGTH] for program in programs)
 
 
-DRIVER_DAEMONS = _to_process_names("nvidia-persistenced", "nv-fabricmanager")
+PERSISTENCE_DAEMON, FABRIC_MANAGER = "nvidia-persistenced", "nv-fabricmanager"
+DRIVER_DAEMONS = _to_process_names(PERSISTENCE_DAEMON, FABRIC_MANAGER)
+YIELDING_DAEMONS = _to_process_names(PERSISTENCE_DAEMON)
+"""The process names of daemons that let go of a device when the agent asks, and so are never in its way."""
 MONITORS = frozenset(
     DRIVER_DAEMONS
     + _to_process_names("nvidia-powerd", "nvidia-gridd", "nvidia-imex", "nv-hostengine", "dcgm-exporter")
@@ -73,9 +76,9 @@ class DeviceUsers:
         return self.find_user(nodes, {*MONITORS, *_UDEV_PROCESSES})
 
     def find_monitors(self, nodes: Iterable[str]) -> set[str]:
-        """Return the names of the monitoring programs that have any of these device nodes open."""
+        """Return the names of the monitoring programs that keep any of these device nodes open."""
         pids = (pid for node in set(nodes) - _SHARED_NODES for pid in self._find_pids(node))
-        return {self._read_process_name(pid) for pid in pids} & MONITORS
+        return {self._read_process_name(pid) for pid in pids} & MONITORS.difference(YIELDING_DAEMONS)
 
     def describe_first_workload(self, pids: Iterable[int]) -> str | None:
         """Describe the first of these processes that is not a monitoring program, if there is one."""
@@ -138,9 +141,11 @@ def find_mounting_process(root: Path, paths: Collection[str]) -> str | None:
     return None
 
 
-def is_running(root: Path, program: str) -> bool:
+def find_process_folder(root: Path, program: str) -> Path | None:
+    """Return the folder in procfs of a process that runs this program, if there is one."""
     names = _to_process_names(program)
-    return any(sysfs.read_text(root / "proc" / pid / "comm") in names for pid in _list_pids(root))
+    folders = (root / "proc" / pid for pid in _list_pids(root))
+    return next((folder for folder in folders if sysfs.read_text(folder / "comm") in names), None)
 
 
 def _list_pids(root: Path) -> list[str]:

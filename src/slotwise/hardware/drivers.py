@@ -6,7 +6,7 @@ Before a function is first moved, its driver and its `driver_override` are saved
 
 import os
 from collections.abc import Mapping
-from contextlib import nullcontext, suppress
+from contextlib import suppress
 from fnmatch import fnmatchcase
 from functools import cache
 from pathlib import Path
@@ -15,7 +15,7 @@ from typing import NamedTuple
 from slotwise.hardware import sysfs
 from slotwise.hardware.actuator import Hands
 from slotwise.hardware.amdgpu import COMPUTE_MODE_FILE
-from slotwise.hardware.nvidia import nvml
+from slotwise.hardware.nvidia import nvml, persistence, unbind_lock
 from slotwise.hardware.pci import function_folder, is_on_vfio
 from slotwise.model.errors import DeviceFault, InUse
 
@@ -61,6 +61,8 @@ def restore_binding(hands: Hands, address: str) -> None:
             _unbind(hands, folder)
             if driver:
                 hands.write(hands.root / "sys/bus/pci/drivers" / driver / "bind", address)
+        else:  # It has never left, but may have been locked for that.
+            unbind_lock.release(hands, address)
         _restore_compute_mode(hands, folder)
     hands.notes.pop(_compute_mode_note_key(address), None)
     hands.notes.pop(_note_key(address), None)
@@ -95,9 +97,14 @@ def reset_unbound(hands: Hands, address: str) -> None:
     try:
         hands.write(folder / "reset", "1")
     except (DeviceFault, InUse):  # After `NotYet` the reset is still under way, so no driver may bind.
-        restore_binding(hands, address)
+        _return_from_reset(hands, address)
         raise
+    _return_from_reset(hands, address)
+
+
+def _return_from_reset(hands: Hands, address: str) -> None:
     restore_binding(hands, address)
+    persistence.try_to_restore(hands, address)
 
 
 def _rebind(hands: Hands, address: str, override: str) -> None:
@@ -110,10 +117,15 @@ def _rebind(hands: Hands, address: str, override: str) -> None:
 
 
 def _unbind(hands: Hands, folder: Path) -> None:
-    if driver := _read_driver(folder):
-        # NVML opens every GPU, and one that is open cannot be unbound.
-        with nvml.library.exclusive_access() if driver == "nvidia" else nullcontext():
+    driver = _read_driver(folder)
+    if driver == "nvidia":
+        # An unbind blocks while the GPU is open, as it is in NVML and in the persistence daemon.
+        with nvml.library.exclusive_access():
+            persistence.turn_off(hands, folder.name)
+            unbind_lock.acquire(hands, folder.name)
             hands.write(folder / "driver/unbind", folder.name)
+    elif driver:
+        hands.write(folder / "driver/unbind", folder.name)
 
 
 def _save_binding(hands: Hands, address: str) -> None:

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from slotwise.hardware import disks, sysfs
-from slotwise.hardware.device_users import is_running
+from slotwise.hardware.device_users import FABRIC_MANAGER, find_process_folder
 from slotwise.hardware.pci import function_folder, is_on_vfio
 from slotwise.model.handles import PCI_ADDRESS
 
@@ -21,7 +21,6 @@ _SIOCGIFADDR = 0x8915  # This ioctl returns an interface's IPv4 address.
 _IFREQ_BYTES = 40  # Its argument has this size, and begins with the interface's name.
 _IFF_UP = 1
 _IPV6_LINK_LOCAL, _IPV6_MULTICAST = "fe80", "ff"
-_FABRIC_MANAGER = "nv-fabricmanager"
 
 
 class _Dependency(NamedTuple):
@@ -149,9 +148,9 @@ def _find_managed_nvswitches(root: Path) -> Iterator[_Dependency]:
     """Yield the NVSwitches through which the host's Fabric Manager joins its GPUs."""
     bound_names = sysfs.list_names(root / "sys/bus/pci/drivers/nvidia-nvswitch")
     addresses = [name for name in bound_names if PCI_ADDRESS.fullmatch(name)]
-    if addresses and is_running(root, _FABRIC_MANAGER):
+    if addresses and find_process_folder(root, FABRIC_MANAGER):
         for address in addresses:
-            yield _Dependency([address], f"{address} is in use by {_FABRIC_MANAGER}")
+            yield _Dependency([address], f"{address} is in use by {FABRIC_MANAGER}")
 
 
 def _read_rows(path: Path) -> list[list[str]]:

@@ -117,6 +117,9 @@ class NvmlGpu(Value, frozen=True):
     dropped_links: dict[int, str | None] = {}
     """The same for the links that an earlier reading found up, and this one does not."""
     fabric: NvlinkFabric | None = None
+    module_id: int | None = None
+    """Its place on its baseboard, by which Fabric Manager knows it. A PCIe card has none."""
+    is_persistent: bool = False
 
 
 class NvmlReading(Value, frozen=True):
@@ -173,6 +176,10 @@ class Nvml:
         if problem := reading.find_problem(address):
             raise NotYet(f"NVML: {problem}")
         return reading.gpus[address]
+
+    def recall_gpu(self, root: Path, address: str) -> NvmlGpu | None:
+        """Return a GPU as it was last read, without asking NVML."""
+        return self._last_reading.gpus.get(address) if root == self.root else None
 
     def change(self, hands: Hands, verb: str, address: str, *numbers: int) -> None:
         """Have the probe change a GPU. The caller must read back the result, since the driver may decline."""

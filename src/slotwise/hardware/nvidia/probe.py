@@ -2,6 +2,7 @@
 
     probe.py read [ADDRESS...]                      Print every GPU, as one line of JSON.
     probe.py enable-mig|mix-sizes ADDRESS           Switch on MIG, or vGPUs of mixed sizes.
+    probe.py persist ADDRESS                        Switch on the driver's own persistence mode.
     probe.py create|destroy ADDRESS PROFILE START   Create or destroy a MIG instance.
 
 It imports nothing of Slotwise, so that it starts quickly. NVML's handles and structures are typed `Any`.
@@ -82,6 +83,10 @@ def enable_mixed_vgpu_sizes(gpu: Any) -> None:
     nv.nvmlDeviceSetVgpuHeterogeneousMode(gpu, 1)
 
 
+def enable_persistence(gpu: Any) -> None:
+    nv.nvmlDeviceSetPersistenceMode(gpu, nv.NVML_FEATURE_ENABLED)
+
+
 def create_mig_instance(gpu: Any, profile_id: int, start: int) -> None:
     """Create a GPU instance, and one compute instance that fills it. Either may exist already."""
     instance = _find_gpu_instance(gpu, profile_id, start)
@@ -128,6 +133,8 @@ def _describe_gpu(gpu: Any) -> dict[str, object]:
         "memory_errors": _describe_memory_errors(gpu),
         "links": _describe_active_links(gpu),
         "fabric": _describe_fabric(gpu),
+        "module_id": _query_health(nv.nvmlDeviceGetModuleId, gpu) or None,
+        "is_persistent": bool(_query_health(nv.nvmlDeviceGetPersistenceMode, gpu)),
     }
 
 
@@ -358,6 +365,7 @@ def _query_health(function: Callable[..., Any], *arguments: Any) -> Any:
 _CHANGES_BY_VERB: dict[str, Callable[..., None]] = {
     "enable-mig": enable_mig,
     "mix-sizes": enable_mixed_vgpu_sizes,
+    "persist": enable_persistence,
     "create": create_mig_instance,
     "destroy": destroy_mig_instance,
 }

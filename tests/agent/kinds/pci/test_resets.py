@@ -179,7 +179,8 @@ def test_kubernetes_is_not_offered_a_barred_gpu(tmp_path):
         ("dcgm-exporter", True, "", True),
         ("dcgm-exporter", True, "reset: false", False),
         ("nvidia-persiste", True, "", False),
-        ("nvidia-persiste", False, "", True),
+        ("nvidia-persiste", False, "", False),
+        ("nv-fabricmanage", False, "", True),
     ],
 )
 def test_the_doctor_warns_of_monitors(tmp_path, monkeypatch, monitor, has_tool, settings, warns):

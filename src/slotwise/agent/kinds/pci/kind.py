@@ -36,6 +36,12 @@ from slotwise.model.orders import Known, Unit
 from slotwise.openstack.nova.resource_names import PCI_TYPES
 
 _PROVISIONERS: tuple[Provisioner, ...] = (whole_card, fpga_images, vfs, mdevs, vgpus, mig, amd_partitions)
+_SET_UP_STEPS = (
+    nvlink.note_attributes,
+    nvidia_cards.set_up_modes,
+    gpu_resets.retry_overdue_resets,
+    nvidia_cards.restore_persistence,
+)
 CONTAINER_ONLY_MODES = (*mig.MODES, amd_partitions.MODE)
 """The modes whose units are no PCI functions, so that nothing would let them go to a VM."""
 
@@ -128,7 +134,7 @@ class PciKind(Kind):
         for context in self._contexts_by_id.values():
             if context.card.name in self.suspected_ids:
                 continue
-            for step in (nvlink.note_attributes, nvidia_cards.set_up_modes, gpu_resets.retry_overdue_resets):
+            for step in _SET_UP_STEPS:
                 try:
                     step(context, hands)
                 except SlotwiseError as error:

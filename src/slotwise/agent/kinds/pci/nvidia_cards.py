@@ -11,10 +11,10 @@ from slotwise.agent.kinds.pci.cards import PciCard
 from slotwise.agent.kinds.pci.preconditions import require_idle
 from slotwise.agent.kinds.pci.provisioners import mig
 from slotwise.agent.kinds.pci.provisioners.vgpu_slots import VgpuSlots
-from slotwise.hardware import sriov
+from slotwise.hardware import drivers
 from slotwise.hardware.actuator import Hands
 from slotwise.hardware.device_users import MONITORS
-from slotwise.hardware.nvidia import nvml
+from slotwise.hardware.nvidia import nvml, persistence, sriov_manage
 from slotwise.hardware.nvidia.gpu_faults import find_gpu_faults, is_unreadable_alone
 from slotwise.hardware.pci import read_function
 from slotwise.model.errors import NotYet
@@ -66,11 +66,20 @@ def set_up_modes(context: CardContext, hands: Hands) -> None:
             _enable_mig(hands, card)
             return
         if needs_vfs and not function.vfs:
-            sriov.set_vf_count(hands, card.name, function.total_vfs or 0)
+            sriov_manage.set_vfs(hands, card.name, enabled=True)
             error = NotYet(f"the VFs of {card.name} have not appeared")
             hands.expect(lambda: read_function(context.root, card.name).vfs, error)
         if needs_mixed_sizes:
             _switch_mode(hands, "mix-sizes", card.name, lambda gpu: gpu.mixed_sizes)
+
+
+def restore_persistence(context: CardContext, hands: Hands) -> None:
+    """Give a GPU the persistence mode that it is still owed, as after a crash or a failed try."""
+    address = context.card.name
+    if persistence.is_owed(hands.notes, address):
+        with nvml.library.exclusive_access():
+            if not drivers.was_moved(hands, address):
+                persistence.restore(hands, address)
 
 
 def find_warnings(context: CardContext) -> Iterator[str]:
@@ -93,8 +102,13 @@ def find_warnings(context: CardContext) -> Iterator[str]:
             "off": f"MIG mode is off{enabling_advice}",
         }
         yield f"{card.id} offers no MIG instance: {causes_by_mode[gpu.mig]}"
-    if not context.is_managed and _lacks_vfs(context):
-        yield f"{card.id} offers no vGPU until it has VFs: run `/{sriov.NVIDIA_SCRIPT} -e {card.name}`"
+    if gpu and _awaits_vfs(context) and not sriov_manage.find_command(context.root):
+        yield (
+            f"{card.id} offers no vGPU until it has VFs, and {sriov_manage.SCRIPT} is missing: install "
+            "NVIDIA's vGPU manager on the host, or enable the VFs from the container that has it"
+        )
+    elif not context.is_managed and _lacks_vfs(context):
+        yield f"{card.id} offers no vGPU until it has VFs: run `{sriov_manage.SCRIPT} -e {card.name}`"
     elif selection.wants_vgpus and not (card.vgpu_types or uses_vendor_vfio or _lacks_vfs(context)):
         yield f"{card.id} shows no vGPU type: install NVIDIA's vGPU manager, or offer it another way"
     if gpu and selection.wants_mixed_sizes and not any(vgpu_type.starts for vgpu_type in gpu.vgpu_types):
@@ -144,6 +158,10 @@ def _is_on_nvidia_driver(card: PciCard) -> bool:
 
 def _lacks_vfs(context: CardContext) -> bool:
     """Return whether VFs can and must be enabled before the card can have the vGPUs that are wanted."""
+    return _awaits_vfs(context) and sriov_manage.find_command(context.root) is not None
+
+
+def _awaits_vfs(context: CardContext) -> bool:
     card = context.card
     # Some cards have SR-IOV but put their vGPUs on the GPU itself, which only NVML can tell.
     puts_vgpus_on_vfs = card.gpu.needs_vfs if card.gpu else bool(card.function and card.function.total_vfs)
@@ -152,7 +170,6 @@ def _lacks_vfs(context: CardContext) -> bool:
         and _is_on_nvidia_driver(card)
         and not (card.vfs or card.carriers)
         and puts_vgpus_on_vfs
-        and (context.root / sriov.NVIDIA_SCRIPT).exists()
     )
 
 

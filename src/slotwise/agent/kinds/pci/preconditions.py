@@ -1,12 +1,14 @@
 """The checks that must pass before a function is given to a VM, or taken from whoever has it."""
 
 from collections.abc import Collection, Iterable, Sequence
+from contextlib import nullcontext
 from pathlib import Path
 
 from slotwise.agent.kinds.pci.card_context import CardContext
-from slotwise.hardware.device_users import DeviceUsers
+from slotwise.hardware.device_users import YIELDING_DAEMONS, DeviceUsers
 from slotwise.hardware.host_critical_devices import read_critical_uses
 from slotwise.hardware.mdev import read_mdev_parents
+from slotwise.hardware.nvidia import nvml
 from slotwise.hardware.pci import PciFunction, read_function
 from slotwise.model.errors import NotYet
 
@@ -56,8 +58,11 @@ def require_idle(root: Path, addresses: Iterable[str], ignoring: Collection[str]
             raise NotYet(f"{function.address} {function.in_use}")
         if function.address in first_mdevs:
             raise NotYet(f"{function.address} carries mdev {first_mdevs[function.address]}")
-    users = DeviceUsers(root)
-    for function in functions:
-        nodes = function.device_nodes
-        if use := users.find_user(nodes, ignoring) or users.find_disk_user(function.address, *nodes):
-            raise NotYet(use)
+    users, ignored = DeviceUsers(root), {*ignoring, *YIELDING_DAEMONS}
+    is_seen_by_nvml = any(function.driver == "nvidia" for function in functions)
+    # The agent's own use of NVML, in another thread, must not be taken for a user.
+    with nvml.library.exclusive_access() if is_seen_by_nvml else nullcontext():
+        for function in functions:
+            nodes = function.device_nodes
+            if use := users.find_user(nodes, ignored) or users.find_disk_user(function.address, *nodes):
+                raise NotYet(use)

@@ -15,6 +15,7 @@ from slotwise.agent.kinds.pci.preconditions import find_group_blocker, has_dma_d
 from slotwise.hardware import drivers, nvme, sriov
 from slotwise.hardware.actuator import Hands
 from slotwise.hardware.device_users import MONITORS
+from slotwise.hardware.nvidia import persistence
 from slotwise.hardware.pci import function_folder, read_function, read_vf_addresses
 from slotwise.model.errors import DeviceFault, InUse, NotYet
 from slotwise.model.hosts import Offer
@@ -114,6 +115,7 @@ def release(context: CardContext, unit: Unit, hands: Hands) -> None:
     for address in moved:
         drivers.restore_binding(hands, address)
     sriov.restore_vfs(hands, card.name)
+    persistence.try_to_restore(hands, card.name)
 
 
 def read_current_vfs(context: CardContext) -> list[str]:
