@@ -92,6 +92,8 @@ def test_an_agent_speaks_only_of_its_host(site):
         "PUT /v1/hosts/{name}/progress",
         "PUT /v1/hosts/{name}/faults",
         "DELETE /v1/hosts/{name}/faults",
+        "GET /v1/hosts/{name}/replica",
+        "DELETE /v1/hosts/{name}/replica",
     }
     assert admitted(site, "agent of a", 403) == PUBLIC | agent_routes
 
@@ -101,6 +103,7 @@ def test_a_reader_changes_nothing(site):
         "GET /v1/tokens",
         "GET /v1/restore",
         "GET /v1/hosts/{name}/orders",
+        "GET /v1/hosts/{name}/replica",
     }
     assert admitted(site, "reader", 403) == reads | {
         "POST /v1/capacity",

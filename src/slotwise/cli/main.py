@@ -19,6 +19,7 @@ from slotwise.cli.commands import (
     hosts,
     import_export,
     kubernetes,
+    libvirt_hook,
     machine,
     planning,
     quotas_and_profiles,
@@ -78,7 +79,7 @@ def _register_group(title: str, *commands: Callable[..., Any] | App) -> None:
 
 
 app["--help"].group = app["--version"].group = (Group("Options"),)
-_register_group("Run", daemons.up, daemons.serve, daemons.agent, kubernetes.app)
+_register_group("Run", daemons.up, daemons.serve, daemons.agent, kubernetes.app, libvirt_hook.libvirt_hook)
 _register_group("This machine", machine.discover, machine.init, machine.doctor, completion)
 _register_group(
     "The fleet",

@@ -10,6 +10,7 @@ from slotwise.client.transport import Transport
 from slotwise.model.access import BOOKMARK_HEADER, Enrolment, digest_of
 from slotwise.model.answers import HostStatus
 from slotwise.model.errors import Unauthorized
+from slotwise.model.hosted_replicas import HostedReplica
 from slotwise.model.hosts import Host
 from slotwise.model.orders import Orders, Progress
 
@@ -79,6 +80,16 @@ class AgentClient:
         response = self._transport.send(method, path, body, query, headers)
         self._bookmark.newest = response.headers.get(BOOKMARK_HEADER, self._bookmark.newest)
         return self._transport.decode_reply(Orders, response)
+
+    def replica(self, host: str, claim_uuid: str, replica_id: int) -> HostedReplica:
+        """Return what a replica holds on this host. Raises `NotFound` if it is not there."""
+        path = f"{_host_path(host)}/replica"
+        return self._transport.call(HostedReplica, "GET", path, claim=claim_uuid, id=replica_id)
+
+    def release_replica(self, host: str, claim_uuid: str, replica_id: int) -> None:
+        """Release a replica that is on this host, and its claim if that has no other."""
+        query = {"claim": claim_uuid, "id": replica_id}
+        self._transport.send("DELETE", f"{_host_path(host)}/replica", query=query)
 
     def _connect(self, token: str | None) -> Transport:
         return Transport(self._url, token, _TIMEOUT_SECONDS)

@@ -45,7 +45,7 @@ def read_machine(root: Path) -> Machine:
     mdev_parents = tuple(read_mdev_parents(root))
     nvidia_addresses = (function.address for function in functions if function.vendor_id == NVIDIA)
     return Machine(
-        name=_read_host_name(root),
+        name=read_host_name(root),
         numa=tuple(read_numa_nodes(root)),
         pci=functions,
         mdev=mdev_parents,
@@ -54,7 +54,7 @@ def read_machine(root: Path) -> Machine:
     )
 
 
-def _read_host_name(root: Path) -> str:
+def read_host_name(root: Path) -> str:
     """Return the machine's hostname, made into a valid name for a host.
 
     A copied tree that has none is named after its folder, so that it never passes for this machine.

@@ -56,6 +56,7 @@ WRITES = [
 NEED_AN_AGENT_OR_A_PEER = {
     ("PUT", "/v1/hosts/{name}/progress"),
     ("PUT", "/v1/hosts/{name}/enrolment"),
+    ("DELETE", "/v1/hosts/{name}/replica"),
     ("POST", "/v1/hosts/{name}/quarantine/end"),
     ("POST", "/v1/placement"),
 }

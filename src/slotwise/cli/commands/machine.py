@@ -51,9 +51,9 @@ class MachineOptions:
         return config if self.root == Path("/") else replace(config, manage=False)
 
     def host_name(self) -> str:
-        from slotwise.hardware.machine import read_machine
+        from slotwise.hardware.machine import read_host_name
 
-        return self.read_config().name or read_machine(self.root).name
+        return self.read_config().name or read_host_name(self.root)
 
     def observe(self) -> "Survey":
         from slotwise.agent.survey import survey_machine

@@ -1,0 +1,189 @@
+"""The hook's command and script, called in the order in which libvirt's source calls them."""
+
+import io
+import os
+import socket
+import subprocess
+from unittest.mock import patch
+
+import pytest
+
+from slotwise.cli.main import run
+from tests.support.libvirt_domains import domain_xml, pci_source
+from tests.support.memory import GPU, ask, device, host
+from tests.support.paths import CHECKOUT
+
+ADDRESSES = ("0000:3b:00.0", "0000:af:00.0")
+HERE = ask(g=GPU) | {"hosts": {"where": {"host": "here"}}}
+
+
+class Libvirt:
+    """Calls the hook on the host `here`, whose files are under `root`."""
+
+    def __init__(self, root, capsys):
+        self.root, self._capsys = root, capsys
+
+    def call(self, operation, xml, reason="-"):
+        """Return the hook's complaint, or "" if it succeeds."""
+        with patch.dict(os.environ, clear=True), patch("sys.stdin", io.TextIOWrapper(io.BytesIO(xml))):
+            status = run(["libvirt-hook", operation, reason, "--root", str(self.root), "--wait", "0"])
+        printed = self._capsys.readouterr()
+        assert (bool(status), printed.out) == (bool(printed.err), "")
+        return printed.err
+
+    def start(self, xml):
+        if complaint := self.call("prepare", xml) or self.call("started", xml):
+            assert not self.call("release", xml, "failed")
+        return complaint
+
+    def configure(self, url, token):
+        (folder := self.root / "etc/slotwise").mkdir(parents=True, exist_ok=True)
+        (folder / "named.yaml").write_text("name: here\n")
+        (folder / "agent.env").write_text(
+            f"SLOTWISE_URL={url}\nSLOTWISE_CONFIG={folder}/named.yaml\nXDG_STATE_HOME={self.root}\n"
+        )
+        (agent_folder := self.root / "slotwise/agent").mkdir(parents=True, exist_ok=True)
+        (agent_folder / "token").write_text(token)
+
+    def log(self, *lines):
+        (folder := self.root / "var/log/libvirt/qemu").mkdir(parents=True, exist_ok=True)
+        (log := folder / "vm.log").write_text("".join(f"2030-01-01 00:00:00.000+0000: {x}\n" for x in lines))
+        return log
+
+
+@pytest.fixture
+def libvirt(server, client, tmp_path, capsys):
+    for name in ("here", "there"):
+        client.report(host(name, *(device(address, GPU) for address in ADDRESSES)))
+    libvirt = Libvirt(tmp_path, capsys)
+    libvirt.configure(server.url, client.create_token("here", "agent", host="here"))
+    yield libvirt
+    client.revoke_token("here")
+
+
+def domain_of(claim, replica=None, name="vm", release="on-shutdown"):
+    replica = replica or claim.replicas[0]
+    devices = pci_source(replica.assignments[0].device)
+    return domain_xml(name, claim.uuid, replica=replica.id, release=release, devices=devices)
+
+
+def held(client):
+    return [replica.id for claim in client.claims() for replica in claim.replicas]
+
+
+def test_only_an_end_for_good_releases_and_only_if_the_domain_asks(client, libvirt):
+    claim = client.claim("job", HERE)
+    asking, silent = domain_of(claim), domain_of(claim, release="never")
+    ends = [(asking, reason) for reason in ("saved", "migrated", "crashed", "from snapshot", "daemon")]
+    for xml, reason in [*ends, (silent, "shutdown")]:
+        assert not libvirt.call("prepare", xml) + libvirt.call("release", xml, reason)
+        assert held(client) == [0]
+    assert not libvirt.start(asking) + libvirt.call("release", asking, "shutdown")
+    assert held(client) == []
+
+
+def test_an_old_libvirt_gives_its_reason_in_the_log(client, libvirt):
+    xml = domain_of(client.claim("job", HERE))
+    started, shut_down = "starting up libvirt version: 9.0.0", "shutting down, reason=shutdown"
+    for lines, is_from_this_run, complaint in [
+        ([shut_down, started, "shutting down, reason=saved"], True, ""),
+        ([shut_down, started], True, "does not say why"),
+        ([shut_down], False, "does not say why"),
+    ]:
+        assert not libvirt.call("prepare", xml)
+        log = libvirt.log(*lines)
+        if not is_from_this_run:
+            os.utime(log, (0, 0))
+        printed = libvirt.call("release", xml)
+        assert (complaint in printed, bool(printed), held(client)) == (True, bool(complaint), [0])
+    assert not libvirt.call("prepare", xml)
+    libvirt.log(started, "shutting down, reason=destroyed", "Domain id=1 is tainted")
+    assert (libvirt.call("release", xml), held(client)) == ("", [])
+
+
+def test_a_later_claim_of_the_same_name_is_neither_used_nor_released(client, libvirt):
+    xml = domain_of(client.claim("job", HERE))
+    assert not libvirt.start(xml)
+    client.release("job")
+    client.claim("job", HERE)
+    assert (libvirt.call("release", xml, "shutdown"), held(client)) == ("", [0])
+    assert "claim 'job' is not here" in libvirt.start(xml)
+
+
+def test_a_claim_that_is_released_while_qemu_starts_ends_the_domain(client, libvirt):
+    xml = domain_of(client.claim("job", HERE))
+    assert not libvirt.call("prepare", xml)
+    client.release("job")
+    assert "is not here" in libvirt.call("started", xml)
+
+
+def test_a_domain_with_another_claims_device_does_not_start(client, libvirt):
+    claim, other = client.claim("job", HERE), client.claim("other", HERE)
+    device_id = other.replicas[0].assignments[0].device
+    assert f"has {device_id} without the claim" in libvirt.start(domain_of(claim, other.replicas[0]))
+
+
+@pytest.mark.parametrize("operation", ["prepare", "reconnect"])
+def test_a_second_domain_on_one_replica_neither_starts_nor_releases_it(client, libvirt, operation):
+    claim = client.claim("job", HERE)
+    first, second = domain_of(claim, release="never"), domain_of(claim, name="copy")
+    assert not libvirt.call(operation, first)
+    assert "Domain 'vm' runs on claim 'job'" in libvirt.start(second)
+    assert not libvirt.call("reconnect", second) + libvirt.call("release", second, "destroyed")
+    assert not libvirt.call("release", first, "shutdown") + libvirt.start(second)
+
+
+def test_each_replica_goes_with_its_own_domain_and_the_claim_with_the_last(client, libvirt):
+    claim = client.claim("job", HERE | {"replicas": 2})
+    domains = [domain_of(claim, replica, f"vm-{replica.id}") for replica in claim.replicas]
+    assert not any(map(libvirt.start, domains))
+    assert (libvirt.call("release", domains[0], "shutdown"), held(client)) == ("", [1])
+    assert (libvirt.call("release", domains[1], "destroyed"), list(client.claims())) == ("", [])
+
+
+def test_a_domain_follows_its_claim_through_a_move(client, libvirt):
+    claim = client.claim("job", ask(g=GPU) | {"hosts": {"where": {"host": "there"}}})
+    assert "is not here" in libvirt.start(domain_of(claim))
+    xml = domain_of(claim, client.move("job", to=["here"]).destinations[0])
+    assert not libvirt.start(xml)
+    assert "is moving" in libvirt.call("release", xml, "shutdown")
+    client.confirm_move("job")
+    assert not libvirt.start(xml) + libvirt.call("release", xml, "shutdown")
+    assert held(client) == []
+
+
+def test_without_a_server_nothing_starts_but_what_runs_goes_on(client, libvirt, monkeypatch):
+    monkeypatch.setattr("slotwise.client.transport._TRIES_PER_SERVER", 1)
+    xml = domain_of(client.claim("job", HERE))
+    with socket.socket() as closed:  # It is bound, but does not listen.
+        closed.bind(("127.0.0.1", 0))
+        libvirt.configure(f"127.0.0.1:{closed.getsockname()[1]}", "any")
+        assert "No answer" in libvirt.start(xml)
+        assert not libvirt.call("reconnect", xml)
+        assert "'job' of project 'default' may still be held" in libvirt.call("release", xml, "shutdown")
+        assert not libvirt.start(b"<domain><name>other</name></domain>")
+
+
+@pytest.mark.parametrize(
+    ("operation", "xml", "is_passed_on", "status"),
+    [
+        *((operation, domain_xml("a 'vm'", "u"), True, 1) for operation in ("prepare", "started", "release")),
+        ("reconnect", domain_xml("vm", "u"), True, 0),
+        ("migrate", domain_xml("vm", "u"), False, 0),
+        ("prepare", b"<domain/>", False, 0),
+    ],
+    ids=lambda value: str(value)[:12],
+)
+def test_with_a_broken_slotwise_the_script_stops_only_new_domains_that_name_a_claim(
+    tmp_path, operation, xml, is_passed_on, status
+):
+    (broken := tmp_path / "slotwise").write_text('#!/bin/sh\nprintf "%s|" "$@" >&2; cat >&2; exit 1\n')
+    broken.chmod(0o755)
+    done = subprocess.run(
+        [CHECKOUT / "deploy/libvirt-hook", "vm", operation, "end", "from snapshot"],
+        input=xml,
+        env={"PATH": f"{tmp_path}:{os.defpath}"},
+        capture_output=True,
+    )
+    passed_on = f"libvirt-hook|{operation}|from snapshot|".encode() + xml + b"\n" if is_passed_on else b""
+    assert (done.returncode, done.stdout, done.stderr) == (status, b"", passed_on)
