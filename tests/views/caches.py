@@ -13,6 +13,7 @@ from types import FunctionType
 
 import pytest
 
+from slotwise.server.report_digests import ReportDigests
 from slotwise.state import interning
 from slotwise.state.index.host_index import HostIndex
 from slotwise.state.interning import InternTable
@@ -45,6 +46,7 @@ def caches_off():
             _turn_off(patch, module, name, value)
         patch.setattr(InternTable, "__call__", lambda table, *values: table.construct(*values))
         patch.setattr(interning, "_store", lambda *_: None)
+        patch.setattr(ReportDigests, "remember", lambda *_: None)
         patch.setattr(WhatIfs, "suppose", _after_forgetting(WhatIfs.suppose, _last=dict))
         patch.setattr(HostIndex, "in_order", _after_forgetting(HostIndex.in_order, _name_order=_nothing))
         patch.setattr(

@@ -14,18 +14,24 @@ from slotwise.model.hosts import Adoption, Cordon, Host, LabelChange, Restoratio
 from slotwise.server import operations
 from slotwise.server.http.replies import Reply
 from slotwise.server.http.roles import HOST_REPORTERS, VIEWERS
+from slotwise.server.report_digests import report_digest
 from slotwise.views.documents import host_view_by_name
 
 
 async def report_host(context: NativeContext) -> Reply:
     """Report a host. This replaces its last report, but ends no claim and drops no label."""
-    host = await context.parse_body(read_host)
+    body, forget_absent = await context.read_body(), context.query["forget_absent"].boolean()
+    digest = report_digest(body)
+    if status := await operations.repeat_report(context.ledger, context.path_params["name"], digest):
+        return Reply(200, status)
+    host = await context.parse(body, read_host)
     if host.name != context.name:
         raise BadInput(
             f"the body: name: is {host.name!r}, but the path says {context.name!r}. Make them equal."
         )
-    forget_absent = context.query["forget_absent"].boolean()
-    status, is_new = await operations.report_host(context.ledger, host, forget_absent=forget_absent)
+    status, is_new = await operations.report_host(
+        context.ledger, host, forget_absent=forget_absent, digest=digest
+    )
     return Reply(201 if is_new else 200, status)
 
 

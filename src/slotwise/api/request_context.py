@@ -47,14 +47,15 @@ class NativeContext(TokenContext):
 
     async def parse_body(self, read: Callable[[Field], T]) -> T:
         """Parse the body as JSON, and return what `read` makes of it."""
-        return await self._parse(await self.read_body(), read)
+        return await self.parse(await self.read_body(), read)
 
     async def parse_request(self) -> Request:
         """Parse the body as a request for devices. Clients repeat a few, so small ones are parsed once."""
         body = await self.read_body()
-        return _parse_request(body) if len(body) <= _CACHED_BYTES else await self._parse(body, read_request)
+        return _parse_request(body) if len(body) <= _CACHED_BYTES else await self.parse(body, read_request)
 
-    async def _parse(self, body: bytes, read: Callable[[Field], T]) -> T:
+    async def parse(self, body: bytes, read: Callable[[Field], T]) -> T:
+        """Parse a body that has been read already."""
         if len(body) < _PARSE_IN_A_THREAD_BYTES:
             return _read_json(body, read)
         return await self.ledger.run_in_worker(partial(_read_json, body, read), brief=True)

@@ -39,15 +39,45 @@ def now() -> datetime:
     return datetime.now(UTC).replace(microsecond=0)
 
 
-async def report_host(ledger: Ledger, host: Host, *, forget_absent: bool = False) -> tuple[HostStatus, bool]:
-    """Store a host's report. Return the host's status, and whether the host is new."""
+class _NoLongerARepeat(Exception):
+    """The host changed while a repeated report waited for the write lock."""
+
+
+async def report_host(
+    ledger: Ledger, host: Host, *, forget_absent: bool = False, digest: bytes | None = None
+) -> tuple[HostStatus, bool]:
+    """Store a host's report. Return the host's status, and whether the host is new.
+
+    With the `digest` of the report's text, `repeat_report` can recognise the same text later.
+    """
 
     def command(fleet: Fleet) -> tuple[Change, Callable[[], tuple[HostStatus, bool]]]:
         is_new = host.name not in fleet.host_names
-        change = hosts.report(fleet, host, forget_absent=forget_absent)
-        return change, lambda: (_host_status(fleet, host.name), is_new)
+        return hosts.report(fleet, host, forget_absent=forget_absent), partial(reply, fleet, is_new)
+
+    def reply(fleet: Fleet, is_new: bool) -> tuple[HostStatus, bool]:
+        if digest:
+            ledger.report_digests.remember(fleet, host.name, digest)
+        return _host_status(fleet, host.name), is_new
 
     return await ledger.write(command, lambda fleet, _: (_host_status(fleet, host.name), False))
+
+
+async def repeat_report(ledger: Ledger, name: str, digest: bytes) -> HostStatus | None:
+    """Accept a report that is known to change nothing, and return the host's status. For others, return None.
+
+    It is still a write, so that its idempotency key keeps a late copy from undoing a newer report.
+    """
+
+    def confirm(fleet: Fleet) -> Change:
+        if not ledger.report_digests.is_repeat(fleet, name, digest):
+            raise _NoLongerARepeat
+        return Change()
+
+    with suppress(_NoLongerARepeat):
+        if ledger.report_digests.is_repeat(ledger.fleet, name, digest):
+            return await ledger.change_and_read(confirm, partial(_host_status, name=name))
+    return None
 
 
 async def label_host(ledger: Ledger, name: str, edit: LabelChange) -> HostStatus:

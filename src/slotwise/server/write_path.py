@@ -25,6 +25,7 @@ from slotwise.server.disconnects import HungUp, caller_presence
 from slotwise.server.fair_queue import FairQueue, current_party
 from slotwise.server.idempotency import idempotency_key
 from slotwise.server.long_polls import ANY_CHANGE, LongPolls
+from slotwise.server.report_digests import ReportDigests
 from slotwise.server.worker_pools import WorkerPool
 from slotwise.server.write_lock_shares import WritePacing
 from slotwise.state.fleet import Fleet
@@ -71,7 +72,7 @@ class Ledger:
         self.version, loaded, *_ = self._writer.commit([])
         self.fleet, self.long_polls = loaded or Fleet(), LongPolls()
         self.secret = store.read_secret()
-        self.what_ifs = WhatIfs()
+        self.what_ifs, self.report_digests = WhatIfs(), ReportDigests()
         self.up_to_date_at = time.monotonic()  # When it last knew that it had every change.
         self._writes = FairQueue[_QueuedWrite](WAITING_COMMANDS, "changes")
         self._pacing = WritePacing()
