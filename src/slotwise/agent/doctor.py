@@ -4,28 +4,20 @@ import os
 import shutil
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Literal
 
 from slotwise.agent.config import AgentConfig
+from slotwise.agent.doctor_checks import DoctorCheck
+from slotwise.agent.hgx_checks import check_hgx
 from slotwise.agent.kinds.pci.gpu_resets import find_blocking_monitors
 from slotwise.agent.kinds.pci.kind import CONTAINER_ONLY_MODES
+from slotwise.agent.libvirt.checks import check_virtualization
 from slotwise.agent.survey import Survey, survey_machine
 from slotwise.hardware import sysfs
 from slotwise.hardware.device_users import DRIVER_DAEMONS, DeviceUsers
-from slotwise.model.base import Value
 from slotwise.model.errors import BadInput
 from slotwise.model.hosts import Device
 
 _GROUP_REMEDY = "Offer the other members too, bind them to pci-stub, or move the card to a slot with ACS."
-
-
-class DoctorCheck(Value, frozen=True, omit_defaults=False):
-    """The result of one check. With a `warning` some claims cannot be served; with a `fault` they fail."""
-
-    verdict: Literal["ok", "warning", "fault"]
-    subject: str
-    finding: str
-    remedy: str | None = None
 
 
 def run_checks(root: Path, read_config: Callable[[], AgentConfig]) -> Iterator[DoctorCheck]:
@@ -45,6 +37,9 @@ def run_checks(root: Path, read_config: Callable[[], AgentConfig]) -> Iterator[D
         yield from _check_gpu_resets(root, surveyed)
         yield from _check_privileges(surveyed.config)
         yield from _check_programs(surveyed.config)
+    yield from (DoctorCheck(*finding) for finding in check_hgx(root, surveyed))
+    if root == Path("/"):  # No program of a copied tree is run.
+        yield from check_virtualization(root, surveyed)
 
 
 def _check_config(surveyed: Survey) -> Iterator[DoctorCheck]:
