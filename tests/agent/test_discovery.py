@@ -169,8 +169,8 @@ def test_reserves_and_hugepages_come_out_of_what_is_offered(sysfs):
     sysfs.write("devices/system/node/node9", cpulist="", meminfo="Node 9 MemTotal: 1048576 kB")
     nodes = look(sysfs, "reserve: {cpus: 2, cpuset: '0-1', memory_mb: 2048}").host.numa
     assert [(node.id, node.resources, node.attributes) for node in nodes] == [
-        (0, {"VCPU": 1, "MEMORY_MB": 7168}, {"socket": "0", "cpuset": "2-3"}),
-        (1, {"VCPU": 3, "MEMORY_MB": 5120, "CUSTOM_HUGEPAGES_1G": 2}, {"socket": "1", "cpuset": "4-7"}),
+        (0, {"VCPU": 1, "MEMORY_MB": 7168}, {"socket": "0", "cpuset": "3"}),
+        (1, {"VCPU": 3, "MEMORY_MB": 5120, "CUSTOM_HUGEPAGES_1G": 2}, {"socket": "1", "cpuset": "5-7"}),
         (9, {}, {}),
     ]
     with pytest.raises(BadInput, match="has only 8"):

@@ -7,13 +7,20 @@ from collections import Counter
 import pytest
 
 from slotwise import NoFit
-from tests.support.generators import chained_host, random_host, random_request
+from tests.support.generators import (
+    chained_host,
+    host_with_cores,
+    random_host,
+    random_request,
+    request_with_cores,
+)
 from tests.support.memory import Memory
 from tests.support.oracle import Oracle, attribute, keeping
 from tests.support.seeds import slow_after
 
 SEEDS = int(os.environ.get("SEEDS", "200"))
 CEILING = 4  # the oracle counts no further
+OUTCOMES = {"granted", "relaxed", "refused", "plan True", "plan False"}
 
 
 def check_claim(memory, oracle, name, request):
@@ -36,16 +43,15 @@ def check_claim(memory, oracle, name, request):
     return "relaxed" if dropped else "granted"
 
 
-def check_plan(rng, memory, oracle):
-    requests = [random_request(rng) | {"replicas": rng.randint(1, 2)} for _ in range(2)]
+def check_plan(rng, memory, oracle, make_request):
+    requests = [make_request(rng) | {"replicas": rng.randint(1, 2)} for _ in range(2)]
     without = [name for name in oracle.claims if rng.random() < 0.5]
     fits = oracle.fit([keeping(request, []) for request in requests], without)
     assert memory.plan(requests, without) is fits
     return f"plan {fits}"
 
 
-def play(seed):
-    make_host = chained_host if seed % 3 == 0 else random_host
+def play(seed, make_host, make_request):
     rng, memory, oracle = random.Random(seed), Memory(), Oracle()
 
     def report(name):
@@ -55,7 +61,7 @@ def play(seed):
     for number in range(rng.randint(1, 3)):
         report(f"h{number}")
     for step in range(10):
-        roll, request = rng.random(), random_request(rng)
+        roll, request = rng.random(), make_request(rng)
         if roll < 0.15 and oracle.claims:
             memory.release(name := rng.choice(sorted(oracle.claims)))
             del oracle.claims[name]
@@ -64,7 +70,7 @@ def play(seed):
         elif roll < 0.4:
             assert min(memory.capacity(request), CEILING) == oracle.capacity(request, CEILING)
         elif roll < 0.55:
-            yield check_plan(rng, memory, oracle)
+            yield check_plan(rng, memory, oracle, make_request)
         else:
             yield check_claim(memory, oracle, f"c{step}", request | {"policy": ("pack", "spread")[seed % 2]})
 
@@ -74,5 +80,14 @@ def test_every_answer_agrees_with_the_oracle(first):
     outcomes = Counter()
     for seed in range(first, first + 100):
         print("seed", seed)
-        outcomes.update(play(seed))
-    assert set(outcomes) == {"granted", "relaxed", "refused", "plan True", "plan False"}
+        outcomes.update(play(seed, chained_host if seed % 3 == 0 else random_host, random_request))
+    assert set(outcomes) == OUTCOMES
+
+
+@pytest.mark.parametrize("first", slow_after(1, range(0, SEEDS, 40)))
+def test_dedicated_cores_agree_with_the_oracle(first):
+    outcomes = Counter()
+    for seed in range(first, first + 40):
+        print("seed", seed)
+        outcomes.update(play(seed, host_with_cores, request_with_cores))
+    assert set(outcomes) == OUTCOMES

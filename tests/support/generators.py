@@ -41,6 +41,27 @@ def chained_host(rng, name):
     return host
 
 
+def host_with_cores(rng, name):
+    """Its few cores have one size, or several. Each report numbers the same threads anew."""
+    host = random_host(rng, name)
+    del host["devices"][3:]
+    sizes, threads = rng.choice([[2], [2], [1], [1, 2], [1, 2], [2, 4], [2, 3]]), list(range(25))
+    for node in host["numa"]:
+        node_sizes = rng.choices(sizes, k=rng.randint(1, 3))
+        node["cores"] = [[threads.pop(rng.randrange(2)) for _ in range(size)] for size in node_sizes]
+    return host
+
+
+def request_with_cores(rng):
+    request = random_request(rng)
+    needs = dict(list(request["needs"].items())[: rng.randrange(2)])
+    for name in ("cores", "more")[: rng.choice([1, 1, 2])]:
+        needs[name] = {"class": "PCPU", "count": rng.choice([1, 1, 2, 3, 4, 5])}
+        needs[name] |= some(rng, 0.15, where=[{"numa": [1]}])
+    rules = [random_rule(rng, list(needs)) for _ in range(rng.choice([0, 0, 1, 2]))]
+    return request | {"needs": needs, "rules": rules}
+
+
 def random_host(rng, name):
     nodes = rng.choice([[0, 1], [0, 1], [1, 4], [0]])
     return {

@@ -20,6 +20,7 @@ class Unit(NamedTuple):
     cells: frozenset = frozenset()
     groups: frozenset = frozenset()
     exclusive: bool = False
+    cpus: frozenset = frozenset()
 
 
 def groups_of(device):
@@ -52,7 +53,22 @@ def pools(host):
     places = [(None, host), *((node["id"], node) for node in host.get("numa", []))]
     return {
         (numa, name): total for numa, place in places for name, total in place.get("resources", {}).items()
-    }
+    } | {(numa, "PCPU"): sum(map(len, cores)) for numa, cores in cores_by_node(host).items()}
+
+
+def cores_by_node(host):
+    return {node["id"]: node["cores"] for node in host.get("numa", []) if node.get("cores")}
+
+
+def whole_cores(host, units, count):
+    """Every set of cores, on the nodes of `units`, that has `count` threads and no core to spare."""
+    cores = [(unit, core) for unit in units for core in cores_by_node(host)[unit.numa]]
+    for size in range(1, count + 1):
+        for chosen in itertools.combinations(cores, size):
+            sizes = [len(core) for _, core in chosen]
+            if sum(sizes) - min(sizes) < count <= sum(sizes):
+                by_unit = {u: [cpu for at, core in chosen if at == u for cpu in core] for u, _ in chosen}
+                yield tuple(u._replace(amount=len(cpus), cpus=frozenset(cpus)) for u, cpus in by_unit.items())
 
 
 def candidates(host, request, name):
@@ -84,7 +100,7 @@ def candidates(host, request, name):
 
 def conflict(one, other, same_replica):
     if one.device is None or other.device is None:
-        return False
+        return bool(one.cpus & other.cpus)
     if one.device == other.device and (one.mode != other.mode or one.cells & other.cells):
         return True
     return bool(one.groups & other.groups) and not same_replica and (one.exclusive or other.exclusive)
@@ -96,7 +112,7 @@ def stands(host, held, replica, alone=True):
         return False
     if any(conflict(unit, other, False) for unit in replica for other in held):
         return False
-    for pool in {(unit.numa, unit.resource_class) for unit in replica if unit.device is None}:
+    for pool in {(u.numa, u.resource_class) for u in replica if u.device is None and not u.cpus}:
         used = sum(
             u.amount for u in (*held, *replica) if u.device is None and (u.numa, u.resource_class) == pool
         )
@@ -142,7 +158,11 @@ def replicas(host, request, held):
         if not units or units[0].device:
             free = [unit for unit in units if stands(host, held, [unit])]
             return [way for way in itertools.combinations(free, count) if stands(host, (), way)]
-        if any(name in needs for _, needs in rules):
+        is_one_unit = any(name in needs for _, needs in rules)
+        if units[0].resource_class == "PCPU" and cores_by_node(host):
+            ways = whole_cores(host, units, count)
+            return [way for way in ways if not (is_one_unit and len(way) > 1) and stands(host, held, way)]
+        if is_one_unit:
             return [(unit._replace(amount=count),) for unit in units]
         splits = (s for s in itertools.product(range(count + 1), repeat=len(units)) if sum(s) == count)
         return [
@@ -275,13 +295,14 @@ class Oracle:
                     a["type"],
                     a["slot"],
                     a["mode"],
+                    frozenset(a["cpus"]),
                 )
                 for a in replica["assignments"]
             }
             right = (
                 r
                 for r in replicas(self.hosts[name], request, self.held_on(name))
-                if {u[:8] for u in r} == given
+                if {(*u[:8], u.cpus) for u in r} == given
             )
             units = next(right, None)
             assert units, f"{replica} is no valid replica"
@@ -293,6 +314,6 @@ def _essence(units):
     """All that matters to later replicas."""
     amounts = {}
     for unit in units:
-        key = (unit.device, unit.mode, unit.cells, unit.exclusive) if unit.device else unit[1:3]
+        key = (unit.device, unit.mode, unit.cells, unit.exclusive) if unit.device else (*unit[1:3], unit.cpus)
         amounts[key] = amounts.get(key, 0) + unit.amount
     return frozenset(amounts.items())

@@ -21,7 +21,7 @@ from slotwise.formats.names import read_attributes, read_name, read_resources, r
 from slotwise.model import limits
 from slotwise.model.base import Value
 from slotwise.model.hosts import ROOTS, Root
-from slotwise.model.id_ranges import parse_ranges
+from slotwise.model.id_ranges import format_ranges, parse_ranges
 from slotwise.openstack.nova.config.device_sections import DeviceSections
 
 
@@ -47,6 +47,7 @@ class AgentConfig(Value, frozen=True):
     attributes: dict[str, str] = {}
     resources: dict[str, int] = {}
     reserve: HostReserve = HostReserve()
+    dedicated: frozenset[int] = frozenset()  # These CPUs are offered as whole cores, and are never shared.
     devices: tuple[DeviceRule, ...] = ()
     exclude: tuple[DeviceSelector, ...] = ()
     devices_from: DeviceSections | None = None  # The devices of this OpenStack config are offered.
@@ -74,6 +75,7 @@ def read_config(field: Field) -> AgentConfig:
         attributes=read_attributes(field["attributes"]),
         resources=read_resources(field["resources"]),
         reserve=_read_reserve(field["reserve"]),
+        dedicated=_read_dedicated(field),
         devices=tuple(map(read_pci_rule, field["devices"].items(limits.DEVICES))),
         exclude=_read_selectors(field["exclude"], PCI_KEYS),
         usb=tuple(map(read_usb_rule, field["usb"].items(limits.DEVICES))),
@@ -99,16 +101,31 @@ def _read_kubernetes_selectors(field: Field) -> tuple[DeviceSelector, ...]:
     return _read_selectors(field, KUBERNETES_KEYS)
 
 
-def _read_reserve(field: Field) -> HostReserve:
-    field.allow_only_keys("cpus", "cpuset", "memory_mb")
-    cpu_ranges = [item.text() for item in field["cpuset"].items()]
+def _read_dedicated(config: Field) -> frozenset[int]:
+    """Read `dedicated`, and check it against the config's other keys."""
+    field = config["dedicated"]
+    dedicated = _read_cpuset(field)
+    if dedicated and config["root"].choice(ROOTS) == "nova":
+        raise field.error("with `root: nova`, the CPUs are Nova's. Set its cpu_dedicated_set instead.")
+    if reserved := dedicated & _read_cpuset(config["reserve"]["cpuset"]):
+        raise field.error(
+            f"has {format_ranges(reserved)}, as reserve.cpuset does. Keep each CPU in only one."
+        )
+    return dedicated
+
+
+def _read_cpuset(field: Field) -> frozenset[int]:
+    cpu_ranges = [item.text() for item in field.items(limits.CPUS)]
     cpuset = parse_ranges(",".join(cpu_ranges))
     if cpu_ranges and not cpuset:
-        raise field["cpuset"].error(
-            f"{quoted(field['cpuset'].value)} is no list of CPUs. Write it like 0-3,8."
-        )
+        raise field.error(f"{quoted(field.value)} is no list of CPUs. Write it like 0-3,8.")
+    return frozenset(cpuset)
+
+
+def _read_reserve(field: Field) -> HostReserve:
+    field.allow_only_keys("cpus", "cpuset", "memory_mb")
     return HostReserve(
         cpus=field["cpus"].integer(0, limits.AMOUNT, default=0),
-        cpuset=frozenset(cpuset),
+        cpuset=_read_cpuset(field["cpuset"]),
         memory_mb=field["memory_mb"].integer(0, limits.AMOUNT, default=0),
     )

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from slotwise.agent.config import AgentConfig
+from slotwise.agent.cpu_offers import dedicated_cores, unnamed_cpus
 from slotwise.hardware.numa import SysfsNumaNode
 from slotwise.model import limits
 from slotwise.model.errors import BadInput
@@ -16,19 +17,24 @@ _KIB_PER_GIB = 2**20
 def build_numa_nodes(nodes: Sequence[SysfsNumaNode], config: AgentConfig) -> tuple[NumaNode, ...]:
     """Return the machine's NUMA nodes as they are reported, each with the pools that it offers."""
     reserve = config.reserve
-    cpus = {node.id: len(set(node.cpus) - reserve.cpuset) for node in nodes if node.cpus}
+    cpus = {node.id: unnamed_cpus(node, config) for node in nodes if node.cpus}
+    cpu_counts = {node_id: len(node_cpus) for node_id, node_cpus in cpus.items()}
     # Memory on a node without CPUs is a GPU's, or is persistent, so it is no guest's RAM.
     memory_mb = {node.id: _memory_outside_hugepages(node) for node in nodes if node.cpus and node.memory_mb}
     amounts_by_class = {
-        "VCPU": _subtract_reserve(cpus, reserve.cpus, f"{config.source}: reserve.cpus"),
+        "VCPU": _subtract_reserve(cpu_counts, reserve.cpus, f"{config.source}: reserve.cpus"),
         "MEMORY_MB": _subtract_reserve(memory_mb, reserve.memory_mb, f"{config.source}: reserve.memory_mb"),
     }
     offered_nodes = []
     for node in nodes:
         pools = {name: amounts[node.id] for name, amounts in amounts_by_class.items() if node.id in amounts}
         pools |= {_hugepage_class(page_kib): count for page_kib, count in node.hugepages.items() if count}
-        attributes = _build_attributes(node, reserve.cpuset)
-        offered_nodes.append(NumaNode(node.id, pools, attributes, distances=node.distances or {}))
+        # The host gets the lowest cores, as the kernel does some of its own work only on the first.
+        shared_cpus = cpus.get(node.id, [])[::-1][: pools.get("VCPU", 0)]
+        attributes, cores = _build_attributes(node, shared_cpus), dedicated_cores(node, config)
+        offered_nodes.append(
+            NumaNode(node.id, pools, attributes, cores=cores, distances=node.distances or {})
+        )
     return tuple(offered_nodes)
 
 
@@ -38,11 +44,11 @@ def _memory_outside_hugepages(node: SysfsNumaNode) -> int:
     return max((node.memory_mb or 0) - hugepages_kib // _KIB_PER_MIB, 0)
 
 
-def _build_attributes(node: SysfsNumaNode, reserved_cpus: frozenset[int]) -> dict[str, str]:
-    """Return the node's socket and offered CPUs. A value that is empty or too long to report is left out."""
+def _build_attributes(node: SysfsNumaNode, shared_cpus: Sequence[int]) -> dict[str, str]:
+    """Return the node's socket and shared CPUs. A value that is empty or too long to report is left out."""
     attributes = {
         "socket": "" if node.socket is None else str(node.socket),
-        "cpuset": format_ranges(set(node.cpus) - reserved_cpus),
+        "cpuset": format_ranges(shared_cpus),
     }
     return {name: value for name, value in attributes.items() if 0 < len(value) <= limits.TEXT_BYTES}
 
@@ -54,7 +60,7 @@ def _subtract_reserve(amounts_by_node: dict[int, int], reserved: int, config_key
     """
     total = sum(amounts_by_node.values())
     if amounts_by_node and reserved > total:
-        raise BadInput(f"{config_key}: is {reserved}, but the machine has only {total}. Lower it.")
+        raise BadInput(f"{config_key}: is {reserved}, but the machine has only {total} to spare. Lower it.")
     left_by_node: dict[int, int] = {}
     for node_id, amount in sorted(amounts_by_node.items(), key=lambda item: item[1]):
         remaining_nodes = len(amounts_by_node) - len(left_by_node)

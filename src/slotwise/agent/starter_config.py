@@ -6,6 +6,7 @@ from slotwise.agent.config_rules import OfferForm
 from slotwise.agent.kinds.pci.cards import PciCard, find_cards
 from slotwise.agent.kinds.pci.rule_selection import finest_offer_form
 from slotwise.hardware.machine import Machine
+from slotwise.model.id_ranges import format_ranges
 
 _HEAD = """\
 # What this host offers to Slotwise. Check the effect with `slotwise discover`.
@@ -23,6 +24,9 @@ name: {name}
 reserve:
   cpus: {cpus}
   memory_mb: {memory_mb}
+
+# CPUs to offer as PCPU, in whole cores that no two workloads share. List all the threads of each core.
+# dedicated: [{dedicated}]
 
 # No device is offered unless a rule here selects it. Uncomment those that workloads may have.
 #   match:  kind, vendor_id, product_id, pci_class, address, interface, driver, mdev_parent
@@ -52,12 +56,18 @@ def build_starter_config(machine: Machine) -> str:
         name=json.dumps(machine.name),
         cpus=min(cpus // 4, _MAX_RESERVED_CPUS),
         memory_mb=min(memory_mb // 8, _MAX_RESERVED_MEMORY_MB),
+        dedicated=format_ranges(_suggest_dedicated_cpus(machine)),
     )
     cards_by_rule: dict[tuple[str, OfferForm], list[PciCard]] = {}
     for card in filter(is_notable, find_cards(machine)):
         cards_by_rule.setdefault((_format_selector(card), finest_offer_form(card)), []).append(card)
     rules = "".join(_format_rule(selector, form, cards) for (selector, form), cards in cards_by_rule.items())
     return head + (rules or "  # - match: {kind: gpu}  # this machine has none\n") + _TAIL
+
+
+def _suggest_dedicated_cpus(machine: Machine) -> list[int]:
+    """Return the later half of each node's cores, which leaves the earlier ones to share and to reserve."""
+    return [cpu for node in machine.numa for core in node.cores[(len(node.cores) + 1) // 2 :] for cpu in core]
 
 
 def is_notable(card: PciCard) -> bool:

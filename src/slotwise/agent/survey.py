@@ -8,6 +8,7 @@ import msgspec
 from msgspec.structs import replace
 
 from slotwise.agent.config import AgentConfig
+from slotwise.agent.cpu_offers import find_cpu_warnings
 from slotwise.agent.health.card_faults import find_card_faults
 from slotwise.agent.health.monitor import HealthMonitor, open_monitor
 from slotwise.agent.hidden_users import bar_devices_with_hidden_users
@@ -181,8 +182,7 @@ def _find_warnings(machine: Machine, config: AgentConfig, pci: PciKind, usb: Usb
     yield from pci.find_warnings()
     for address, device_id in pci.suspected_ids.items():
         yield f"{address} is not offered: it may be {device_id}, which is held and has gone from its address"
-    if offline_cpus := config.reserve.cpuset.difference(*(node.cpus for node in machine.numa)):
-        yield f"reserve.cpuset of {config.source} names CPU {min(offline_cpus)}, which is not online here"
+    yield from find_cpu_warnings(machine.numa, config)
 
 
 def _find_unused_labels(config: AgentConfig, pci: PciKind, usb: UsbKind) -> list[str]:

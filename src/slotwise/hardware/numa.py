@@ -1,10 +1,12 @@
-"""Reads a machine's NUMA nodes: their CPUs, memory, hugepages, distances and sockets."""
+"""Reads a machine's NUMA nodes: their CPUs, cores, memory, hugepages, distances and sockets."""
 
 import re
+from collections.abc import Sequence
 from pathlib import Path
 
 from slotwise.hardware import sysfs
 from slotwise.model.base import Value
+from slotwise.model.hosts import Core
 from slotwise.model.id_ranges import parse_ranges
 
 _UNKNOWN_SOCKET = -1
@@ -23,6 +25,8 @@ class SysfsNumaNode(Value, frozen=True, omit_defaults=False):
     """The relative cost of reaching each node's memory, by that node's id."""
     socket: int | None
     """None unless all of its CPUs are in one socket."""
+    cores: tuple[Core, ...] = ()
+    """Its CPUs, by the core that they are threads of. One whose siblings are not shown is in none."""
 
 
 def read_numa_nodes(root: Path) -> list[SysfsNumaNode]:
@@ -37,6 +41,7 @@ def read_numa_nodes(root: Path) -> list[SysfsNumaNode]:
             hugepages=_read_hugepages(root / "sys/kernel/mm"),
             distances=None,
             socket=None,
+            cores=_read_cores(system, sorted(online_cpus)),
         )
         return [only_node]
 
@@ -54,6 +59,7 @@ def read_numa_nodes(root: Path) -> list[SysfsNumaNode]:
                 hugepages=_read_hugepages(folder),
                 distances=_read_distances(folder, present_ids, online_ids, possible_ids),
                 socket=_read_socket(system, cpus),
+                cores=_read_cores(system, cpus),
             )
         )
     return nodes
@@ -71,6 +77,18 @@ def _read_cpus(node_folder: Path) -> list[int]:
         return parse_ranges(cpu_list)
     mask = sysfs.parse_int((sysfs.read_text(node_folder / "cpumap") or "").replace(",", ""), 16) or 0
     return [cpu for cpu in range(mask.bit_length()) if (mask >> cpu) & 1]
+
+
+def _read_cores(system: Path, cpus: Sequence[int]) -> tuple[Core, ...]:
+    """Return the cores of some online CPUs. It reads one file for each core."""
+    cores, unseen = [], set(cpus)
+    for cpu in cpus:
+        if cpu in unseen:
+            siblings = parse_ranges(sysfs.read_text(system / f"cpu/cpu{cpu}/topology/thread_siblings_list"))
+            if cpu in siblings:
+                cores.append(tuple(sorted(unseen.intersection(siblings))))
+                unseen.difference_update(siblings)
+    return tuple(cores)
 
 
 def _read_memory_mb(folder: Path) -> int | None:

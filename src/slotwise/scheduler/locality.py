@@ -50,7 +50,7 @@ def improve_locality(
             layout = _Layout(index, demands, elsewhere)
         elif not layout.is_on_one_host:
             layout.gather_gpus(headroom, Budget(steps))
-    layout.deal_pools()
+    layout.deal_pools(Budget(steps))
     return layout.placed
 
 
@@ -92,10 +92,10 @@ class _Layout:
                 if gathered and not _charges_more(host, replicas, gathered, headroom):
                     self._put(positions, gathered)
 
-    def deal_pools(self) -> None:
+    def deal_pools(self, budget: Budget) -> None:
         for name, positions in with_yield_points(self._positions_by_host.items()):
             if len((host := self._index[name]).numa_nodes) > 1:
-                self._put(positions, deal_pools(host, self._replicas_at(positions)))
+                self._put(positions, deal_pools(host, self._replicas_at(positions), budget))
 
     def _replicas_at(self, positions: Sequence[_Position]) -> list[PlacedReplica]:
         replicas = []

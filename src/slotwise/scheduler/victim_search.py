@@ -12,6 +12,7 @@ from functools import cache
 from itertools import accumulate, chain, combinations
 from typing import NamedTuple
 
+from slotwise.model.records.allocations import Allocation
 from slotwise.model.requests import ResourceKey
 from slotwise.scheduler.demand_building import GangRequest, required_demands
 from slotwise.scheduler.demands import UNBOUNDED, least_units
@@ -224,7 +225,7 @@ class VictimSearch:
                 continue
             gain, allocation = gains.setdefault(holding.consumer, Counter()), holding.allocation
             if not allocation.footprint:
-                gain[allocation.resource_class, None] += allocation.amount
+                gain[allocation.resource_class, None] += _most_freed(host, allocation)
             touched = touched_by_claim.setdefault(holding.consumer, set())
             touched.add(allocation.provider)
             if allocation.provider in devices:
@@ -243,6 +244,17 @@ class VictimSearch:
                 for uuid in blockers:
                     gains[uuid][resource_class, unit_type] += units
         return gains
+
+
+def _most_freed(host: HostState, allocation: Allocation) -> int:
+    """Bound what the end of a pooled allocation frees. After a new report, it may block parts of cores."""
+    cores = [
+        core for pool in host.pools if pool.resource_class == allocation.resource_class for core in pool.cores
+    ]
+    if cores and not allocation.cpus:
+        return allocation.amount + max(host.shape.core_sizes) - 1
+    threads = set(allocation.cpus)
+    return max(allocation.amount, sum(len(core) for core in cores if not threads.isdisjoint(core)))
 
 
 def _fewest_to_cover(shortage: Counter[ResourceKey], gains: _GainsByClaim) -> int:

@@ -1,6 +1,7 @@
 """Places demands within a project's quota, where needs may have a choice of limited names.
 
-A name is a type or a product. `type_quotas` explains how a need is split among names.
+A name is a type or a product. `type_quotas` explains how a need is split among names, and `core_quotas` how
+one of `PCPU` is split by the threads that it gets.
 """
 
 from collections.abc import Iterator, Sequence
@@ -8,6 +9,7 @@ from itertools import chain, islice
 from typing import NamedTuple
 
 from slotwise.model.requests import Request, ResourceKey
+from slotwise.scheduler.core_quotas import THREADS, is_thread_limit_tight, pin_forced_threads, thread_splits
 from slotwise.scheduler.demands import Demand, hosts_allowed_beside, least_units
 from slotwise.scheduler.gang_placement import GangPlacer
 from slotwise.scheduler.multi_request import place_one_variant, place_together
@@ -43,12 +45,14 @@ def place_within_quota(
         return None
     if not headroom:
         return place_together(index, demands, headroom, budget)
-    demands = pin_forced_names(index, demands, headroom)
+    demands = pin_forced_charges(index, demands, headroom)
     if exceeded_limits(least_units(demands, quota_charges), headroom):
         return None
     tight = tight_limits(index, demands, headroom)
     if tight and is_any_class_short(index, demands, tight, headroom):
         return None
+    if is_thread_limit_tight(index, demands, headroom):
+        tight.append(THREADS)
     # This obeys the limits only where a need's charge is known, so it can refute, and is often right.
     placed = place_together(index, demands, headroom, budget)
     if placed is None or not (tight and exceeded_limits(quota_usage(index, chain(*placed)), headroom)):
@@ -59,6 +63,23 @@ def place_within_quota(
         return None
     with budget.limit_to_fraction(_BUDGET_PARTS_FOR_SPLITS):
         return _place_splits_together(index, demands, tight, headroom, budget)
+
+
+def pin_forced_charges(
+    index: HostIndex, demands: Sequence[Demand], headroom: QuotaHeadroom
+) -> Sequence[Demand]:
+    """Write into the needs what they will be charged wherever they go."""
+    return pin_forced_threads(index, pin_forced_names(index, demands, headroom), headroom)
+
+
+def _all_splits(
+    index: HostIndex, request: Request, tight: list[ResourceKey], headroom: QuotaHeadroom, budget: Budget
+) -> Iterator[Request]:
+    """Yield the forms of one replica whose charge under the tight limits is known, and within them."""
+    tight_names = [resource for resource in tight if resource != THREADS]
+    for split in thread_splits(index, request) if THREADS in tight else [request]:
+        budget.spend(5 * len(split.needs))
+        yield from splits_of(index, split, tight_names, headroom, budget)
 
 
 def _place_splits_in_turn(
@@ -76,7 +97,7 @@ def _place_splits_in_turn(
         gang_hosts = hosts_of_gang(demand.gang_id, gang_ids, placed)
         for variant, request in enumerate(demand.variants):
             hosts = demand.hosts & hosts_allowed_beside(scratch, request.hosts.rules, gang_hosts)
-            for split in splits_of(scratch, request, tight, headroom, budget):
+            for split in _all_splits(scratch, request, tight, headroom, budget):
                 allowed = replicas_within_quota(split, wanted, headroom)
                 count = GangPlacer(scratch, split, budget, hosts).count_replicas(allowed)
                 if count.fits:
@@ -112,7 +133,7 @@ def _place_splits_together(
     def usable_splits(demand: Demand) -> Iterator[_Split]:
         """Yield the splits of which at least one replica fits."""
         for variant, request in enumerate(demand.variants):
-            for split in splits_of(index, request, tight, headroom, budget):
+            for split in _all_splits(index, request, tight, headroom, budget):
                 if place_one_variant(index, demand._replace(variants=(split,), replicas=1), budget):
                     yield _Split(variant, split)
 

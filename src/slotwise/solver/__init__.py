@@ -6,4 +6,6 @@ Callers ask `host_solver`, which compiles each request once (`compiled_request`)
 That search has two layers. `search` narrows which sources each unit may come from, until the rules hold
 whichever is picked. `packing` then decides whether the devices can serve those demands, and knows nothing of
 rules or replicas.
+
+All of them count `PCPU` in threads, and `core_binding` then names the cores.
 """

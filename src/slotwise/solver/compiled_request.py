@@ -6,7 +6,8 @@ Counting, the greedy pass and the search all start from the same `CompiledReques
 from msgspec.structs import replace
 
 from slotwise.model.base import Value
-from slotwise.model.requests import Request, ResourceKey
+from slotwise.model.hosts import PCPU
+from slotwise.model.requests import Need, Request, ResourceKey
 from slotwise.solver.matching_offers import (
     Origin,
     attributes_at,
@@ -17,12 +18,17 @@ from slotwise.solver.matching_offers import (
 from slotwise.state.host import HostState
 
 
+class ExactNeed(Need, frozen=True):
+    """A need of `PCPU` whose cores must have just `count` threads. Only the scheduler makes one."""
+
+
 class CompiledNeed(Value, frozen=True):
     """A need, with the offers or the pools that could serve it."""
 
     name: str
     resource_key: ResourceKey
     count: int
+    """One of `PCPU` is rounded up to whole cores, if the host's all have one size."""
     origins: list[Origin]
     is_pooled: bool
     """Whether it is served by pools, and not by devices."""
@@ -30,6 +36,12 @@ class CompiledNeed(Value, frozen=True):
     """Whether its whole amount must come from one pool."""
     rules: list[int]
     """The positions, among the request's rules, of those that cover it."""
+    is_exact: bool
+    """Whether it is an `ExactNeed`."""
+
+    @property
+    def takes_cores(self) -> bool:
+        return self.is_pooled and self.resource_key[0] == PCPU
 
 
 class CompiledRequest:
@@ -45,6 +57,8 @@ class CompiledRequest:
             matching = matching_origins(host, need)
             self.needs.append(compile_need(host, request, name, matching))
             self.steps += 8 + len(host.devices) // 4 + len(matching) * (1 + len(request.rules))
+        self.has_mixed_cores = len(host.shape.core_sizes) > 1 and any(need.takes_cores for need in self.needs)
+        """Whether it takes cores on a host that has several sizes, so that threads cannot just be counted."""
 
     def needs_with_free_origins(self, host: HostState) -> list[CompiledNeed]:
         """Return the needs with only those origins that have something for them on this host now."""
@@ -73,8 +87,14 @@ def compile_need(host: HostState, request: Request, name: str, matching: list[Or
         bool(covering_rules) or any(host.pools[index].strict_inventory for index, _ in matching)
     )
     need = request.needs[name]
+    count, is_exact = need.count, isinstance(need, ExactNeed)
+    if is_pooled and need.resource_class == PCPU and len(host.shape.core_sizes) == 1:
+        count += -count % min(host.shape.core_sizes)
+        if is_exact and count != need.count:
+            usable = []
+    resource_key = need.resource_class, need.type
     return CompiledNeed(
-        name, (need.resource_class, need.type), need.count, usable, is_pooled, is_indivisible, covering_rules
+        name, resource_key, count, usable, is_pooled, is_indivisible, covering_rules, is_exact
     )
 
 

@@ -31,7 +31,7 @@ def count_replicas(hosts: Sequence[HostState], compiled: CompiledRequest, budget
 
     The hosts must have the shape that the request was compiled for, and none may have blocked units.
     """
-    if len(compiled.request.rules) > _MAX_RULES:
+    if len(compiled.request.rules) > _MAX_RULES or compiled.has_mixed_cores:
         return None
     budget.spend(compiled.steps)
     try:

@@ -31,6 +31,8 @@ def pick_greedily(
     same_rules = [(position, rule) for position, rule in enumerate(request.rules) if rule.same]
     if len(same_rules) > _MAX_SAME_RULES or any(rule.distinct for rule in request.rules):
         return None
+    if compiled.has_mixed_cores:
+        return None
     budget.spend(compiled.steps)
     needs = sorted(compiled.needs_with_free_origins(host), key=lambda need: tightness(host, need))
     ranks = rank_origins(host, [(request, need) for need in needs], cost_model, budget)

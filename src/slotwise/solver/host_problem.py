@@ -11,6 +11,7 @@ from slotwise.solver.constraints import Constraint, DistinctConstraint, PairedCo
 from slotwise.solver.draws_to_allocations import Pick, distribute_draws
 from slotwise.solver.iommu_groups import IommuConstraint, find_contested_groups
 from slotwise.solver.matching_offers import attribute_at, source_at
+from slotwise.solver.mixed_cores import MixedCores
 from slotwise.solver.need_parts import NeedPart, Parts, confined_amounts
 from slotwise.solver.offer_ranking import rank_origins
 from slotwise.solver.packing import Packer
@@ -68,9 +69,16 @@ class HostProblem:
             for compiled, request_needs in zip(requests, needs_by_request, strict=True)
         ]
         contested_groups = list(find_contested_groups(host, self._origins, self._stock.sources))
+        self._mixed_cores = None
+        if any(compiled.has_mixed_cores for compiled in requests):
+            core_needs = {number: need for number, (_, need) in enumerate(needs) if need.takes_cores}
+            self._mixed_cores = MixedCores(host, core_needs, self._origins, budget)
+        cores_fit = self._mixed_cores.fits if self._mixed_cores else None
         # A single replica has nobody to keep out of its IOMMU groups.
-        self._search_for_one = ReplicaSearch(self._packer, rules, IommuConstraint([]))
-        self._search_for_several = ReplicaSearch(self._packer, rules, IommuConstraint(contested_groups))
+        self._search_for_one = ReplicaSearch(self._packer, rules, IommuConstraint([]), cores_fit)
+        self._search_for_several = ReplicaSearch(
+            self._packer, rules, IommuConstraint(contested_groups), cores_fit
+        )
 
     def fits(self, replicas: Sequence[int]) -> bool:
         """Return whether these replicas fit together."""
@@ -98,7 +106,8 @@ class HostProblem:
                 if draw.slots:
                     device_index, _ = self._origins[draw.source]
                     self._budget.spend(slot_choice_steps(self._host.devices[device_index], draw.amount))
-        return distribute_draws(self._host, self._origins, self._need_names, cohorts, draws_by_demand)
+        picks = distribute_draws(self._host, self._origins, self._need_names, cohorts, draws_by_demand)
+        return self._mixed_cores.with_whole_cores(cohorts, picks) if self._mixed_cores else picks
 
     def _settle(self, replicas: Sequence[int]) -> Cohorts | None:
         search = self._search_for_several if sum(replicas) > 1 else self._search_for_one

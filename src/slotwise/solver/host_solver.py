@@ -18,6 +18,7 @@ from slotwise.model.requests import Request
 from slotwise.model.yield_points import with_yield_points
 from slotwise.solver.budget import Budget
 from slotwise.solver.compiled_request import CompiledRequest
+from slotwise.solver.core_binding import bind_cores
 from slotwise.solver.counting import count_replicas
 from slotwise.solver.draws_to_allocations import Pick, allocations_for
 from slotwise.solver.greedy import pick_greedily
@@ -35,6 +36,8 @@ class _ShapeAndUse(NamedTuple):
 
     shape: HostShape
     free_in_pools: tuple[int, ...]
+    free_core_sizes: tuple[int, ...]
+    """The size of each free core, pool by pool, if the host has several sizes."""
     devices: tuple[tuple[DeviceOccupancy, bool, GroupUse], ...]
     """Each device's occupancy, whether it is idle, and how its IOMMU groups are used."""
 
@@ -113,10 +116,13 @@ class HostSolver:
         requests = [
             request for request, count in zip(self.requests, replicas, strict=True) for _ in range(count)
         ]
-        return [
+        shares = [
             allocations_for(host, request, picks)
             for request, picks in with_yield_points(zip(requests, picks_by_replica, strict=True))
         ]
+        bound = bind_cores(host, shares, self.budget) if host.shape.core_sizes else shares
+        assert bound is not None  # Every strategy picks amounts that whole cores add up to.
+        return bound
 
     def count_in_advance(self, hosts: Iterable[HostState]) -> None:
         """Count the only request on many hosts at once if possible, for `count_replicas` to look up."""
@@ -192,9 +198,11 @@ class HostSolver:
 
     def _shape_and_use(self, host: HostState) -> _ShapeAndUse:
         use_of = host.iommu.use_of
+        mixed_pools = host.pools if len(host.shape.core_sizes) > 1 else ()
         return _ShapeAndUse(
             host.shape_with(self._extra_attributes),
             host.free[: len(host.pools)],
+            tuple([size for pool in mixed_pools for size in sorted(map(len, pool.free_cores))]),
             tuple(
                 [(device.occupancy, device.is_idle, use_of(device.iommu_groups)) for device in host.devices]
             ),

@@ -6,14 +6,18 @@ cannot change whether they fit.
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from typing import NamedTuple
 
 from slotwise.model.records.allocations import Allocation, ReplicaAllocations
 from slotwise.model.requests import Request
+from slotwise.solver.budget import Budget, OutOfBudget
 from slotwise.solver.compiled_request import compile_need
+from slotwise.solver.core_binding import bind_cores
 from slotwise.solver.matching_offers import matching_origins
 from slotwise.state.device import DeviceState
-from slotwise.state.host import HostState, PoolState
+from slotwise.state.host import HostState
+from slotwise.state.pools import PoolState
 
 _GPU_CLASSES = ("PGPU", "VGPU")
 
@@ -35,20 +39,44 @@ class _DivisibleNeed(NamedTuple):
     weights: dict[int, int]
     """For each of `pools` that is beside the replica's devices, by its position: their number."""
 
+    def shares_of(self, amount: int, weights: Mapping[int, int]) -> dict[int, int]:
+        """Split an amount in proportion. Threads go in whole cores, and any rest to the least served."""
+        step = max(size for pool in self.pools for size in pool.core_sizes or (1,))
+        steps = in_proportion(amount // step, weights)
+        shares = {position: count * step for position, count in steps.items()}
+        if rest := amount % step:
+            shares[min(weights, key=lambda position: steps[position] / weights[position])] += rest
+        return shares
+
 
 def is_gpu(device: DeviceState, resource_class: str) -> bool:
     """Return whether a device's units of a class are GPUs, which an operator may have given any class."""
     return resource_class in _GPU_CLASSES or device.attributes.get("kind") == "gpu"
 
 
-def deal_pools(host: HostState, replicas: Sequence[PlacedReplica]) -> list[ReplicaAllocations]:
+def deal_pools(
+    host: HostState, replicas: Sequence[PlacedReplica], budget: Budget
+) -> list[ReplicaAllocations]:
     """Return each replica's allocations, with its divisible needs in proportion to its GPUs on each node.
 
     Every need first gets as much of its own shares as there is room for. Only then does any overflow, so
     that it takes no room that another replica's share needed.
     """
-    dealt = [replica.allocations for replica in replicas]
     needs = _divisible_needs(host, replicas)
+    dealt = _deal(needs, host, replicas)
+    if not (needs and host.shape.core_sizes):
+        return dealt
+    with suppress(OutOfBudget):
+        if bound := bind_cores(host, dealt, budget):
+            return bound
+    # Cores of several sizes may not add up to the shares, and then they stay where they were.
+    return _deal([need for need in needs if not need.pools[0].core_sizes], host, replicas)
+
+
+def _deal(
+    needs: Sequence[_DivisibleNeed], host: HostState, replicas: Sequence[PlacedReplica]
+) -> list[ReplicaAllocations]:
+    dealt = [replica.allocations for replica in replicas]
     if not needs:
         return dealt
     room = _room_for(needs, host, replicas)
@@ -62,7 +90,7 @@ def deal_pools(host: HostState, replicas: Sequence[PlacedReplica]) -> list[Repli
             amounts[position] += taken
 
     for need, amounts in zip(needs, amounts_by_need, strict=True):
-        take(need, amounts, in_proportion(need.amount, need.weights))
+        take(need, amounts, need.shares_of(need.amount, need.weights))
     for need, amounts in zip(needs, amounts_by_need, strict=True):
         while missing := need.amount - sum(amounts):
             with_room = {
@@ -72,7 +100,7 @@ def deal_pools(host: HostState, replicas: Sequence[PlacedReplica]) -> list[Repli
                 return [replica.allocations for replica in replicas]
             nearby = {position: weight for position, weight in need.weights.items() if position in with_room}
             emptiest = max(with_room, key=with_room.__getitem__)
-            take(need, amounts, in_proportion(missing, nearby or {emptiest: 1}))
+            take(need, amounts, need.shares_of(missing, nearby or {emptiest: 1}))
         dealt[need.replica] = _with_amounts(dealt[need.replica], need, amounts)
     return dealt
 
@@ -108,12 +136,13 @@ def _divisible_needs(host: HostState, replicas: Sequence[PlacedReplica]) -> list
                 for position, pool in enumerate(pools)
                 if pool.numa in units_by_node
             }
-            if weights:
-                count = request.needs[name].count
-                needs.append(_DivisibleNeed(number, name, count, pools, weights))
+            amount = sum(amount_by_provider.values())
+            # Smaller cores could leave a need that has a surplus with a whole core too many.
+            if weights and (len(host.shape.core_sizes) < 2 or amount == request.needs[name].count):
+                needs.append(need := _DivisibleNeed(number, name, amount, pools, weights))
                 is_settled = is_settled and all(
                     amount_by_provider.get(pools[position].provider, 0) == share
-                    for position, share in in_proportion(count, weights).items()
+                    for position, share in need.shares_of(amount, weights).items()
                 )
     return [] if is_settled else needs
 

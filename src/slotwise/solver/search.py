@@ -36,7 +36,7 @@ Four replicas are refused with no split at all, since the nodes hold only one an
 None
 """
 
-from collections.abc import Generator, Iterable, Sequence
+from collections.abc import Callable, Generator, Iterable, Sequence
 from typing import NamedTuple
 
 from slotwise.solver.budget import run_recursive_search
@@ -72,11 +72,20 @@ def cohort_demands(cohorts: Iterable[Cohort]) -> Demands:
 
 
 class ReplicaSearch:
-    """The search on one host. `rules` has an entry for each request."""
+    """The search on one host. `rules` has an entry for each request.
 
-    def __init__(self, packer: Packer, rules: Sequence[RequestRules], iommu: IommuConstraint) -> None:
+    `cores_fit` is asked whatever the packer accepts, on a host where counting threads is not enough.
+    """
+
+    def __init__(
+        self,
+        packer: Packer,
+        rules: Sequence[RequestRules],
+        iommu: IommuConstraint,
+        cores_fit: Callable[[Cohorts], bool] | None = None,
+    ) -> None:
         self._stock, self._packer, self._rules, self._iommu = packer.stock, packer, rules, iommu
-        self._budget = packer.stock.budget
+        self._budget, self._cores_fit = packer.stock.budget, cores_fit
         self._answers: dict[Cohorts, Cohorts | None] = {}
         self._narrowed: dict[tuple[int, Parts], Parts | None] = {}
         self._splits: dict[tuple[int, Parts], list[tuple[_Rule, Split]]] = {}
@@ -95,6 +104,8 @@ class ReplicaSearch:
                 if not rule.may_allow(cohort.replicas, cohort.parts, max_units):
                     return None
         if not self._packer.fits(cohort_demands(cohorts)):
+            return None
+        if self._cores_fit and not self._cores_fit(cohorts):
             return None
         if not unsettled:
             return cohorts

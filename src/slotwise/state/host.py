@@ -9,34 +9,14 @@ from slotwise.model.base import Value
 from slotwise.model.hosts import Offer
 from slotwise.model.iommu import GroupsInUse, GroupUse, takes_groups
 from slotwise.model.reasons import Reason
-from slotwise.model.records.allocations import Allocation, Inventory
+from slotwise.model.records.allocations import Allocation
 from slotwise.model.records.providers import Provider, product_of
 from slotwise.state.bitsets import mask_of
 from slotwise.state.device import DeviceState, Holding, build_device, came_from, groups_held, groups_occupied
 from slotwise.state.host_shape import HostShape, PlacedDevice, PlacedPool, host_shape, partial_shape
 from slotwise.state.interning import DerivedAnswers
+from slotwise.state.pools import PoolState, Usage, build_pool, threads_of, with_held_threads, with_usage
 from slotwise.state.provider_roles import with_roles
-
-_Usage = dict[tuple[str, str], int]  # The amounts that are held, by provider and resource class.
-
-
-class PoolState(Value, frozen=True):
-    """An amount of one resource class that is counted on a provider, such as a NUMA node's `VCPU`."""
-
-    provider: str
-    resource_class: str
-    numa: int | None
-    traits: tuple[str, ...]
-    attributes: dict[str, str]
-    total: int
-    strict_inventory: Inventory | None
-    """Its inventory, if that refuses some amounts even when they are free."""
-    withheld: tuple[Reason, ...]
-    """Every reason why it takes no new claim."""
-    free: int
-    used: int = 0
-    kept: int = 0
-    """How much is kept for the queue, out of what is unused or comes free."""
 
 
 class HostState(Value, frozen=True):
@@ -56,9 +36,11 @@ class HostState(Value, frozen=True):
     """The ids of its NUMA nodes."""
     pools: tuple[PoolState, ...] = ()
     devices: tuple[DeviceState, ...] = ()
-    usage: _Usage = {}
+    usage: Usage = {}
     pool_holdings: tuple[Holding, ...] = ()
     """The holdings that are on no device."""
+    held_threads: frozenset[int] = frozenset()
+    """The threads of the cores that are dedicated to claims."""
     iommu: GroupsInUse = GroupsInUse()
     free: tuple[int, ...] = ()
     """The free units of each pool and then of each offer, in one row, for counting many hosts at once."""
@@ -134,8 +116,11 @@ class HostState(Value, frozen=True):
     def has_free(self, allocations: Iterable[Allocation]) -> bool:
         """Return whether allocations that were chosen together, on these providers, are all still free."""
         free_in_pool = {(pool.provider, pool.resource_class): pool.free for pool in self.pools}
+        free_threads = {thread for pool in self.pools for core in pool.free_cores for thread in core}
         devices = {device.provider.uuid: device for device in self.devices}
         for allocation in allocations:
+            if not free_threads.issuperset(allocation.cpus):
+                return False
             footprint = allocation.footprint
             if footprint is None:
                 free_in_pool[allocation.provider, allocation.resource_class] -= allocation.amount
@@ -176,7 +161,7 @@ def build_host_state(providers: Iterable[Provider], holdings: Sequence[Holding] 
         withheld = tuple(_reasons_withheld(records[root.uuid], record))
         if provider.inventories and not provider.missing:
             pools += (
-                _build_pool(provider, name, attributes, withheld) for name in sorted(provider.inventories)
+                build_pool(provider, name, attributes, withheld) for name in sorted(provider.inventories)
             )
         if provider.offers or record.kind == "device":
             devices.append(_build_as_device(provider, attributes, withheld, independent=not record.reported))
@@ -210,6 +195,7 @@ def _shape_of(pools: Sequence[PoolState], devices: Sequence[DeviceState]) -> Hos
                 pool.strict_inventory,
                 pool.traits,
                 tuple(pool.attributes.items()),
+                pool.core_sizes,
             )
             for pool in pools
         ],
@@ -265,26 +251,6 @@ def _build_as_device(
     return build_device(provider, attributes, withheld, independent=independent)
 
 
-def _build_pool(
-    provider: Provider, resource_class: str, attributes: dict[str, str], withheld: tuple[Reason, ...]
-) -> PoolState:
-    inventory = provider.inventories[resource_class]
-    total = max(inventory.capacity, 0)
-    kept = sum(unit.amount for unit in provider.kept_units if unit.resource_class == resource_class)
-    return PoolState(
-        provider=provider.uuid,
-        resource_class=resource_class,
-        numa=provider.numa,
-        traits=provider.traits if provider.kind == "device" else (),
-        attributes=attributes,
-        total=total,
-        strict_inventory=inventory if inventory.max_unit < total or not inventory.allows(1) else None,
-        withheld=withheld,
-        free=0 if withheld else max(total - kept, 0),
-        kept=kept,
-    )
-
-
 def _apply_holdings(host: HostState, holdings: Sequence[Holding], sign: int) -> HostState:
     """Return the host with some holdings added if `sign` is 1, or removed if it is -1."""
     usage = host.usage.copy()
@@ -301,14 +267,20 @@ def _apply_holdings(host: HostState, holdings: Sequence[Holding], sign: int) -> 
         if changed := by_provider.pop(device.provider.uuid, None):
             devices[index] = device.with_holdings(_add_or_remove(device.holdings, changed, sign))
     on_no_device = [holding for holding in holdings if holding.allocation.provider in by_provider]
-    pools = _pools_with_usage(host, usage)
+    pool_holdings = _add_or_remove(host.pool_holdings, on_no_device, sign)
+    pools = with_usage(host.pools, usage, host.providers, host.root)
+    held_threads = host.held_threads
+    if host.shape.core_sizes or held_threads or any(holding.allocation.cpus for holding in on_no_device):
+        pooled = [holding.allocation for holding in pool_holdings]
+        pools, held_threads = with_held_threads(pools, pooled, host.providers), threads_of(pooled)
     iommu = groups_held(devices) | groups_occupied(devices)
     return replace(
         host,
         pools=pools,
         devices=tuple(devices),
         usage=usage,
-        pool_holdings=_add_or_remove(host.pool_holdings, on_no_device, sign),
+        pool_holdings=pool_holdings,
+        held_threads=held_threads,
         iommu=iommu,
         free=_free_row(pools, devices),
         has_blocked_units=_has_blocked_units(devices, iommu),
@@ -329,34 +301,6 @@ def _add_or_remove(held: tuple[Holding, ...], changed: list[Holding], sign: int)
         else:
             staying.append(holding)
     return tuple(staying)
-
-
-def _pools_with_usage(host: HostState, usage: _Usage) -> tuple[PoolState, ...]:
-    """Return the host's pools under a new usage. A pool whose use is unchanged stays the same object."""
-    relocated = _relocated_usage(host, usage)
-    pools = list(host.pools)
-    for index, pool in enumerate(pools):
-        used = usage.get((pool.provider, pool.resource_class), 0)
-        if relocated and pool.resource_class in relocated:
-            charged = min(relocated[pool.resource_class], max(pool.total - used, 0))
-            relocated[pool.resource_class] -= charged
-            used += charged
-        if used != pool.used:
-            free = 0 if pool.withheld else max(pool.total - used - pool.kept, 0)
-            pools[index] = replace(pool, used=used, free=free)
-    return tuple(pools)
-
-
-def _relocated_usage(host: HostState, usage: _Usage) -> dict[str, int]:
-    """Return what is held of each class that a report has since moved from the host to its nodes, or back."""
-    is_on_root = {pool.resource_class: pool.provider == host.root for pool in host.pools}
-    relocated: dict[str, int] = {}
-    for (uuid, resource_class), amount in usage.items():
-        if resource_class in is_on_root:
-            former_kind = "numa" if is_on_root[resource_class] else "host"
-            if host.providers[uuid].kind == former_kind:
-                relocated[resource_class] = relocated.get(resource_class, 0) + amount
-    return relocated
 
 
 def _free_row(pools: Iterable[PoolState], devices: Iterable[DeviceState]) -> tuple[int, ...]:

@@ -46,12 +46,21 @@ class PlacedPool(Value, frozen=True):
     strict: Inventory | None
     traits: tuple[str, ...]
     attributes: tuple[tuple[str, str], ...]
+    core_sizes: tuple[int, ...]
 
 
 class HostShape:
     """The devices and pools of a host, in order, with a column for each attribute that it knows."""
 
-    __slots__ = ("__weakref__", "columns", "derived_answers", "devices", "first_offer_positions", "pools")
+    __slots__ = (
+        "__weakref__",
+        "columns",
+        "core_sizes",
+        "derived_answers",
+        "devices",
+        "first_offer_positions",
+        "pools",
+    )
 
     def __init__(
         self, devices: tuple[PlacedDevice, ...], pools: tuple[PlacedPool, ...], columns: tuple[_Column, ...]
@@ -61,6 +70,8 @@ class HostShape:
         offer_counts = (len(device.shape.offers) for device in devices)
         self.first_offer_positions = tuple(accumulate(offer_counts, initial=len(pools)))
         """Where each device's offers begin in `HostState.free`."""
+        self.core_sizes = frozenset(size for pool in pools for size in pool.core_sizes)
+        """The numbers of threads in which its `PCPU` comes."""
 
     def refine(self, names: Iterable[str], attributes: Sequence[Attributes]) -> "HostShape":
         """Return the shape that also has the values of these attributes, on each device and pool."""

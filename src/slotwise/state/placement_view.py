@@ -13,9 +13,10 @@ from slotwise.model.records.allocations import Inventory
 from slotwise.model.records.providers import Provider
 from slotwise.model.standard_names import NUMA_ROOT
 from slotwise.state.device import DeviceState
-from slotwise.state.host import HostState, PoolState
+from slotwise.state.host import HostState
 from slotwise.state.interning import derived
 from slotwise.state.occupancy import DeviceOccupancy, units_upper_bound
+from slotwise.state.pools import PoolState
 
 Inventories = dict[str, tuple[Inventory, int]]  # For each class, its inventory and how much of it is used.
 
@@ -155,14 +156,15 @@ def _view_pools(
     for resource_class, used in used_by_class.items():
         if resource_class not in inventories:  # It is held, but no longer reported.
             inventories[resource_class] = Inventory(used, reserved=used), used
-    # More is unavailable than is used of a pool that is withheld or kept, or stands in for one that has
-    # moved. The difference shows as reserved. But Nova sets its own inventories, and would set them back.
+    # More is unavailable than is used of a pool that is withheld or kept, has a core partly used, or stands
+    # in for one that has moved. That shows as reserved. But Nova sets its own inventories, and would undo it.
     for pool in pools:
         resource_class, used = pool.resource_class, used_by_class.get(pool.resource_class, 0)
-        unavailable = max(pool.total - pool.free, pool.used) if record.reported else pool.used
-        if unavailable > used:
+        unavailable = max(pool.total + pool.unlisted - pool.free, pool.used) if record.reported else pool.used
+        if unavailable > used or pool.unlisted:
+            inventory = record.inventories[resource_class]
             inventories[resource_class] = (
-                replace(record.inventories[resource_class], reserved=unavailable - used),
+                replace(inventory, total=inventory.total + pool.unlisted, reserved=unavailable - used),
                 used,
             )
     return ResourceProvider(

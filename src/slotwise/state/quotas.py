@@ -4,10 +4,12 @@ from collections import Counter
 from collections.abc import Collection, Iterable
 from difflib import get_close_matches
 
+from slotwise.model import limits
+from slotwise.model.hosts import PCPU
 from slotwise.model.quotas import Quota, QuotaStatus, format_resource_key, parse_resource_key
 from slotwise.model.records.allocations import ReplicaAllocations
 from slotwise.model.records.consumers import usage_of
-from slotwise.model.requests import Request, ResourceKey
+from slotwise.model.requests import Need, Request, ResourceKey
 from slotwise.state.fleet import Fleet
 from slotwise.state.types_and_products import offered_unit_names
 
@@ -40,7 +42,8 @@ def headroom_for_move(
 ) -> dict[ResourceKey, int]:
     """Return the headroom under those limits that could bind the destinations of some moving replicas.
 
-    A move keeps its classes and types, but may change products. No product may end further over its limit.
+    A move keeps its classes and types, but may change products, and round `PCPU` up to larger cores. Neither
+    may end further over its limit.
     """
     untyped_classes = {
         allocation.resource_class
@@ -54,6 +57,8 @@ def headroom_for_move(
         allowed = max(headroom, moved[resource_class, product])
         if product and resource_class in untyped_classes and allowed < moved[resource_class, None]:
             binding_headroom[resource_class, product] = allowed
+        elif (resource_class, product) == (PCPU, None) and moved[PCPU, None]:
+            binding_headroom[PCPU, None] = allowed
     return binding_headroom
 
 
@@ -65,12 +70,17 @@ def reachable_limits(headroom: dict[ResourceKey, int], requests: Iterable[Reques
     for request in requests:
         for need in request.needs.values():
             for alternative in (need, *need.otherwise):
-                most_by_class[alternative.resource_class] += alternative.count * request.replicas
+                most_by_class[alternative.resource_class] += _most_taken(alternative) * request.replicas
     return {
         resource_key: units
         for resource_key, units in headroom.items()
         if most_by_class[resource_key[0]] > units
     }
+
+
+def _most_taken(need: Need) -> int:
+    """Return the most that a need could hold. One of `PCPU` gets all of its last core."""
+    return need.count + (limits.THREADS_IN_A_CORE - 1 if need.resource_class == PCPU else 0)
 
 
 def quota_status(fleet: Fleet, project: str) -> QuotaStatus:

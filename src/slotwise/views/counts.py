@@ -18,9 +18,10 @@ from slotwise.model.requests import ResourceKey
 from slotwise.state import device_cells
 from slotwise.state.bitsets import members, union
 from slotwise.state.device import DeviceState, Holding, is_for_kubernetes
-from slotwise.state.host import HostState, PoolState
+from slotwise.state.host import HostState
 from slotwise.state.interning import derived
 from slotwise.state.occupancy import DeviceOccupancy, HeldUnits, KubernetesUnits
+from slotwise.state.pools import PoolState
 
 _NUMBER_FIELDS = ("total", *UNIT_STATES)
 _numbers_of = attrgetter(*_NUMBER_FIELDS)
@@ -67,7 +68,9 @@ def device_counts(host: HostState, device: DeviceState) -> DeviceCounts:
 
 def pool_count(pool: PoolState) -> Count:
     """Count a pool. What is neither used nor free is either Kubernetes' or stranded."""
-    count = Count(pool.resource_class, None, max(pool.total, pool.used), pool.free, pool.used, 0)
+    count = Count(
+        pool.resource_class, None, max(pool.total + pool.unlisted, pool.used), pool.free, pool.used, 0
+    )
     unused = count.total - pool.used - pool.free
     kubernetes = max(unused - pool.kept, 0) if is_for_kubernetes(pool.withheld) else 0
     return replace(count, kubernetes=kubernetes, stranded=unused - kubernetes)

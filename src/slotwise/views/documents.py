@@ -9,6 +9,7 @@ from slotwise.model.answers import DeviceStatus, Holder, HostStatus, NumaStatus
 from slotwise.model.claims import Assignment, Claim, Replica
 from slotwise.model.handles import Handle, mdev_uuid, pci_address
 from slotwise.model.hosts import Labels, Offer
+from slotwise.model.id_ranges import format_ranges, parse_ranges
 from slotwise.model.reasons import describe_reason, reason_text, reason_value
 from slotwise.model.records.allocations import Allocation, ReplicaAllocations, mode_name, mode_of
 from slotwise.model.records.consumers import Consumer
@@ -95,7 +96,7 @@ def host_view(host: HostState) -> HostStatus:
         numa=tuple(
             NumaStatus(
                 node.numa or 0,
-                node.attributes,
+                _without_held_threads(node.attributes, host.held_threads),
                 node_counts(host, node.uuid),
                 node.kubernetes.zone,
                 node.cores,
@@ -107,6 +108,14 @@ def host_view(host: HostState) -> HostStatus:
         missing_devices=tuple(device.device or "" for device in sick if device.missing),
         unhealthy_devices=tuple(device.device or "" for device in sick if device.fault),
     )
+
+
+def _without_held_threads(attributes: dict[str, str], held_threads: frozenset[int]) -> dict[str, str]:
+    """Take out of a node's `cpuset` the threads that a report calls shared while a claim still has them."""
+    shared = set(parse_ranges(attributes.get("cpuset"))) if held_threads else set()
+    if shared.isdisjoint(held_threads):
+        return attributes
+    return attributes | {"cpuset": format_ranges(shared - held_threads)}
 
 
 def host_view_by_name(fleet: Fleet, name: str) -> HostStatus:
@@ -197,8 +206,9 @@ def assignments_of(
             resource_class,
             device=provider.device,
             numa=provider.numa,
-            amount=allocation.amount,
+            amount=allocation.held_amount,
             missing=provider.missing,
+            cpus=allocation.cpus,
         )
         return
     # Offers are matched by mode, because a report may give the same slots another class.

@@ -66,7 +66,10 @@ class Footprint(Value, frozen=True):
 
 
 class Allocation(Value, frozen=True):
-    """An amount of one class from one provider."""
+    """An amount of one class from one provider.
+
+    One of `PCPU` has the threads of its whole cores as `cpus`, core by core, if its node lists any.
+    """
 
     need: str
     provider: str
@@ -74,6 +77,12 @@ class Allocation(Value, frozen=True):
     amount: int
     type: str | None = None
     footprint: Footprint | None = None
+    cpus: tuple[int, ...] = ()
+
+    @property
+    def held_amount(self) -> int:
+        """All that it keeps from others. Placement's callers may write an amount that is part of a core."""
+        return len(self.cpus) or self.amount
 
     @property
     def slots(self) -> tuple[int, ...]:

@@ -164,7 +164,7 @@ def usage_of(shares: Iterable[ReplicaAllocations], providers: Mapping[str, Provi
     for share in shares:
         for allocation in share:
             key: ResourceKey = allocation.resource_class, None
-            amounts[key] = amounts.get(key, 0) + allocation.amount
+            amounts[key] = amounts.get(key, 0) + allocation.held_amount
             if name := unit_name(allocation.type, product_of(providers[allocation.provider])):
                 key = allocation.resource_class, name
                 amounts[key] = amounts.get(key, 0) + allocation.amount
@@ -172,7 +172,7 @@ def usage_of(shares: Iterable[ReplicaAllocations], providers: Mapping[str, Provi
 
 
 class Cell(NamedTuple):
-    """One row of the `cells` table: a cell of a device, and the consumer that holds it."""
+    """One row of the `cells` table: a cell of a device or a thread of a NUMA node, and its holder."""
 
     device: str
     cell: int
@@ -186,3 +186,5 @@ def cells_of(consumers: Iterable[Consumer]) -> Iterator[Cell]:
             if footprint := allocation.footprint:
                 for cell in footprint.cells:
                     yield Cell(allocation.provider, cell, footprint.mode, consumer.uuid)
+            for thread in allocation.cpus:
+                yield Cell(allocation.provider, thread, "dedicated", consumer.uuid)

@@ -19,7 +19,7 @@ from slotwise.scheduler.placements import hosts_of_gang, occupy, quota_usage
 from slotwise.scheduler.quota_headroom import NO_LIMIT, QuotaHeadroom, exceeded_limits, headroom_after
 from slotwise.scheduler.refusals.explanations import explain_no_fit
 from slotwise.scheduler.refusals.phrases import count_with_noun, describe_amount, join_with_and, ordinal
-from slotwise.scheduler.type_quotas import pin_forced_names
+from slotwise.scheduler.within_quota import pin_forced_charges
 from slotwise.solver.budget import Budget, OutOfBudget
 from slotwise.state.index.host_index import HostIndex
 
@@ -68,7 +68,7 @@ def limits_always_exceeded(
     """Return the limits that every placement would exceed, each with the least that it takes. It is quick."""
     if not headroom:
         return {}
-    charges = least_units(pin_forced_names(index, required_demands(index, gangs), headroom), quota_charges)
+    charges = least_units(pin_forced_charges(index, required_demands(index, gangs), headroom), quota_charges)
     return {resource: charges[resource] for resource in exceeded_limits(charges, headroom)}
 
 

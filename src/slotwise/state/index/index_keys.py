@@ -7,13 +7,15 @@ from collections.abc import Hashable, Iterable, Iterator, Sequence
 from functools import lru_cache
 from typing import NamedTuple, TypeVar
 
+from slotwise.model.hosts import PCPU
 from slotwise.model.provider_trees import type_trait
 from slotwise.model.records.providers import product_of
 from slotwise.state.device import DeviceState
-from slotwise.state.host import HostState, PoolState
+from slotwise.state.host import HostState
 from slotwise.state.interning import derived
 from slotwise.state.occupancy import DeviceOccupancy, FreeUnits
 from slotwise.state.placement_view import placement_traits
+from slotwise.state.pools import PoolState
 
 # A quantity's key is (class, type, scope), where a type of None means any. A scope is one of these three,
 # or the position of a NUMA node among its host's, for the free units on that node.
@@ -30,6 +32,7 @@ HOST_ATTRIBUTE = "host attribute"  # With an attribute's name: its value.
 NUMA_NODE_COUNT = "nodes"  # How many NUMA nodes the host has, if it has several.
 OFFERS = "offers"  # With a class: a type that is offered, or None for any.
 UNIT_KIND = "kinds"  # The class, the type and the product of something that is offered.
+CORE_SIZE = "core size"  # A number of threads in which the host's `PCPU` comes.
 WITHHELD = "withheld"  # With a class and a type: the code of a reason why some of it takes no new claim.
 ROOT = "root"  # The uuid of the root provider.
 MACHINE = "machine"  # The fingerprint of the machine.
@@ -187,6 +190,8 @@ def _host_facts(host: HostState) -> Iterator[Fact]:
 
 
 def _offer_facts(host: HostState) -> Iterator[Fact]:
+    for size in host.shape.core_sizes:
+        yield CORE_SIZE, size
     for pool in host.pools:
         yield (OFFERS, pool.resource_class), None
         yield UNIT_KIND, (pool.resource_class, None, None)
@@ -195,6 +200,8 @@ def _offer_facts(host: HostState) -> Iterator[Fact]:
             yield (OFFERS, offer.resource_class), None
             yield (OFFERS, offer.resource_class), offer.type
             yield UNIT_KIND, (offer.resource_class, offer.type, product_of(device.provider))
+            if offer.resource_class == PCPU:  # A child of Nova's root may have some, which count as units.
+                yield CORE_SIZE, 1
 
 
 def _withheld_facts(host: HostState) -> Iterator[Fact]:

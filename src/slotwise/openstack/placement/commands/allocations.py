@@ -12,12 +12,14 @@ from msgspec.structs import replace
 
 from slotwise.ledger.derived_changes import next_generations
 from slotwise.ledger.quotas_and_profiles import require_within_quotas
+from slotwise.model.hosts import PCPU
 from slotwise.model.placement import CONCURRENT_UPDATE, Amounts, ConsumerWrite, PlacementError
 from slotwise.model.records.allocations import ReplicaAllocations
 from slotwise.model.records.consumers import Consumer
 from slotwise.model.records.providers import Provider
 from slotwise.model.records.registry import Change, by_uuid, deleting
 from slotwise.openstack.placement.commands.binding import bind_slots, capacity_exceeded_error
+from slotwise.openstack.placement.commands.core_binding import with_cores
 from slotwise.openstack.placement.commands.inventories import (
     INVENTORY_IN_USE,
     Inventories,
@@ -74,7 +76,7 @@ def replace_allocations(
         if uuid in reshapes:  # During a reshape, the old inventories still stand beside the new.
             inventories.update(reshapes[uuid].inventories)
         _check_amounts(node, inventories, new_amounts, usage)
-    shares = bind_slots(fleet, writes, old_consumers, nodes)
+    shares = with_cores(fleet, bind_slots(fleet, writes, old_consumers, nodes), old_consumers, nodes)
 
     reshaped = [
         _reshaped_provider(nodes[uuid], reshape.inventories, usage) for uuid, reshape in reshapes.items()
@@ -188,9 +190,11 @@ def _check_amounts(
                     f"Unable to allocate inventory for {subject}. The requested amount would violate "
                     "inventory constraints: see its min_unit, max_unit and step_size.",
                 )
-            # A provider that is over capacity may stay so, but not get worse. `bind_slots` judges devices.
+            if node.device or (resource_class == PCPU and node.record.cores):
+                continue  # Binding judges these.
+            # A provider that is over capacity may stay so, but not get worse.
             max_used = max(inventory.capacity, _used_now(node, resource_class))
-            if node.device is None and usage.used_after(node, resource_class) > max_used:
+            if usage.used_after(node, resource_class) > max_used:
                 raise capacity_exceeded_error(node, resource_class)
 
 

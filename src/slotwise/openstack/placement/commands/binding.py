@@ -21,7 +21,7 @@ from slotwise.state.fleet import Fleet
 from slotwise.state.host import HostState
 from slotwise.state.placement_view import ResourceProvider
 
-_BUDGET_STEPS = 2_000_000
+BUDGET_STEPS = 2_000_000
 
 _UnitKind = tuple[str, str | None, str]  # This is a device's uuid, a type and a resource class.
 _SpareSlots = list[tuple[str, Allocation]]  # Each allocation comes with the uuid of the consumer that had it.
@@ -137,7 +137,7 @@ def _solve_unbound(
     nodes: Mapping[str, ResourceProvider],
 ) -> None:
     """Find free slots for the units that still lack one, host by host, and add them to the binding."""
-    released_by_host, budget = fleet.holdings_by_host(replaced), Budget(_BUDGET_STEPS)
+    released_by_host, budget = fleet.holdings_by_host(replaced), Budget(BUDGET_STEPS)
     for host_name, counts in _unbound_by_host(fleet, binding).items():
         host = fleet.hosts[host_name].with_holdings_removed(released_by_host.get(host_name, ()))
         host = host.with_holdings_added(
