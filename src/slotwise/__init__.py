@@ -23,6 +23,7 @@ from slotwise.model.answers import (
 )
 from slotwise.model.claim_changes import Relocation
 from slotwise.model.claims import Assignment, Attachment, Claim, Replica
+from slotwise.model.domains import Domain
 from slotwise.model.errors import (
     BadInput,
     Changed,
@@ -84,6 +85,7 @@ __all__ = [
     "Device",
     "DeviceFault",
     "DeviceStatus",
+    "Domain",
     "Event",
     "Explanation",
     "Fault",

@@ -106,6 +106,7 @@ def test_a_reader_changes_nothing(site):
         "GET /v1/hosts/{name}/replica",
     }
     assert admitted(site, "reader", 403) == reads | {
+        "POST /v1/claims/{name}/domain",
         "POST /v1/capacity",
         "POST /v1/plan",
         "POST /v1/fixes",

@@ -10,6 +10,7 @@ from slotwise.api.request_context import NativeContext
 from slotwise.api.route_declaration import PROJECT_PARAMETER, WAIT_PARAMETER, NativeHandler, NativeRoute
 from slotwise.attach.attachments import attachment
 from slotwise.formats.claim_changes import read_batch, read_move, read_resize
+from slotwise.formats.domains import read_domain_options
 from slotwise.ledger import moves
 from slotwise.ledger.claims import find_claim, resize
 from slotwise.ledger.leases import renew
@@ -18,6 +19,7 @@ from slotwise.model import limits
 from slotwise.model.answers import Page
 from slotwise.model.claim_changes import Batch, Move, Resize
 from slotwise.model.claims import Attachment, Claim
+from slotwise.model.domains import Domain, DomainOptions
 from slotwise.model.errors import BadInput
 from slotwise.model.records.consumers import Consumer
 from slotwise.model.records.registry import Change
@@ -28,6 +30,7 @@ from slotwise.server.http.replies import Reply
 from slotwise.server.http.roles import CLAIMANTS, VIEWERS
 from slotwise.state.fleet import Fleet
 from slotwise.views.documents import claim_view, host_view_by_name
+from slotwise.views.domains import domain_view
 
 
 async def put_claim(context: NativeContext) -> Reply:
@@ -85,6 +88,18 @@ async def get_attachment(context: NativeContext) -> Reply:
         return attachment(claim_view(fleet, claim), replica, lambda host: host_view_by_name(fleet, host))
 
     return Reply(200, await describe_claims(context.ledger, [claim], describe))
+
+
+async def build_domain(context: NativeContext) -> Reply:
+    """A whole VM for one replica: a libvirt domain, new or merged into the caller's, and QEMU's arguments."""
+    options = await context.parse_body(read_domain_options)
+    fleet = context.ledger.fleet.planning_snapshot()
+    claim = find_claim(context.ledger.fleet, context.project, context.name)
+
+    def describe() -> Domain:
+        return domain_view(fleet, claim_view(fleet, claim), options)
+
+    return Reply(200, await context.ledger.run_in_worker(describe, brief=True))
 
 
 async def release_claim(context: NativeContext) -> Reply:
@@ -209,6 +224,17 @@ ROUTES = (
         reply_type=Attachment,
         query=PROJECT_PARAMETER | {"replica": "The replica's id. Default: the first."},
         roles=VIEWERS,
+    ),
+    NativeRoute(
+        "POST",
+        f"{_CLAIM_PATH}/domain",
+        build_domain,
+        {200: "The VM. Nothing has changed.", 409: "`not_ready` or `refused`"} | _NOT_FOUND,
+        DomainOptions,
+        Domain,
+        PROJECT_PARAMETER,
+        roles=VIEWERS,
+        is_read_only=True,
     ),
     _alteration_route("PATCH", "", resize_claim, Resize),
     _alteration_route("POST", "/move", start_move, Move),

@@ -1,80 +1,72 @@
-"""Builds the libvirt XML that gives a VM its devices, and keeps its CPUs and memory beside them."""
+"""Builds the pieces of libvirt XML that give a VM its devices, and its CPUs and memory beside them."""
 
-import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from xml.etree import ElementTree
+from xml.etree.ElementTree import Element
 
-from slotwise.attach.handle_addresses import find_usb_address, list_pci_addresses
+from slotwise.attach.domain.cells import CellLayout
+from slotwise.attach.domain.libvirt_cells import merge_cells, merge_hugepages, merge_memory_policy, merge_pins
+from slotwise.attach.domain.libvirt_devices import build_hostdev, build_usb_hostdev
+from slotwise.attach.domain.pcie_tree import list_functions
+from slotwise.attach.domain.xml_document import build_element, find_or_add
+from slotwise.attach.handle_addresses import find_usb_address
+from slotwise.attach.pools import Shares
 from slotwise.model.claims import Assignment
-from slotwise.model.handles import PCI_ADDRESS, Handle
+from slotwise.model.handles import Handle
 from slotwise.model.id_ranges import format_ranges
-
-_CPUSET = re.compile(r"\d+(-\d+)?(,\d+(-\d+)?)*", re.ASCII)
-_MEMORY_CLASS_PREFIXES = ("MEMORY_MB", "CUSTOM_HUGEPAGES_")
-_PCI_ADDRESS_PARTS = ("domain", "bus", "slot", "function")
 
 
 def build_hostdev_xml(handles: Sequence[Handle]) -> str:
     """Return a `<hostdev>` for each function of these units, to go inside a domain's `<devices>`."""
-    hostdevs = []
+    hostdevs: list[Element] = []
     for handle in handles:
-        if handle.uuid:
-            hostdevs.append(
-                _format_hostdev({"uuid": handle.uuid}, type="mdev", managed="no", model="vfio-pci")
-            )
+        hostdevs += map(build_hostdev, list_functions(handle))
         if usb := find_usb_address(handle):
-            hostdevs.append(_format_hostdev({"bus": usb.bus, "device": usb.device}, type="usb", managed="no"))
-        # With managed="yes", libvirt binds the function to vfio-pci itself, and restores it afterwards.
-        managed = "no" if handle.prepared or handle.keep_driver else "yes"
-        for address in list_pci_addresses(handle):
-            if match := PCI_ADDRESS.fullmatch(address):
-                parts = zip(_PCI_ADDRESS_PARTS, match.groups(), strict=True)
-                hex_parts = {part: f"0x{digits}" for part, digits in parts}
-                hostdevs.append(_format_hostdev(hex_parts, type="pci", managed=managed))
-    return "".join(hostdevs)
+            hostdevs.append(build_usb_hostdev(usb))
+    return _format_elements(hostdevs)
 
 
-def build_numa_xml(assignments: Sequence[Assignment], cpuset_by_node: Mapping[int, str]) -> str:
-    """Return the `<vcpu>` and `<numatune>` elements that keep a VM on the NUMA nodes of its assignments."""
-    return _format_vcpu(assignments, cpuset_by_node) + _format_numatune(assignments)
+def build_numa_xml(assignments: Sequence[Assignment], shares: Shares, layout: CellLayout | None) -> str:
+    """Return the elements, to go beside `<devices>`, that give a VM the CPUs and the memory that it claimed.
+
+    `layout` is that of its `shares`, if it has any.
+    """
+    domain = Element("domain")
+    cells = layout.cells if layout else ()
+    if layout and any(share.backing for share in shares.values()):
+        domain.append(build_element("memory", str(layout.memory_kib), unit="KiB"))
+    if layout and any(share.vcpus for share in shares.values()):
+        merge_pins(domain, layout)
+    if len(cells) > 1 and any(cell.memory.page_kib for cell in cells):
+        # Without cells, the VM could take all its hugepages from one node, and so some of another claim's.
+        merge_hugepages(domain, cells)
+        merge_memory_policy(domain, cells)
+        merge_cells(find_or_add(domain, "cpu"), cells)
+    else:
+        if cells and (page_kib := cells[0].memory.page_kib):
+            pages = build_element("hugepages", build_element("page", size=page_kib, unit="KiB"))
+            domain.append(build_element("memoryBacking", pages))
+        domain.extend(_build_numatune(assignments, shares))
+    return _format_elements(domain)
 
 
-def _format_hostdev(source_address: dict[str, str], **attributes: str) -> str:
-    hostdev = ElementTree.Element("hostdev", {"mode": "subsystem", **attributes})
-    source = ElementTree.SubElement(hostdev, "source")
-    ElementTree.SubElement(source, "address", source_address)
-    ElementTree.indent(hostdev)
-    return ElementTree.tostring(hostdev, encoding="unicode") + "\n"
-
-
-def _format_vcpu(assignments: Sequence[Assignment], cpuset_by_node: Mapping[int, str]) -> str:
-    """Pin the claimed vCPUs to the CPUs of their nodes. Return "" unless all those CPUs are known."""
-    vcpus = [assignment for assignment in assignments if assignment.resource_class == "VCPU"]
-    cpusets = ["" if vcpu.numa is None else cpuset_by_node.get(vcpu.numa, "") for vcpu in vcpus]
-    # A cpuset is an attribute, which may hold any text, so it is checked before it goes into XML.
-    if not vcpus or not all(map(_CPUSET.fullmatch, cpusets)):
-        return ""
-    cpuset = ",".join(dict.fromkeys(cpusets))
-    count = sum(vcpu.amount or 0 for vcpu in vcpus)
-    return f'<vcpu placement="static" cpuset="{cpuset}">{count}</vcpu>\n'
-
-
-def _format_numatune(assignments: Sequence[Assignment]) -> str:
+def _build_numatune(assignments: Sequence[Assignment], shares: Shares) -> Iterator[Element]:
     """Bind memory to the nodes on which it was claimed, or else favour the nodes of the other assignments.
 
     Memory that was not claimed is never bound strictly, because the node may not have enough.
     """
-    nodes = set()
-    memory_nodes = set()
-    for assignment in assignments:
-        if assignment.numa is not None:
-            nodes.add(assignment.numa)
-            if assignment.resource_class.startswith(_MEMORY_CLASS_PREFIXES):
-                memory_nodes.add(assignment.numa)
+    nodes = {node for node, share in shares.items() if node is not None and share.backing}
+    mode = "strict"
     if not nodes:
-        return ""
-    if memory_nodes:
-        mode, nodes = "strict", memory_nodes
-    else:
+        nodes = {assignment.numa for assignment in assignments if assignment.numa is not None}
         mode = "preferred" if len(nodes) == 1 else "interleave"
-    return f'<numatune>\n  <memory mode="{mode}" nodeset="{format_ranges(nodes)}"/>\n</numatune>\n'
+    if nodes:
+        yield build_element("numatune", build_element("memory", mode=mode, nodeset=format_ranges(nodes)))
+
+
+def _format_elements(elements: Iterable[Element]) -> str:
+    lines = []
+    for element in elements:
+        ElementTree.indent(element)
+        lines.append(ElementTree.tostring(element, encoding="unicode") + "\n")
+    return "".join(lines)

@@ -3,7 +3,8 @@
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from slotwise.model.claims import Assignment
+from slotwise.model.claims import Assignment, Claim, Replica
+from slotwise.model.errors import NotReady
 
 
 class _Predicate(NamedTuple):
@@ -13,7 +14,20 @@ class _Predicate(NamedTuple):
     plural: str
 
 
-def write_readiness_notes(units: Iterable[Assignment], for_vm: bool) -> tuple[str, ...]:
+def require_ready(claim: Claim, replica: Replica) -> tuple[str, ...]:
+    """Return the notes on a replica's units. Raise `NotReady` while their agent has yet to prepare them."""
+    units = (assignment for assignment in replica.assignments if assignment.device is not None)
+    notes = _write_readiness_notes(units, for_vm=claim.request is None or claim.request.attach == "vm")
+    if notes and claim.state != "blocked" and replica.host in claim.pending:
+        # A unit that was used now might be neither prepared nor cleaned.
+        reason = claim.pending[replica.host]
+        raise NotReady(
+            f"Claim {claim.name!r} is not ready on {replica.host}: {reason}. Use `slotwise show --wait`."
+        )
+    return notes
+
+
+def _write_readiness_notes(units: Iterable[Assignment], for_vm: bool) -> tuple[str, ...]:
     """Return a sentence for each thing that is wrong, which names all the units that it is wrong with."""
     names_by_predicate: dict[_Predicate, list[str]] = {}
     for unit in units:

@@ -8,6 +8,8 @@ from slotwise.hardware.mdev import MdevParent, read_mdev_parents
 from slotwise.hardware.numa import SysfsNumaNode, read_numa_nodes
 from slotwise.hardware.nvidia.vgpu import VgpuCarrier, read_carriers
 from slotwise.hardware.pci import NVIDIA, PciFunction, read_functions
+from slotwise.hardware.pci_bars import BarSizes, read_bar_sizes
+from slotwise.hardware.processor import read_processor_attributes
 from slotwise.hardware.usb import UsbDevice, read_usb_devices
 from slotwise.model.base import Value
 from slotwise.model.errors import BadInput
@@ -24,6 +26,8 @@ class Machine(Value, frozen=True):
     mdev: tuple[MdevParent, ...]
     vgpu: tuple[VgpuCarrier, ...]
     usb: tuple[UsbDevice, ...]
+    bars: dict[str, BarSizes] = {}  # These are by the address of a physical function.
+    processor: dict[str, str] = {}  # These become attributes of the host.
 
     def resolve_numa_node(self, reported_node: int | None) -> int | None:
         """Return the NUMA node of a device for which the kernel reports `reported_node`, if that is known.
@@ -51,6 +55,8 @@ def read_machine(root: Path) -> Machine:
         mdev=mdev_parents,
         vgpu=tuple(read_carriers(root, nvidia_addresses, mdev_parents)),
         usb=tuple(read_usb_devices(root)),
+        bars=read_bar_sizes(root, functions),
+        processor=read_processor_attributes(root),
     )
 
 

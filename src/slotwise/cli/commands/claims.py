@@ -1,10 +1,13 @@
 """Holds the commands that make, list, show, attach and release claims."""
 
 import shlex
-from typing import Annotated, Literal
+import sys
+from pathlib import Path
+from typing import Annotated
 
 from cyclopts import Parameter
 
+from slotwise.cli.domain_files import is_regular_file, read_domain_file, update_domain_file
 from slotwise.cli.options import (
     ClassFilter,
     ConnectionOptions,
@@ -14,11 +17,12 @@ from slotwise.cli.options import (
     Project,
     RequestOptions,
 )
+from slotwise.cli.output.attachments import AttachFormat, print_attachment, print_notes, print_qemu_machine
 from slotwise.cli.output.listings import print_claim, print_claims, print_queue
 from slotwise.cli.output.refusals import print_refusal
-from slotwise.cli.output.terminal import print_json, print_line, warn
+from slotwise.cli.output.terminal import print_json, print_line
 from slotwise.cli.wait_options import WaitOptions, wait_for_claim
-from slotwise.model.claims import Attachment, Claim
+from slotwise.model.claims import Claim
 from slotwise.model.errors import BadInput, NoFit, OverQuota
 from slotwise.model.id_ranges import format_ranges
 
@@ -121,39 +125,47 @@ def attach(
     name: ClaimName,
     /,
     *,
-    format: Literal["libvirt", "libvirt-numa", "qemu", "cdi", "cdi-device"] | None = None,
+    format: AttachFormat | None = None,
+    into: Annotated[Path | None, Parameter(allow_leading_hyphen=True)] = None,
+    release_on_shutdown: Annotated[bool | None, Parameter(negative="--no-release-on-shutdown")] = None,
     replica: int | None = None,
     destination: bool = False,
     as_json: JsonFlag = False,
     server: ConnectionOptions = ConnectionOptions(),
     project: Project = None,
 ) -> int:
-    """Print the libvirt XML, QEMU arguments or CDI spec that attaches a claim.
+    """Print a whole VM for a claim, or the libvirt XML, QEMU arguments or CDI spec that attaches it.
 
     Args:
-        format: Default: libvirt for a VM's claim, cdi for a container's. libvirt-numa goes beside
-            the domain's devices, and cdi-device is what podman's --device takes.
+        format: Default: libvirt for a VM's claim, cdi for a container's. domain and qemu-machine are a whole
+            VM. libvirt-numa goes beside the domain's devices, and cdi-device is what podman's --device takes.
+        into: Merge the domain into this file of libvirt XML. With -, filter standard input.
+        release_on_shutdown: Have the libvirt hook release the claim when the domain stops.
         replica: Its number, as `slotwise show` lists it. Needed if there are several.
         destination: Of the move that it is making.
     """
+    if into or release_on_shutdown is not None:
+        if format not in (None, "domain"):
+            raise BadInput("--into and --release-on-shutdown are for a libvirt domain. Use --format domain.")
+        format = "domain"
+    own_xml = read_domain_file(into) if into else None
     with server.connect(project) as client:
         claim = client.get_claim(name)
-        if destination:
-            replica = _destination_id(claim, replica)
-        replica_ids = [held.id for held in (*claim.replicas, *claim.destinations.values())]
-        if replica is None and len(replica_ids) > 1:
-            raise BadInput(
-                f"Claim {name} has several replicas. Pick one of {format_ranges(replica_ids)} with --replica."
-            )
-        attachment = client.attachment(name, replica=replica)
+        replica = _destination_id(claim, replica) if destination else _require_replica_id(claim, replica)
+        if format not in ("domain", "qemu-machine"):
+            return print_attachment(claim, client.attachment(name, replica=replica), format, as_json=as_json)
+        domain = client.domain(name, replica=replica, into=own_xml, release_on_shutdown=release_on_shutdown)
+    is_in_place = into is not None and is_regular_file(into)
+    if into and is_in_place:
+        update_domain_file(into, own_xml, domain.xml)
     if as_json:
-        print_json(attachment)
-    else:
-        is_for_container = claim.request is not None and claim.request.attach == "container"
-        _print_attachment(attachment, format or ("cdi" if is_for_container else "libvirt"), name)
-    for note in attachment.notes:
-        warn(f"note: on {attachment.host}, {note}")
-    return 0 if attachment.complete else 1
+        print_json(domain)
+    elif format == "qemu-machine":
+        print_qemu_machine(domain)
+    elif not is_in_place:
+        sys.stdout.buffer.write(domain.xml.encode())
+    print_notes(domain.host, domain.notes)
+    return 0
 
 
 def release(
@@ -174,22 +186,15 @@ def release(
         print_line(f"Released {name}.")
 
 
-def _print_attachment(attachment: Attachment, output_format: str, claim_name: str) -> None:
-    if output_format == "libvirt-numa":
-        print(attachment.libvirt_numa, end="")
-    elif output_format == "cdi-device":
-        if attachment.cdi_device:
-            print(attachment.cdi_device)
-        elif attachment.complete:
-            raise BadInput("Only a container's claim on a managed host has a CDI device. Use --format cdi.")
-    elif attachment.cdi is None:
-        warn(f"Claim {claim_name} has no device with a handle, so there is nothing to attach.")
-    elif output_format == "cdi":
-        print_json(attachment.cdi)
-    elif output_format == "libvirt":
-        print(attachment.libvirt.rstrip())
-    else:
-        print(shlex.join(attachment.qemu))
+def _require_replica_id(claim: Claim, replica_id: int | None) -> int | None:
+    """Return the id that was given. It may be left out only if there is no choice."""
+    replica_ids = [held.id for held in (*claim.replicas, *claim.destinations.values())]
+    if replica_id is None and len(replica_ids) > 1:
+        raise BadInput(
+            f"Claim {claim.name} has several replicas. "
+            f"Pick one of {format_ranges(replica_ids)} with --replica."
+        )
+    return replica_id
 
 
 def _destination_id(claim: Claim, source_id: int | None) -> int:

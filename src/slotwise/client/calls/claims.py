@@ -16,6 +16,7 @@ from slotwise.formats.names import read_name
 from slotwise.model.answers import Page
 from slotwise.model.claim_changes import Move, Resize
 from slotwise.model.claims import Attachment, Claim
+from slotwise.model.domains import Domain, DomainOptions
 from slotwise.model.errors import Changed, NotFound, NotReady
 from slotwise.model.requests import Request
 
@@ -80,6 +81,24 @@ class ClaimCalls(BaseClient):
         """Return the libvirt XML, QEMU arguments and CDI spec for the replica with this id, or the first."""
         path = f"{_claim_path(name)}/attachment"
         return self._transport.call(Attachment, "GET", path, project=self.project, replica=replica)
+
+    def domain(
+        self,
+        name: str,
+        *,
+        replica: int | None = None,
+        into: str | None = None,
+        release_on_shutdown: bool | None = None,
+    ) -> Domain:
+        """Return a whole VM, for libvirt and for plain QEMU, for the replica with this id or the first.
+
+        `into` is the XML of a domain to merge it into. With `release_on_shutdown`, the domain asks the
+        libvirt hook to release the claim when it stops.
+        """
+        options = DomainOptions(replica, into, release_on_shutdown)
+        return self._transport.call(
+            Domain, "POST", f"{_claim_path(name)}/domain", options, project=self.project
+        )
 
     def release(self, name: str, *, uuid: str | UUID | None = None, etag: str | None = None) -> None:
         """Release a claim.

@@ -2,6 +2,7 @@
 
 import shlex
 from collections import Counter
+from contextlib import suppress
 from functools import partial
 from operator import attrgetter
 
@@ -18,6 +19,7 @@ from slotwise.ledger.scheduling import Solve
 from slotwise.model import limits
 from slotwise.model.claim_changes import Resize
 from slotwise.model.claims import Claim
+from slotwise.model.domains import DomainOptions
 from slotwise.model.errors import BadInput, NotReady, Refused
 from slotwise.model.events import EventQuery
 from slotwise.model.records.consumers import Consumer
@@ -28,6 +30,7 @@ from slotwise.server import operations
 from slotwise.server.http.roles import CLAIMANTS
 from slotwise.state.fleet import Fleet
 from slotwise.views.documents import claim_view, host_view_by_name
+from slotwise.views.domains import domain_view
 from slotwise.views.health import claim_states
 
 _REPLICAS_PER_PAGE = 10
@@ -119,7 +122,11 @@ def _attachment_texts(fleet: Fleet, claim: Claim, replica_id: int) -> dict[str, 
     cdi_spec = (
         msgspec.json.format(msgspec.json.encode(attached.cdi), indent=2).decode() if attached.cdi else None
     )
-    texts = {
+    texts: dict[str, str | None] = {}
+    with suppress(Refused):  # A container's claim makes no VM, nor does one that lacks a unit.
+        domain = domain_view(fleet, claim, DomainOptions(replica_id))
+        texts = {"libvirt domain": domain.xml, "QEMU machine": shlex.join(domain.qemu)}
+    texts |= {
         "libvirt XML": attached.libvirt,
         "QEMU arguments": shlex.join(attached.qemu),
         "CDI device": attached.cdi_device,

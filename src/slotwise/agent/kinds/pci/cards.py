@@ -13,6 +13,8 @@ from slotwise.hardware.mdev import MdevParent
 from slotwise.hardware.nvidia.nvml import NvmlGpu, VgpuType
 from slotwise.hardware.nvidia.vgpu import VgpuCarrier
 from slotwise.hardware.pci import NVIDIA, XILINX, PciFunction
+from slotwise.hardware.pci_bars import BarSizes
+from slotwise.model.bars import BAR_SIZES, VF_BAR_SIZES, format_bar_sizes
 from slotwise.model.base import Value
 from slotwise.model.hosts import COMPANION_GROUPS
 
@@ -33,6 +35,7 @@ class PciCard(Value, frozen=True):
     companions: tuple[PciFunction, ...] = ()  # These go wherever a GPU goes, as its audio function does.
     left_behind: tuple[PciFunction, ...] = ()  # These are the companions that the config keeps for the host.
     vfs: dict[int, PciFunction] = {}  # These are by index.
+    bars: dict[str, BarSizes] = {}  # These are those of its function and companions, by address.
     mdev_parents: tuple[MdevParent, ...] = ()
     carriers: tuple[VgpuCarrier, ...] = ()
     management_function: PciFunction | None = None  # An FPGA may have one, and no tenant gets it.
@@ -90,6 +93,9 @@ class PciCard(Value, frozen=True):
         values |= self.nvlink_attributes
         groups = {companion.iommu_group for companion in self.companions} - {None, self.function.iommu_group}
         values[COMPANION_GROUPS] = ",".join(sorted(map(str, groups))) or None
+        bars = [self.bars.get(function.address, BarSizes()) for function in self.functions]
+        values[BAR_SIZES] = format_bar_sizes(size for sizes in bars for size in sizes.own) or None
+        values[VF_BAR_SIZES] = format_bar_sizes(bars[0].each_vf) or None
         if fpga := self.function.fpga:
             values |= {"function": fpga.function, "shell": fpga.shell}
         return {name: str(value) for name, value in values.items() if value is not None} | self.remembered
@@ -138,13 +144,17 @@ def find_cards(
     def build_card(function: PciFunction) -> PciCard:
         vfs = {index: functions[address] for index, address in function.vfs.items() if address in functions}
         addresses = [function.address, *(vf.address for vf in vfs.values())]
+        companions = tuple(companions_by_gpu.get(function.address, ()))
         return PciCard(
             id=function.address,
             name=function.address,
             function=function,
             numa=machine.resolve_numa_node(function.numa),
-            companions=tuple(companions_by_gpu.get(function.address, ())),
+            companions=companions,
             vfs=vfs,
+            bars={
+                part.address: machine.bars.get(part.address, BarSizes()) for part in (function, *companions)
+            },
             mdev_parents=tuple(parents[address] for address in addresses if address in parents),
             carriers=tuple(carriers[address] for address in addresses if address in carriers),
             management_function=management_by_slot.get(_pci_slot(function)),
