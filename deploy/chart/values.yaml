@@ -46,6 +46,7 @@ nodes:
   ownNodeOnly: true
 
 # Each name becomes NAME.slotwise.local. `class` and `type` select units; `attach: vm` binds them to VFIO.
+# `cdi: [net]` moves their interfaces into the pod, and `cdi: [only]` keeps a privileged pod to its GPUs.
 deviceClasses:
   device: {}
   gpu: {class: PGPU}

@@ -12,6 +12,20 @@ from slotwise.hardware.actuator import Hands
 from slotwise.model.orders import Known, Unit
 from tests.support.memory import Memory, ask
 
+NVIDIA_MAJORS = """Character devices:
+195 nvidia
+195 nvidiactl
+234 nvidia-caps-imex-channels
+236 nvidia-caps
+508 nvidia-uvm
+"""
+
+
+def add_nodes(root, *nodes):
+    for node in nodes:
+        (root / node[1:]).parent.mkdir(parents=True, exist_ok=True)
+        (root / node[1:]).touch()
+
 
 class Killed(Exception):
     """The agent died here."""
@@ -47,7 +61,17 @@ class Kernel(Hands):
             path.write_text(text)
 
     def on_run(self, command, variables, seconds):
-        super()._run(command, variables, seconds)
+        if command[0] == "mknod":  # Only root can make a real node, so this one is a file that describes it.
+            _, _, mode, path, *numbers = command
+            Path(path).write_text(" ".join((*numbers, mode)))
+        elif command == ["modprobe", "nvidia-uvm"]:
+            (self.root / "proc").mkdir(exist_ok=True)
+            (self.root / "proc/devices").write_text(NVIDIA_MAJORS)
+        elif command == ["modprobe", "rdma_ucm"]:
+            self.sysfs.write("class/misc/rdma_cm")
+            add_nodes(self.root, "/dev/infiniband/rdma_cm")
+        else:
+            super()._run(command, variables, seconds)
 
     def open_in_a_process(self, node):
         """Returns the descriptor, to unlink."""

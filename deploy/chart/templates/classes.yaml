@@ -13,9 +13,9 @@ spec:
     - cel:
         expression: {{ printf "device.attributes['slotwise.local'].?%s.orValue('') == %s" $key (toJson $value) | toJson }}
     {{- end }}
-  {{- with $own.attach }}
+  {{- with pick $own "attach" "cdi" }}
   config:
-    - opaque: {driver: slotwise.local, parameters: {attach: {{ . }}}}
+    - opaque: {driver: slotwise.local, parameters: {{ toJson . }} }
   {{- end }}
 {{- end }}
 {{- end }}

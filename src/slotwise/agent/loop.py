@@ -33,8 +33,8 @@ from typing import NamedTuple
 import structlog
 
 from slotwise.agent import wakeups
-from slotwise.agent.cdi_specs import build_specs, write_specs
 from slotwise.agent.config import AgentConfig
+from slotwise.agent.containers.specs import write_specs
 from slotwise.agent.health.monitor import open_monitor
 from slotwise.agent.journal import Journal
 from slotwise.agent.order_sources import OrderSource
@@ -174,7 +174,7 @@ class Agent:
         """Save the plan's journal entries, start its steps, and return how each order stands so far."""
         plan, workers = observation.plan, management.workers
         management.journal.replace_entries(observation.journal_entries, plan.entries)
-        outcomes = workers.current_outcomes(plan)
+        outcomes = observation.containers.amend_outcomes(workers.current_outcomes(plan))
         outcomes |= self._write_cdi_specs(observation)
         workers.start_steps(plan.steps, observation.kinds, observation.devices.by_id)
         self._round_warnings.update(workers.set_up_errors)
@@ -190,7 +190,7 @@ class Agent:
         """Write the CDI specs. If that fails, return a waiting outcome for each order that needs a spec."""
         entries, folder = observation.plan.entries.values(), self._config.cdi_folder
         try:
-            write_specs(Path(folder), build_specs(entries, observation.devices.by_id))
+            write_specs(Path(folder), observation.containers.specs)
         except OSError as error:
             reason = f"no CDI spec can be written in {folder}: {error.strerror}"
             orders = (entry.order for entry in entries if entry.order.cdi_name)

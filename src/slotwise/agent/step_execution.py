@@ -5,7 +5,8 @@ from collections.abc import Callable, Mapping
 import structlog
 from msgspec.structs import replace
 
-from slotwise.agent.cdi_specs import require_no_container
+from slotwise.agent.containers import interfaces
+from slotwise.agent.containers.specs import require_no_container
 from slotwise.agent.journal import Journal
 from slotwise.agent.kinds.interface import Kind
 from slotwise.agent.plan import Action, UnitStep, build_outcome
@@ -29,6 +30,9 @@ def run_step(
     try:
         if step.action == "clean":
             require_no_container(hands.root, step.entry)
+            interfaces.take_back(hands, unit)
+        elif step.action == "release":
+            interfaces.forget(hands, unit)
         try:
             if kind:
                 for method in _methods_for(step.action, kind):

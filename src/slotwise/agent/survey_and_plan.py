@@ -10,6 +10,7 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from slotwise.agent.config import AgentConfig
+from slotwise.agent.containers.round import ContainerRound
 from slotwise.agent.health.monitor import HealthMonitor
 from slotwise.agent.journal import Journal, JournalEntry
 from slotwise.agent.kinds.interface import Kind
@@ -37,6 +38,7 @@ class Observation(NamedTuple):
     devices: ObservedDevices
     journal_entries: Mapping[UnitKey, JournalEntry]  # The plan was made from these.
     plan: RoundPlan
+    containers: ContainerRound
     warnings: list[str]
 
 
@@ -75,8 +77,11 @@ def observe_machine(
             f"the ledger does not know the claims on {device_ids}, so they stay as they are. "
             "Check the server's --db, or run `slotwise adopt`"
         )
-    report = mark_orphans_occupied(host, plan.orphans)
-    return Observation(report, surveyed.kinds, devices, entries, plan, warnings)
+    containers = ContainerRound(root, config.cdi_folder, plan.entries.values(), devices_by_id)
+    plan = plan._replace(steps=[step for step in plan.steps if not containers.refuses(step.entry.order)])
+    report = containers.amend_report(mark_orphans_occupied(host, plan.orphans))
+    kinds = surveyed.kinds | {"containers": containers.set_up}
+    return Observation(report, kinds, devices, entries, plan, containers, warnings + containers.warnings)
 
 
 def run_dry_round(root: Path, config: AgentConfig, orders: Orders, say: Callable[[str], object]) -> None:
@@ -92,7 +97,7 @@ def run_dry_round(root: Path, config: AgentConfig, orders: Orders, say: Callable
     journal.replace_entries(observation.journal_entries, observation.plan.entries)
     hands = DryRunHands(root, journal.notes, _announce=say)
     set_up_errors = set_up_kinds(observation.kinds, hands)
-    outcomes = list(observation.plan.outcomes)
+    outcomes = [*observation.plan.outcomes, *observation.containers.refusals.values()]
     for step in observation.plan.steps:
         kind = observation.kinds.get(step.entry.kind)
         is_offered = step.entry.order.unit.device in observation.devices.by_id

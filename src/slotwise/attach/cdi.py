@@ -1,13 +1,38 @@
-"""Builds the Container Device Interface (CDI) specs that give a container its devices."""
+"""Builds the Container Device Interface (CDI) specs that give a container its devices.
+
+A spec has one CDI device with all of a replica's units. A *variant* of it has the same name and a suffix,
+and adds something that not every container wants:
+
+    job-1f2e3d4c-0        the device nodes and Slotwise's variables
+    job-1f2e3d4c-0.net    those, and the network interfaces, which leave the host
+    job-1f2e3d4c-0.only   those, and the lists that keep CUDA and ROCm to these GPUs
+"""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from typing import Any, Literal, NamedTuple
 
-from slotwise.attach.environment import build_variables
+import msgspec
+from msgspec.structs import replace
+
+from slotwise.attach.container_edits import CdiDeviceNode, CdiHook, CdiMount, ContainerEdits
+from slotwise.attach.environment import GPU_LISTS, build_variables, find_unnamed_gpus
 from slotwise.attach.handle_addresses import list_device_nodes
-from slotwise.model.handles import Handle
+from slotwise.model.handles import NVIDIA_CONTROL_NODE, Handle
 
 CDI_KIND = "slotwise.local/claim"
+CdiVariant = Literal["net", "only"]
+
+
+class HostEdits(NamedTuple):
+    """The parts of a spec that only the units' own host can work out."""
+
+    vendor: ContainerEdits = ContainerEdits()  # These bring the vendor's libraries.
+    interface_hooks: tuple[CdiHook, ...] = ()
+    link_targets: Mapping[str, str] = {}  # A runtime does not follow a device node that is a symbolic link.
+
+
+_NO_HOST_EDITS = HostEdits()
 
 
 def cdi_marker(name: str) -> str:
@@ -18,31 +43,65 @@ def cdi_marker(name: str) -> str:
     return f"/dev/slotwise/{name}"
 
 
-def cdi_spec(name: str, handles: Sequence[Handle], request: str | None = None) -> dict[str, object]:
-    """Return a spec with one CDI device, called `name`, that brings all these units.
+def variant_name(name: str, variant: CdiVariant) -> str:
+    return f"{name}.{variant}"
+
+
+def needs_nvidia_libraries(handle: Handle) -> bool:
+    """Return whether a unit is used through NVIDIA's driver. A MIG instance has no nodes until it is made."""
+    return handle.kind == "mig" or NVIDIA_CONTROL_NODE in handle.device_nodes
+
+
+def cdi_spec(
+    name: str, handles: Sequence[Handle], request: str | None = None, host_edits: HostEdits = _NO_HOST_EDITS
+) -> dict[str, Any]:
+    """Return a spec whose CDI device, called `name`, brings all these units.
 
     The units are those of a replica, or those of the named `request` of a Kubernetes claim.
     """
     variables = build_variables(handles)
-    if request:
-        variables = _scope_to_request(variables, request)
-    edits = {
-        "env": [f"{variable}={value}" for variable, value in variables.items()],
-        "deviceNodes": [{"path": node} for node in list_device_nodes(handles)],
-        "mounts": [{"hostPath": "/dev/null", "containerPath": cdi_marker(name), "options": ["bind"]}],
+    # Of several CDI devices, the last one's value stands, and its list would hide the GPUs of the others.
+    gpu_lists = {variable: variables.pop(variable) for variable in GPU_LISTS if variable in variables}
+    if any(map(needs_nvidia_libraries, handles)):
+        variables["NVIDIA_VISIBLE_DEVICES"] = "void"  # NVIDIA's runtime then adds no GPU that an image names.
+    edits = ContainerEdits(
+        env=_format_variables(_scope_to_request(variables, request) if request else variables),
+        device_nodes=tuple(
+            CdiDeviceNode(node, host_edits.link_targets.get(node)) for node in list_device_nodes(handles)
+        ),
+        mounts=(CdiMount("/dev/null", cdi_marker(name), ("bind",)),),
+    )
+    edits_by_name = {name: edits}
+    # A Kubernetes claim may ask for a variant for all its requests, even those to which it adds nothing.
+    if host_edits.interface_hooks or request:
+        edits_by_name[variant_name(name, "net")] = replace(edits, hooks=host_edits.interface_hooks)
+    if (gpu_lists or request) and not find_unnamed_gpus(handles):
+        edits_by_name[variant_name(name, "only")] = replace(
+            edits, env=edits.env + _format_variables(gpu_lists)
+        )
+    spec: dict[str, Any] = {
+        "cdiVersion": "0.5.0",
+        "kind": CDI_KIND,
+        "devices": [
+            {"name": device_name, "containerEdits": _to_json_value(device_edits)}
+            for device_name, device_edits in edits_by_name.items()
+        ],
     }
-    return {"cdiVersion": "0.5.0", "kind": CDI_KIND, "devices": [{"name": name, "containerEdits": edits}]}
+    if vendor_edits := _to_json_value(host_edits.vendor):
+        spec["containerEdits"] = vendor_edits  # These apply once, however many of the devices are given.
+    return spec
 
 
 def _scope_to_request(variables: dict[str, str], request: str) -> dict[str, str]:
-    """Put a request's name into Slotwise's variables, because a container may have several requests.
-
-    CUDA's and ROCm's lists of GPUs are dropped, since the last request's would hide the GPUs of the others.
-    The device nodes already keep a container to its GPUs.
-    """
+    """Put a request's name into Slotwise's variables, because a container may have several requests."""
     prefix = f"SLOTWISE_{request.upper().replace('-', '_')}_"
-    return {
-        re.sub("^SLOTWISE_", prefix, name): value
-        for name, value in variables.items()
-        if name not in ("CUDA_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES")
-    }
+    return {re.sub("^SLOTWISE_", prefix, name): value for name, value in variables.items()}
+
+
+def _format_variables(variables: Mapping[str, str]) -> tuple[str, ...]:
+    return tuple(f"{name}={value}" for name, value in variables.items())
+
+
+def _to_json_value(edits: ContainerEdits) -> object:
+    """Return the edits as a client would read them, with lists in place of tuples."""
+    return msgspec.json.decode(msgspec.json.encode(edits))

@@ -3,9 +3,11 @@
 from collections.abc import Sequence
 
 from slotwise.attach.handle_addresses import list_device_nodes, list_pci_addresses
-from slotwise.model.handles import Handle
+from slotwise.model.handles import AMD_COMPUTE_NODE, NVIDIA_CONTROL_NODE, Handle
 
-_ROCM_VARIABLE = "ROCR_VISIBLE_DEVICES"
+CUDA_LIST, ROCM_LIST = "CUDA_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES"
+GPU_LISTS = {CUDA_LIST: NVIDIA_CONTROL_NODE, ROCM_LIST: AMD_COMPUTE_NODE}
+"""The variables that keep a program to some of a vendor's GPUs, each with a node that all those share."""
 
 
 def build_variables(handles: Sequence[Handle]) -> dict[str, str]:
@@ -20,10 +22,17 @@ def build_variables(handles: Sequence[Handle]) -> dict[str, str]:
     for handle in handles:
         for name, value in handle.variables.items():
             values_by_name.setdefault(name, []).append(value)
-    if any(
-        "/dev/kfd" in handle.device_nodes and _ROCM_VARIABLE not in handle.variables for handle in handles
-    ):
-        values_by_name.pop(
-            _ROCM_VARIABLE, None
-        )  # It would hide the AMD GPU or partition that it cannot name.
+    for variable in find_unnamed_gpus(handles):
+        values_by_name.pop(variable, None)  # It would hide the GPU or the partition that it cannot name.
     return {name: ",".join(dict.fromkeys(values)) for name, values in values_by_name.items() if values}
+
+
+def find_unnamed_gpus(handles: Sequence[Handle]) -> dict[str, list[Handle]]:
+    """Return, by the variable that should list them, the GPUs whose handles have no name for it."""
+    unnamed = {
+        variable: [
+            handle for handle in handles if node in handle.device_nodes and variable not in handle.variables
+        ]
+        for variable, node in GPU_LISTS.items()
+    }
+    return {variable: gpus for variable, gpus in unnamed.items() if gpus}

@@ -80,4 +80,5 @@ _HANDLE_READERS: KeyReaders = {
     "interfaces": lambda field: tuple(map(Field.text, field.items())),
     "location": Field.text,
     "variables": _read_variables,
+    "cdi_problem": Field.text,
 }

@@ -11,10 +11,12 @@ from typing import NamedTuple
 
 from slotwise.hardware import sysfs
 from slotwise.model.base import Value
+from slotwise.model.handles import AMD_COMPUTE_NODE
 
-KFD_NODE = "/dev/kfd"
+KFD_NODE = AMD_COMPUTE_NODE
 COMPUTE_MODE_FILE = "current_compute_partition"
 _UNPARTITIONED_MODE = "SPX"
+_KFD_FOLDER = "sys/class/kfd/kfd"
 
 
 class AmdGpu(Value, frozen=True, omit_defaults=False):
@@ -55,18 +57,34 @@ def read_amd_gpu(root: Path, folder: Path) -> AmdGpu:
         if is_partitioned:
             siblings = [node for node in kfd_nodes if node.pci_slot == first_kfd_node.pci_slot]
             partitions += _list_platform_partitions(root, siblings)
-    unique_id = first_kfd_node.unique_id if first_kfd_node and not is_partitioned else 0
     return AmdGpu(
         xgmi_hive=name_xgmi_hive(sysfs.read_int(folder / "xgmi_hive_info/xgmi_hive_id")),
-        uuid=f"GPU-{unique_id:016x}" if unique_id else None,
+        uuid=_find_uuid(first_kfd_node, kfd_nodes) if first_kfd_node and not is_partitioned else None,
         partition_type="_".join(filter(None, (compute_mode, memory_mode))).lower() if partitions else None,
         partitions=tuple(partitions),
     )
 
 
+def read_rocm_uuids(root: Path) -> dict[str, str | None]:
+    """Return, by render node, each GPU and partition that ROCm can see, with the UUID that names it alone."""
+    kfd_nodes = _read_kfd_nodes(root)
+    return {node.render_node: _find_uuid(node, kfd_nodes) for node in kfd_nodes}
+
+
+def has_compute_driver(root: Path) -> bool:
+    """Return whether amdgpu has KFD, without which there is no /dev/kfd."""
+    return (root / _KFD_FOLDER).is_dir()
+
+
 def name_xgmi_hive(hive_id: int | None) -> str | None:
     """Return a hive's id in hex, as AMD's tools print it. An id of 0 means that there is no hive."""
     return f"{hive_id:x}" if hive_id else None
+
+
+def _find_uuid(node: _KfdNode, all_nodes: list[_KfdNode]) -> str | None:
+    """Return a node's UUID, unless it has none or shares it. ROCm takes a shared one to name no GPU."""
+    is_unique = [other.unique_id for other in all_nodes].count(node.unique_id) == 1
+    return f"GPU-{node.unique_id:016x}" if node.unique_id and is_unique else None
 
 
 def _list_platform_partitions(root: Path, kfd_nodes: list[_KfdNode]) -> list[tuple[str, ...]]:
@@ -85,7 +103,7 @@ def _list_drm_nodes(device_folder: Path) -> tuple[str, ...]:
 def _read_kfd_nodes(root: Path) -> list[_KfdNode]:
     """Return the GPUs and partitions in KFD's topology, in the order of their locations."""
     nodes = []
-    for folder in sysfs.list_numbered(root / "sys/class/kfd/kfd/topology/nodes", "").values():
+    for folder in sysfs.list_numbered(root / _KFD_FOLDER / "topology/nodes", "").values():
         lines = re.findall(r"^(\w+) (\d{1,20})$", sysfs.read_text(folder / "properties") or "", re.MULTILINE)
         values = {name: int(value) for name, value in lines}
         if render_minor := values.get("drm_render_minor"):  # A CPU's node has 0.

@@ -6,13 +6,13 @@ from pathlib import Path
 from typing import Literal
 
 from slotwise.hardware import nvme, sysfs
-from slotwise.hardware.amdgpu import KFD_NODE, AmdGpu, read_amd_gpu
+from slotwise.hardware.amdgpu import KFD_NODE, AmdGpu, has_compute_driver, read_amd_gpu
 from slotwise.hardware.fpga import FPGA_SYSFS_ENTRIES, Fpga, read_fpga
 from slotwise.hardware.network_ports import list_own_interfaces
 from slotwise.hardware.pci_ids import look_up_names
 from slotwise.hardware.pci_topology import read_pcie_position
 from slotwise.model.base import Value
-from slotwise.model.handles import PCI_ADDRESS, vfio_nodes
+from slotwise.model.handles import NVIDIA_CONTROL_NODE, PCI_ADDRESS, RDMA_CM_NODE, has_rdma_verbs, vfio_nodes
 
 FunctionKind = Literal["gpu", "fpga", "nic", "nvme", "nvswitch", "bridge", "other"]
 
@@ -42,6 +42,8 @@ _DEV_FOLDERS_BY_SYSFS_ENTRY = {
     "nvme": "/dev",
     "infiniband_verbs": "/dev/infiniband",
 }
+# A container can give its interface almost any bytes for a name, and a report with those would be refused.
+_PLAIN_INTERFACE_NAME = re.compile(r"[!-~]+")
 _EXTENDED_CAPABILITIES_OFFSET = 0x100
 _SERIAL_CAPABILITY_ID = 3
 _SERIAL_CAPABILITY_BYTES = 12  # A header of 4 bytes comes before the serial number.
@@ -80,6 +82,8 @@ class PciFunction(Value, frozen=True, omit_defaults=False, rename={"pci_class": 
     """How sysfs shows it to be in use, as a phrase that follows its address."""
     fpga: Fpga | None = None
     amd_gpu: AmdGpu | None = None
+    shared_nodes: tuple[str, ...] = ()
+    """Further /dev paths that its tenant needs. They serve other devices too, so their users are not its."""
 
     @property
     def is_storage(self) -> bool:
@@ -138,9 +142,10 @@ def read_function(root: Path, address: str) -> PciFunction:
         device_nodes = vfio_nodes(iommu_group)
     else:
         device_nodes = _list_host_driver_nodes(root, folder, entries, driver) + (fpga.ports if fpga else ())
-    if amd_gpu:
+    if amd_gpu and has_compute_driver(root):
         further_nodes = (node for nodes in amd_gpu.partitions[1:] for node in nodes)
         device_nodes = (*device_nodes, *further_nodes, KFD_NODE)
+    has_rdma_cm = has_rdma_verbs(device_nodes) and (root / "sys/class/misc/rdma_cm").exists()
     return PciFunction(
         address=folder.name,
         vendor_id=vendor_id,
@@ -159,12 +164,13 @@ def read_function(root: Path, address: str) -> PciFunction:
         pf=pf,
         vfs=read_vf_addresses(folder),
         total_vfs=sysfs.read_int(folder / "sriov_totalvfs"),
-        interfaces=list_own_interfaces(folder),
+        interfaces=tuple(filter(_PLAIN_INTERFACE_NAME.fullmatch, list_own_interfaces(folder))),
         device_nodes=device_nodes,
         on_vfio=on_vfio,
         in_use=_describe_use(root, folder, is_on_vfio_pci=on_vfio and driver != "nvidia"),
         fpga=fpga,
         amd_gpu=amd_gpu,
+        shared_nodes=(RDMA_CM_NODE,) if has_rdma_cm else (),
     )
 
 
@@ -218,7 +224,7 @@ def _list_host_driver_nodes(
     if driver == "nvidia":
         information = sysfs.read_text(root / "proc/driver/nvidia/gpus" / folder.name / "information") or ""
         if minor := re.search(r"Device Minor:\s*(\d+)", information):
-            nodes += [f"/dev/nvidia{minor[1]}", "/dev/nvidiactl", "/dev/nvidia-uvm"]
+            nodes += [f"/dev/nvidia{minor[1]}", NVIDIA_CONTROL_NODE, "/dev/nvidia-uvm"]
     return tuple(nodes)
 
 

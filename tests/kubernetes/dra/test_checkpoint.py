@@ -121,3 +121,17 @@ def test_a_match_that_is_meant_for_this_host_and_finds_nothing_is_named():
     assert [selector.label for selector in find_unmatched_selectors(PAIR, config.kubernetes)] == [
         "kubernetes[0]"
     ]
+
+
+@pytest.mark.parametrize(
+    ("parameters", "suffixes"),
+    [({}, [""]), ({"cdi": ["net"]}, [".net"]), ({"cdi": ["only", "net", "only"]}, [".net", ".only"])],
+)
+def test_a_claim_chooses_the_variants_of_its_cdi_device(parameters, suffixes):
+    (hold,) = admit_claim(OWNED, PAIR, "n", claim("one", "a", **parameters), "grant").holds
+    assert hold.cdi_devices == [f"slotwise.local/claim=one-it{suffix}" for suffix in suffixes]
+
+
+def test_an_unknown_variant_is_refused_with_the_known_ones():
+    with pytest.raises(BadInput, match=r"net.*only"):
+        admit_claim(OWNED, PAIR, "n", claim("one", "a", cdi=["all"]), "grant")

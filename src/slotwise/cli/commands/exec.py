@@ -7,7 +7,7 @@ import subprocess
 import sys
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -19,13 +19,16 @@ from slotwise.cli.commands.machine import ConfigFile, MachineOptions
 from slotwise.cli.options import ConnectionOptions, Project, RequestOptions, read_request_words
 from slotwise.cli.output.terminal import warn
 from slotwise.model.access import SECRET_VARIABLES
+from slotwise.model.claims import Claim
 from slotwise.model.errors import BadInput, NotFound, NotReady, Refused, SlotwiseError
+from slotwise.model.handles import Handle
 from slotwise.model.requests import Request
 
 if TYPE_CHECKING:
     from slotwise.client.client import Client
 
 _FORWARDED_SIGNALS = (signal.SIGTERM, signal.SIGHUP)
+_MACHINE_ROOT = Path("/")
 
 
 def execute(
@@ -34,6 +37,9 @@ def execute(
     ],
     command: Annotated[tuple[str, ...], Parameter(parse=False)] = (),
     name: Annotated[str | None, Parameter(help="The claim's name. Default: a new one")] = None,
+    for_container: Annotated[
+        bool, Parameter(help="The command starts a container, and gives it $SLOTWISE_CDI_DEVICE.")
+    ] = False,
     options: RequestOptions = RequestOptions(),
     config: ConfigFile = None,
     server: ConnectionOptions = ConnectionOptions(),
@@ -53,7 +59,7 @@ def execute(
         with suppress(NotFound):
             client.get_claim(name)
             raise BadInput(f"Claim {name!r} exists, and would be released at the end. Give another --name.")
-        return _claim_and_run(client, name, request, command)
+        return _claim_and_run(client, name, request, command, for_container=for_container)
 
 
 def _catch_signals(handler: Callable[[int], None]) -> None:
@@ -75,7 +81,9 @@ def _restrict_to_this_host(request: Request, config: Path | None) -> Request:
     return replace(request, hosts=replace(request.hosts, where=where))
 
 
-def _claim_and_run(client: "Client", name: str, request: Request, command: tuple[str, ...]) -> int:
+def _claim_and_run(
+    client: "Client", name: str, request: Request, command: tuple[str, ...], *, for_container: bool
+) -> int:
     """Claim, run the command, and release. A claim whose outcome is unknown is released too."""
     may_be_held = True
     try:
@@ -84,11 +92,18 @@ def _claim_and_run(client: "Client", name: str, request: Request, command: tuple
         except (Refused, BadInput):
             may_be_held = False
             raise
-        granted_request = client.wait(name).request
-        if granted_request and granted_request.lease:
-            renewal_arguments = (client, name, granted_request.lease)
+        claim = client.wait(name)
+        if claim.request and claim.request.lease:
+            renewal_arguments = (client, name, claim.request.lease)
             threading.Thread(target=_keep_renewing, args=renewal_arguments, daemon=True).start()
-        return _run_child(command, _fetch_variables(client, name, request))
+        variables = _fetch_variables(client, name, request)
+        if request.attach == "container":
+            units = (unit for replica in claim.replicas for unit in replica.assignments)
+            handles = [unit.handle for unit in units if unit.handle]
+            variables |= _list_gpus(handles, for_container=for_container)
+        if for_container:
+            _require_cdi_device(claim, variables)
+        return _run_child(command, variables)
     finally:
         if may_be_held:
             _release_or_warn(client, name)
@@ -107,6 +122,29 @@ def _fetch_variables(client: "Client", name: str, request: Request) -> dict[str,
     if request.attach == "vm" and attachment.qemu:
         variables["SLOTWISE_QEMU_ARGUMENTS"] = shlex.join(attachment.qemu)
     return variables
+
+
+def _list_gpus(handles: Sequence[Handle], *, for_container: bool) -> dict[str, str]:
+    """Return the lists of GPUs that the attachment lacks, or raise if the command would see others'."""
+    from slotwise.cli.gpu_lists import complete_gpu_lists
+
+    lists = complete_gpu_lists(_MACHINE_ROOT, handles)
+    if lists.impossible and not for_container:
+        raise BadInput(
+            f"{lists.impossible[0]} cannot name just these GPUs or partitions, since they have no UUIDs of "
+            "their own, so nothing was run. Only a container keeps a program to them: slotwise exec "
+            "--for-container NEEDS -- sh -c 'podman run --device \"$SLOTWISE_CDI_DEVICE\" IMAGE'"
+        )
+    return lists.variables | dict.fromkeys(lists.impossible, "")  # An empty list hides every GPU.
+
+
+def _require_cdi_device(claim: Claim, variables: dict[str, str]) -> None:
+    """Raise `NotReady` unless the host has a CDI spec for the claim."""
+    handles = (unit.handle for replica in claim.replicas for unit in replica.assignments)
+    problem = next((handle.cdi_problem for handle in handles if handle and handle.cdi_problem), None)
+    if problem or "SLOTWISE_CDI_DEVICE" not in variables:
+        cause = problem or "only a container's claim on a managed host has one. Set `manage: true`"
+        raise NotReady(f"There is no CDI device, so nothing was run: {cause}.")
 
 
 def _release_or_warn(client: "Client", name: str) -> None:

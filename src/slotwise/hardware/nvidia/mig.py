@@ -3,17 +3,17 @@
 An instance is identified by its profile and by `start`, the first memory slice that it takes.
 """
 
-import re
 from pathlib import Path
 
-from slotwise.hardware import sysfs
 from slotwise.hardware.actuator import Hands
 from slotwise.hardware.device_users import MONITORS, find_device_user
+from slotwise.hardware.host_files import node_exists
+from slotwise.hardware.nvidia import device_nodes as nvidia_nodes
 from slotwise.hardware.nvidia import nvml
+from slotwise.hardware.nvidia.device_nodes import Capability
 from slotwise.hardware.nvidia.nvml import MigInstance, MigProfile, NvmlGpu
 from slotwise.model.errors import InUse, NotYet
-
-_UVM_NODE = "/dev/nvidia-uvm"
+from slotwise.model.handles import NVIDIA_CONTROL_NODE
 
 
 def find_instance(gpu: NvmlGpu, profile: MigProfile, start: int) -> MigInstance | None:
@@ -28,9 +28,11 @@ def device_nodes(root: Path, gpu: NvmlGpu, instance: MigInstance) -> tuple[str, 
 
     There are none until it has a compute instance, and every one of them exists.
     """
-    capability_nodes = _read_capability_nodes(root, gpu, instance).values()
-    nodes = (f"/dev/nvidia{gpu.minor}", "/dev/nvidiactl", _UVM_NODE, *capability_nodes)
-    return nodes if instance.uuids and all(_node_exists(root, node) for node in nodes) else ()
+    capabilities = _read_capabilities(root, gpu, instance)
+    capability_nodes = (capability.node for capability in capabilities if capability)
+    nodes = (f"/dev/nvidia{gpu.minor}", NVIDIA_CONTROL_NODE, nvidia_nodes.UVM_NODE, *capability_nodes)
+    is_complete = instance.uuids and all(capabilities)
+    return nodes if is_complete and all(node_exists(root, node) for node in nodes) else ()
 
 
 def create(hands: Hands, address: str, profile: MigProfile, start: int) -> NvmlGpu:
@@ -54,7 +56,9 @@ def destroy(hands: Hands, address: str, profile: MigProfile, start: int) -> None
     instance = find_instance(gpu, profile, start)
     if instance is None:
         return
-    capability_nodes = [node for node in _read_capability_nodes(hands.root, gpu, instance).values() if node]
+    capability_nodes = [
+        capability.node for capability in _read_capabilities(hands.root, gpu, instance) if capability
+    ]
     if use := find_device_user(hands.root, capability_nodes, MONITORS):
         raise NotYet(use)
     nvml.library.change(hands, "destroy", address, profile.id, start)
@@ -65,27 +69,15 @@ def destroy(hands: Hands, address: str, profile: MigProfile, start: int) -> None
 
 
 def _create_device_nodes(hands: Hands, gpu: NvmlGpu, instance: MigInstance) -> None:
-    """Create the nodes that an instance still lacks. No udev rule makes them."""
-    if not _node_exists(hands.root, _UVM_NODE):
-        hands.run(["nvidia-modprobe", "-u", "-c", "0"])
-    for access_file, node in _read_capability_nodes(hands.root, gpu, instance).items():
-        if not _node_exists(hands.root, node):
-            hands.run(["nvidia-modprobe", "-f", str(access_file)])
+    """Create the nodes that an instance still lacks."""
+    nvidia_nodes.create_compute_nodes(hands, [f"/dev/nvidia{gpu.minor}"])
+    for capability in _read_capabilities(hands.root, gpu, instance):
+        if capability:
+            nvidia_nodes.create_capability_node(hands, capability)
 
 
-def _read_capability_nodes(root: Path, gpu: NvmlGpu, instance: MigInstance) -> dict[Path, str]:
-    """Return the nodes that grant access to an instance and to its compute instances.
-
-    Each is listed by the driver's `access` file that gives its minor number, and is empty if that gives none.
-    """
-    folder = root / f"proc/driver/nvidia/capabilities/gpu{gpu.minor}/mig/gi{instance.id}"
-    access_files = (folder / "access", *(folder / f"ci{compute_id}/access" for compute_id in instance.uuids))
-    nodes_by_file = {}
-    for access_file in access_files:
-        minor = re.search(r"DeviceFileMinor:\s*(\d+)", sysfs.read_text(access_file) or "")
-        nodes_by_file[access_file] = f"/dev/nvidia-caps/nvidia-cap{minor[1]}" if minor else ""
-    return nodes_by_file
-
-
-def _node_exists(root: Path, node: str) -> bool:
-    return bool(node) and (root / node.removeprefix("/")).exists()
+def _read_capabilities(root: Path, gpu: NvmlGpu, instance: MigInstance) -> list[Capability | None]:
+    """Return what grants access to an instance and to its compute instances, if the driver shows it."""
+    folder = f"gpu{gpu.minor}/mig/gi{instance.id}"
+    names = (f"{folder}/access", *(f"{folder}/ci{compute_id}/access" for compute_id in instance.uuids))
+    return [nvidia_nodes.read_capability(root, name) for name in names]

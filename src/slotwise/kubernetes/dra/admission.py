@@ -1,12 +1,13 @@
 """Decides whether the units that kube-scheduler gave a claim may be prepared. Its slices may be stale."""
 
 from collections.abc import Iterable
-from typing import get_args
+from typing import Any, NamedTuple, get_args
 
 from msgspec.structs import replace
 
 from slotwise.agent.plan import units_conflict
-from slotwise.formats.fields import Field
+from slotwise.attach.cdi import CdiVariant
+from slotwise.formats.fields import Field, KeyReaders
 from slotwise.kubernetes.api_types import DRIVER_NAME, AllocatedDevice, DeviceAllocation, DraClaim
 from slotwise.kubernetes.dra.checkpoint import Checkpoint, ClaimReference, HeldUnit
 from slotwise.kubernetes.dra.units import DraUnit, list_units
@@ -18,6 +19,17 @@ from slotwise.model.records.allocations import mode_name
 from slotwise.model.requests import Attach
 
 _RESCHEDULE_ADVICE = "Delete the pod, so that it is scheduled again"
+_PARAMETER_READERS: KeyReaders = {
+    "attach": lambda field: field.choice(get_args(Attach)),
+    "cdi": lambda field: tuple(sorted({item.choice(get_args(CdiVariant)) for item in field.items()})),
+}
+
+
+class _Parameters(NamedTuple):
+    """What a claim or its DeviceClass tells this driver about a device."""
+
+    attach: Attach = "container"
+    cdi: tuple[CdiVariant, ...] = ()
 
 
 def admit_claim(
@@ -48,11 +60,10 @@ def admit_claim(
             raise Refused(f"{unit.device.id} does not belong to Kubernetes now. {_RESCHEDULE_ADVICE}")
         if unit.device.id in checkpoint.cordoned:
             raise Refused(f"{unit.device.id} is cordoned, or has been given a fault. {_RESCHEDULE_ADVICE}")
-        order = _build_order(
-            unit, _main_request(allocated), reference, _read_attach(allocation, allocated), grant
-        )
+        parameters = _read_parameters(allocation, allocated)
+        order = _build_order(unit, _main_request(allocated), reference, parameters.attach, grant)
         _require_no_conflict(order, holds)
-        holds.append(HeldUnit(reference, unit.name, order, place=unit.location))
+        holds.append(HeldUnit(reference, unit.name, order, place=unit.location, cdi_variants=parameters.cdi))
     return replace(checkpoint, holds=tuple(holds))
 
 
@@ -84,22 +95,21 @@ def _build_order(unit: DraUnit, request: str, claim: ClaimReference, attach: Att
     )
 
 
-def _read_attach(allocation: DeviceAllocation, allocated: AllocatedDevice) -> Attach:
-    """Return how a device is to be attached, by the last configuration that says so.
+def _read_parameters(allocation: DeviceAllocation, allocated: AllocatedDevice) -> _Parameters:
+    """Return a device's parameters, each by the last configuration that has it.
 
     The DeviceClass's configurations are listed before the claim's, so the claim's win.
     """
-    attach: Attach = "container"
+    values: dict[str, Any] = {}
     request_names = {allocated.request, _main_request(allocated)}
     for config in allocation.config:
         is_for_request = not config.requests or request_names.intersection(config.requests)
         if config.opaque.driver == DRIVER_NAME and is_for_request:
-            field = Field(config.opaque.parameters, "the parameters").allow_only_keys(
-                "attach", "apiVersion", "kind"
+            field = Field(config.opaque.parameters, "the parameters")
+            values |= field.allow_only_keys(*_PARAMETER_READERS, "apiVersion", "kind").read_optional(
+                _PARAMETER_READERS
             )
-            if field["attach"]:
-                attach = field["attach"].choice(get_args(Attach))
-    return attach
+    return _Parameters(**values)
 
 
 def _require_no_conflict(order: Order, holds: Iterable[HeldUnit]) -> None:

@@ -15,6 +15,7 @@ from msgspec.structs import replace
 
 from slotwise.agent.kubernetes_ownership import with_group_mates, with_kubernetes_allocator
 from slotwise.agent.plan import find_offer
+from slotwise.attach.cdi import CDI_KIND, CdiVariant, variant_name
 from slotwise.kubernetes.dra.slices import PublishedDevice
 from slotwise.kubernetes.dra.units import list_units
 from slotwise.model.base import Value
@@ -45,6 +46,13 @@ class HeldUnit(Value, frozen=True):
     lingers: bool = False  # It is unclean, although the kubelet is told that the claim is unprepared.
     reason: str | None = None  # This says why it is unclean, or could not be prepared.
     place: str | None = None  # This is its address, UUID or node, which stays if its device is renamed.
+    cdi_variants: tuple[CdiVariant, ...] = ()  # Its claim asks for these variants of its CDI device.
+
+    @property
+    def cdi_devices(self) -> list[str]:
+        """The CDI devices that the kubelet is to give to the containers which use the unit."""
+        name = f"{CDI_KIND}={self.order.cdi_name}"
+        return [variant_name(name, variant) for variant in self.cdi_variants] or [name]
 
     @property
     def state(self) -> HoldState:

@@ -9,7 +9,6 @@ from pathlib import Path
 import grpc
 import structlog
 
-from slotwise.attach.cdi import CDI_KIND
 from slotwise.kubernetes.api_types import DRIVER_NAME
 from slotwise.kubernetes.dra.checkpoint import ClaimReference
 from slotwise.kubernetes.dra.driver import DraDriver
@@ -117,7 +116,7 @@ class _DraService(dra_pb2_grpc.DRAPluginServicer):
                         request_names=[hold.order.request],
                         pool_name=self._node_name,
                         device_name=hold.name,
-                        cdi_device_ids=[f"{CDI_KIND}={hold.order.cdi_name}"],
+                        cdi_device_ids=hold.cdi_devices,
                     )
         return reply
 

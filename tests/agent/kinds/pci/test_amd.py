@@ -1,7 +1,6 @@
 import msgspec
 import pytest
 
-from slotwise.attach.cdi import cdi_spec
 from slotwise.attach.environment import build_variables
 from slotwise.model.errors import DeviceFault, NotYet
 from slotwise.model.handles import Handle
@@ -126,7 +125,6 @@ def test_rocm_is_told_of_its_gpus_only_if_all_of_them_can_be_named(tmp_path):
     named = build_variables([first, second])["ROCR_VISIBLE_DEVICES"]
     assert named == "GPU-00000000000000a0,GPU-00000000000000a1"
     assert "ROCR_VISIBLE_DEVICES" not in build_variables([first, partitioned])
-    assert "ROCR" not in str(cdi_spec("claim", [first], request="gpu"))
 
 
 def test_an_mi300x_host_through_discovery_a_claim_a_fault_its_repair_and_release(tmp_path):

@@ -85,6 +85,7 @@ def build_pci_handle(
     members = (function, *companions)
     is_nvidia_vf = bool(function.pf) and function.driver == "nvidia"
     rocm_uuid = function.amd_gpu.uuid if function.amd_gpu else None
+    nodes = (node for member in members for node in (*member.device_nodes, *member.shared_nodes))
     return Handle(
         "pci",
         prepared=all(member.on_vfio for member in members) and not function.vfs,
@@ -93,7 +94,7 @@ def build_pci_handle(
         parent=function.pf,
         iommu_group=function.iommu_group,
         keep_driver=keep_driver or is_nvidia_vf,
-        device_nodes=tuple(dict.fromkeys(node for member in members for node in member.device_nodes)),
+        device_nodes=tuple(dict.fromkeys(nodes)),
         interfaces=function.interfaces,
         variables={"ROCR_VISIBLE_DEVICES": rocm_uuid} if rocm_uuid else {},
     )

@@ -1,10 +1,8 @@
 """What a container is given, and how long its devices stay its own."""
 
-import json
-
 from msgspec.structs import replace
 
-from slotwise.agent.cdi_specs import build_specs
+from slotwise.agent.containers.specs import build_spec
 from slotwise.agent.journal import Journal, JournalEntry
 from slotwise.agent.kinds.interface import Kind
 from slotwise.agent.plan import UnitStep
@@ -20,14 +18,12 @@ DEVICES = {"gpu": Device("gpu", (Offer("PGPU", handles={0: HANDLE}),))}
 ORDER = Order("prepare", Unit("grant", "gpu", 0, "PGPU", attach="container"), Footprint("whole:PGPU:", (0,)))
 
 
-def edits_of(name, order=ORDER):
-    (spec,) = build_specs([JournalEntry(order, "pci", {}, (name,), "delivered")], DEVICES).values()
-    return json.loads(spec)["devices"][0]["containerEdits"]
-
-
-def test_no_request_of_a_pod_hides_the_gpus_of_another():
-    assert "CUDA_VISIBLE_DEVICES=MIG-1" in edits_of("job")["env"]
-    assert edits_of("job", replace(ORDER, request="gpu"))["env"] == ["SLOTWISE_GPU_DEVICE_NODES=/dev/nvidia0"]
+def test_a_declared_link_is_given_as_the_node_that_it_leads_to(tmp_path):
+    (tmp_path / "dev/disk").mkdir(parents=True)
+    (tmp_path / "dev/disk/scratch").symlink_to("../sdb")
+    spec = build_spec(tmp_path, "job", [Handle("declared", device_nodes=("/dev/disk/scratch",))], None)
+    nodes = spec["devices"][0]["containerEdits"]["deviceNodes"]
+    assert nodes == [{"path": "/dev/disk/scratch", "hostPath": f"{tmp_path}/dev/sdb"}]
 
 
 def test_a_unit_is_not_cleaned_while_a_container_that_was_given_it_runs(tmp_path):
@@ -43,7 +39,7 @@ def test_a_unit_is_not_cleaned_while_a_container_that_was_given_it_runs(tmp_path
     def start(process, name):
         (folder := tmp_path / f"proc/{process}/ns").mkdir(parents=True)
         (link := folder / "mnt").symlink_to(f"mnt:[{process}]")
-        (mount,) = edits_of(name)["mounts"]
+        (mount,) = build_spec(tmp_path, name, [HANDLE], None)["devices"][0]["containerEdits"]["mounts"]
         line = f"612 598 0:5 /null {mount['containerPath']} rw,nosuid - devtmpfs udev rw\n"
         (folder.parent / "mountinfo").write_text(line)
         return link

@@ -1,0 +1,79 @@
+"""The CDI specs through which podman and containerd find a claim's devices."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import msgspec
+from msgspec.structs import replace
+
+from slotwise.agent.containers.nvidia_toolkit import ToolkitSpec, select_edits
+from slotwise.agent.journal import JournalEntry
+from slotwise.attach.cdi import HostEdits, cdi_marker, cdi_spec
+from slotwise.attach.container_edits import CdiHook, ContainerEdits
+from slotwise.attach.handle_addresses import list_device_nodes
+from slotwise.hardware.device_users import find_mounting_process
+from slotwise.hardware.host_files import node_exists
+from slotwise.model.errors import NotYet
+from slotwise.model.handles import RDMA_CM_NODE, Handle, has_rdma_verbs
+
+_FILE_PREFIX = "slotwise-claim-"
+
+
+def build_spec(
+    root: Path,
+    name: str,
+    handles: Sequence[Handle],
+    toolkit: ToolkitSpec | None,
+    *,
+    request: str | None = None,
+    interface_hooks: Iterable[CdiHook] = (),
+) -> dict[str, Any]:
+    """Return the spec of these units on this host. `toolkit` is given if any of them is NVIDIA's."""
+    paths_by_node = {node: root / node.removeprefix("/") for node in list_device_nodes(handles)}
+    link_targets = {node: str(path.resolve()) for node, path in paths_by_node.items() if path.is_symlink()}
+    vendor_edits = select_edits(root, toolkit, handles) if toolkit else ContainerEdits()
+    return cdi_spec(name, handles, request, HostEdits(vendor_edits, tuple(interface_hooks), link_targets))
+
+
+def as_on_its_driver(handle: Handle) -> Handle:
+    """Return a handle that implies no VFIO nodes for a PCI function which is not on VFIO."""
+    return replace(handle, iommu_group=None) if handle.kind == "pci" and not handle.prepared else handle
+
+
+def find_missing_node(root: Path, handle: Handle) -> str | None:
+    """Return a sentence if a node that a unit needs does not exist, so that no container would start."""
+    if has_rdma_verbs(handle.device_nodes) and RDMA_CM_NODE not in handle.device_nodes:
+        return f"{RDMA_CM_NODE} does not exist: run `modprobe rdma_ucm`"
+    for node in list_device_nodes([handle]):
+        if not node_exists(root, node):
+            return f"{node} does not exist: load its driver, or create it"
+    return None
+
+
+def write_specs(folder: Path, specs: Mapping[str, dict[str, Any]]) -> None:
+    """Make Slotwise's files in the folder hold these specs, by name, and leave all other files alone."""
+    contents = {f"{_FILE_PREFIX}{name}.json": msgspec.json.encode(spec) for name, spec in specs.items()}
+    for path in folder.glob(f"{_FILE_PREFIX}*.json"):
+        if path.name not in contents:
+            path.unlink()
+    for file_name, spec in contents.items():
+        path = folder / file_name
+        if not path.exists() or path.read_bytes() != spec:
+            folder.mkdir(parents=True, exist_ok=True)
+            # Runtimes watch the folder, and must never read half a spec.
+            draft = folder / f".{_FILE_PREFIX}draft"
+            draft.write_bytes(spec)
+            draft.replace(path)
+
+
+def require_no_container(root: Path, entry: JournalEntry) -> None:
+    """Raise `NotYet` while a container that was given the entry's unit still runs.
+
+    A container that has closed its device can open it again, whoever has the device by then. So the
+    container is found by the marker that its spec has mounted, and not by its open files.
+    """
+    if not entry.cdi_names:
+        return
+    if process := find_mounting_process(root, {cdi_marker(name) for name in entry.cdi_names}):
+        raise NotYet(f"a container that was given it still runs, with {process}")

@@ -1,0 +1,58 @@
+"""What a container sees when it is given several CDI devices, of which the last one's variables stand."""
+
+import pytest
+
+from slotwise.attach.cdi import cdi_spec
+from slotwise.model.handles import Handle
+from tests.support.containers import edits_given
+
+
+def nvidia(minor):
+    variables = dict.fromkeys(("CUDA_VISIBLE_DEVICES", "NVIDIA_VISIBLE_DEVICES"), f"GPU-{minor}")
+    return Handle("pci", device_nodes=(f"/dev/nvidia{minor}", "/dev/nvidiactl"), variables=variables)
+
+
+def amd(minor, is_named=True):
+    variables = {"ROCR_VISIBLE_DEVICES": f"GPU-{minor}"} if is_named else {}
+    return Handle("pci", device_nodes=(f"/dev/dri/renderD{minor}", "/dev/kfd"), variables=variables)
+
+
+def names_in(spec):
+    return [device["name"] for device in spec["devices"]]
+
+
+@pytest.mark.parametrize("requests", [(None, None), ("first", "second")], ids=["claims", "requests"])
+@pytest.mark.parametrize("gpu", [nvidia, amd])
+def test_no_cdi_device_hides_the_gpus_of_another(gpu, requests):
+    given = edits_given(
+        (cdi_spec("a", [gpu(0)], requests[0]), "a"), (cdi_spec("b", [gpu(1)], requests[1]), "b")
+    )
+    assert given["nodes"] == {*gpu(0).device_nodes, *gpu(1).device_nodes}
+    lists = {name: value for name, value in given["env"].items() if name.endswith("_VISIBLE_DEVICES")}
+    assert lists == ({"NVIDIA_VISIBLE_DEVICES": "void"} if gpu is nvidia else {})
+
+
+def test_each_request_of_a_pod_has_variables_of_its_own():
+    given = edits_given((cdi_spec("a", [amd(0)], "big-gpu"), "a"), (cdi_spec("b", [amd(1)], "aux"), "b"))
+    assert given["env"] == {
+        "SLOTWISE_BIG_GPU_DEVICE_NODES": "/dev/dri/renderD0,/dev/kfd",
+        "SLOTWISE_AUX_DEVICE_NODES": "/dev/dri/renderD1,/dev/kfd",
+    }
+
+
+def test_the_variant_only_lists_all_the_gpus_of_each_vendor():
+    spec = cdi_spec("job", [nvidia(0), amd(128), nvidia(3), amd(129)])
+    plain, only = edits_given((spec, "job")), edits_given((spec, "job.only"))
+    lists = {"CUDA_VISIBLE_DEVICES": "GPU-0,GPU-3", "ROCR_VISIBLE_DEVICES": "GPU-128,GPU-129"}
+    assert only == plain | {"env": plain["env"] | lists}
+
+
+@pytest.mark.parametrize("request_name", [None, "gpu"])
+def test_there_is_no_variant_only_if_a_gpu_has_no_name(request_name):
+    assert "job.only" not in names_in(cdi_spec("job", [nvidia(0), amd(128, is_named=False)], request_name))
+
+
+def test_a_request_has_every_variant_since_its_claim_may_ask_for_any():
+    disk = Handle("pci", device_nodes=("/dev/nvme0n1",))
+    assert names_in(cdi_spec("job", [disk])) == ["job"]
+    assert names_in(cdi_spec("job", [disk], "disk")) == ["job", "job.net", "job.only"]
