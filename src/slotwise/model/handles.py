@@ -22,8 +22,8 @@ class Handle(Value, frozen=True, omit_defaults=False):
     """A PCI function (`kind` is `pci`, with `address`) or a mediated device (`mdev`, with `uuid`).
 
     Any other kind, such as `usb` or `mig`, has a `location` or `device_nodes`. `variables` are for the
-    workload's environment, where the values of several units are joined by commas. `cdi_problem` is there only
-    while a managed host cannot write the CDI spec of the unit's container, and says why.
+    workload's environment, where the values of several units are joined by commas. `cdi_problem` is there
+    only while a managed host cannot write the CDI spec of the unit's container, and says why.
     """
 
     kind: str
