@@ -62,6 +62,30 @@ def request_with_cores(rng):
     return request | {"needs": needs, "rules": rules}
 
 
+def host_with_partitions(rng, name):
+    """Its partitions overlap in any way. Some lack a GPU, and some GPUs are in none, or off the fabric."""
+    host = random_host(rng, name)
+    for device in host["devices"][:5]:
+        device["offers"] = rng.choice([*CARDS[:3], [{"class": "PGPU"}, {"class": "PCI_DEVICE"}]])
+    entries = {device["id"]: [] for device in host["devices"][:5] if rng.random() < 0.9}
+    for number in range(rng.randint(1, 5)):
+        size = rng.choice([2, 2, 2, 3, 4])
+        for gpu in rng.sample(sorted(entries), min(size - (rng.random() < 0.1), len(entries))):
+            entries[gpu].append(f"{number}:{size}")
+    for device in host["devices"]:
+        if device["id"] in entries:
+            device["attributes"]["fabric_partitions"] = ",".join(entries[device["id"]])
+    return host
+
+
+def request_for_gpus(rng):
+    request = random_request(rng)
+    request["needs"]["a"] = {"class": "PGPU", "count": rng.choice([1, 2, 2, 3])}
+    if "b" in request["needs"] and rng.random() < 0.5:
+        request["needs"]["b"] = {"class": "PGPU"} | some(rng, 0.5, traits=[["CUSTOM_FAST"]])
+    return request | {"rules": request["rules"][:1], "replicas": rng.choice([1, 1, 2])}
+
+
 def random_host(rng, name):
     nodes = rng.choice([[0, 1], [0, 1], [1, 4], [0]])
     return {

@@ -66,6 +66,33 @@ def gpus(count, *offers, **more):
     ]
 
 
+def with_cores(document, *sizes_by_node):
+    """The host, with cores of these sizes on each of its nodes. Threads are numbered in turn, from 0."""
+    numbers = itertools.count()
+    nodes = [
+        node | {"cores": [list(itertools.islice(numbers, size)) for size in sizes]}
+        for node, sizes in zip(document["numa"], sizes_by_node, strict=False)
+    ]
+    return document | {"numa": nodes + document["numa"][len(nodes) :]}
+
+
+def pcpu(count):
+    return {"class": "PCPU", "count": count}
+
+
+def threads(claim):
+    """The dedicated threads of each replica."""
+    return [[cpu for a in replica["assignments"] for cpu in a["cpus"]] for replica in claim["replicas"]]
+
+
+def hgx(name, order=range(8)):
+    """A board of eight GPUs with Fabric Manager's usual partitions. `order` has each GPU's place on it."""
+    board = gpus(8)
+    for gpu, place in zip(board, order, strict=True):
+        gpu["attributes"]["fabric_partitions"] = f"0:8,{1 + place // 4}:4,{3 + place // 2}:2,{7 + place}:1"
+    return host(name, *board)
+
+
 def ask(*rules, **needs):
     return {"needs": needs, "rules": list(rules)}
 

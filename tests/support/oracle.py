@@ -121,6 +121,20 @@ def stands(host, held, replica, alone=True):
     return True
 
 
+def is_partition(host, replica):
+    """Whether the GPUs on the fabric that a VM gets whole are at most one, or just those of a partition."""
+    listed = {
+        device["id"]: set(device["attributes"]["fabric_partitions"].split(",")) - {""}
+        for device in host["devices"]
+        if "fabric_partitions" in device.get("attributes", {})
+    }
+    gpus = {unit.device for unit in replica if unit.exclusive and unit.device in listed}
+    return len(gpus) < 2 or any(
+        gpus == {gpu for gpu in listed if entry in listed[gpu]} and entry.endswith(f":{len(gpus)}")
+        for entry in set().union(*listed.values())
+    )
+
+
 def attribute(rule):
     return rule.get("same") or rule.get("distinct") or rule["paired"]
 
@@ -171,9 +185,13 @@ def replicas(host, request, held):
 
     for parts in itertools.product(*map(servings, request["needs"])):
         replica = sum(parts, ())
-        if stands(host, held, replica) and all(
-            holds(rule, [(u.need, seen(u).get(attribute(rule))) for u in replica if u.need in needs])
-            for rule, needs in rules
+        if (
+            stands(host, held, replica)
+            and is_partition(host, replica)
+            and all(
+                holds(rule, [(u.need, seen(u).get(attribute(rule))) for u in replica if u.need in needs])
+                for rule, needs in rules
+            )
         ):
             yield replica
 

@@ -4,10 +4,11 @@ from itertools import chain
 
 from slotwise.formats.devices import check_no_shared_handles, read_devices
 from slotwise.formats.duplicate_checks import check_no_repeats
-from slotwise.formats.fields import Field, KeyReaders
+from slotwise.formats.fields import Field, KeyReaders, quoted
 from slotwise.formats.names import read_attribute, read_attributes, read_name, read_resources, read_traits
 from slotwise.model import limits
-from slotwise.model.hosts import PCPU, ROOTS, Core, Host, LabelChange, NumaNode
+from slotwise.model.fabric_partitions import FABRIC_PARTITIONS, PARTITION_ENTRY, parse_partitions
+from slotwise.model.hosts import PCPU, ROOTS, Core, Device, Host, LabelChange, NumaNode
 from slotwise.model.id_ranges import format_ranges, parse_ranges
 from slotwise.model.kubernetes import ALLOCATORS, ZoneResource
 
@@ -44,6 +45,7 @@ def read_host(field: Field) -> Host:
         raise field["root"].error("with nova, the host's traits and resources are Nova's. Leave them out.")
     _check_one_source_per_class(field, host)
     check_no_shared_handles(device_items, devices)
+    _check_fabric_partitions(device_items, devices)
     return host
 
 
@@ -106,6 +108,24 @@ def _check_cores(node_items: list[Field], nodes: tuple[NumaNode, ...]) -> None:
             raise item["attributes"]["cpuset"].error(
                 f"is for shared CPUs, but has {format_ranges(shared)}, which `cores` lists. Take them out."
             )
+
+
+def _check_fabric_partitions(device_items: list[Field], devices: tuple[Device, ...]) -> None:
+    """Check that the GPUs agree on each partition's size, and that no more than so many are in it."""
+    sizes_by_id: dict[int, list[int]] = {}
+    for item, device in zip(device_items, devices, strict=True):
+        if not (text := device.attributes.get(FABRIC_PARTITIONS)):
+            continue
+        field = item["attributes"][FABRIC_PARTITIONS]
+        if not all(map(PARTITION_ENTRY.fullmatch, text.split(","))):
+            raise field.error(f'{quoted(text)} is no list of ID:SIZE. Write it like "0:8,1:4,3:2".')
+        for partition_id, size in sorted(parse_partitions(text)):
+            sizes = sizes_by_id.setdefault(partition_id, [])
+            sizes.append(size)
+            if size != sizes[0]:
+                raise field.error(f"partition {partition_id} has the sizes {sizes[0]} and {size}. Keep one.")
+            if len(sizes) > size:
+                raise field.error(f"more than {size} GPUs are in partition {partition_id}. Correct its size.")
 
 
 def _read_zone_resource(field: Field) -> ZoneResource:

@@ -8,6 +8,7 @@ from msgspec.structs import replace
 from slotwise.model.base import Value
 from slotwise.model.hosts import PCPU
 from slotwise.model.requests import Need, Request, ResourceKey
+from slotwise.solver.fabric_partitions import is_fabric_gpu
 from slotwise.solver.matching_offers import (
     Origin,
     attributes_at,
@@ -59,6 +60,15 @@ class CompiledRequest:
             self.steps += 8 + len(host.devices) // 4 + len(matching) * (1 + len(request.rules))
         self.has_mixed_cores = len(host.shape.core_sizes) > 1 and any(need.takes_cores for need in self.needs)
         """Whether it takes cores on a host that has several sizes, so that threads cannot just be counted."""
+        self.needs_a_partition = (
+            self.for_vm and host.shape.has_fabric and _most_on_fabric(host, self.needs) > 1
+        )
+        """Whether it could get several GPUs that Fabric Manager's partitions bind."""
+
+    @property
+    def takes_a_search(self) -> bool:
+        """Whether something binds it that neither counting nor the greedy pass knows of."""
+        return self.has_mixed_cores or self.needs_a_partition
 
     def needs_with_free_origins(self, host: HostState) -> list[CompiledNeed]:
         """Return the needs with only those origins that have something for them on this host now."""
@@ -96,6 +106,10 @@ def compile_need(host: HostState, request: Request, name: str, matching: list[Or
     return CompiledNeed(
         name, resource_key, count, usable, is_pooled, is_indivisible, covering_rules, is_exact
     )
+
+
+def _most_on_fabric(host: HostState, needs: list[CompiledNeed]) -> int:
+    return sum(need.count for need in needs if any(is_fabric_gpu(host, origin) for origin in need.origins))
 
 
 def tightness(host: HostState, need: CompiledNeed) -> tuple[bool, float]:

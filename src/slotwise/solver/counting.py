@@ -31,7 +31,7 @@ def count_replicas(hosts: Sequence[HostState], compiled: CompiledRequest, budget
 
     The hosts must have the shape that the request was compiled for, and none may have blocked units.
     """
-    if len(compiled.request.rules) > _MAX_RULES or compiled.has_mixed_cores:
+    if len(compiled.request.rules) > _MAX_RULES or compiled.takes_a_search:
         return None
     budget.spend(compiled.steps)
     try:

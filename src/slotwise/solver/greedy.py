@@ -31,7 +31,7 @@ def pick_greedily(
     same_rules = [(position, rule) for position, rule in enumerate(request.rules) if rule.same]
     if len(same_rules) > _MAX_SAME_RULES or any(rule.distinct for rule in request.rules):
         return None
-    if compiled.has_mixed_cores:
+    if compiled.takes_a_search:
         return None
     budget.spend(compiled.steps)
     needs = sorted(compiled.needs_with_free_origins(host), key=lambda need: tightness(host, need))

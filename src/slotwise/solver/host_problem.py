@@ -3,12 +3,13 @@
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from slotwise.model.requests import Request, unsplit_need_name
+from slotwise.model.requests import unsplit_need_name
 from slotwise.solver.bisection import find_largest
 from slotwise.solver.budget import Budget
 from slotwise.solver.compiled_request import CompiledNeed, CompiledRequest, tightness
 from slotwise.solver.constraints import Constraint, DistinctConstraint, PairedConstraint, SameConstraint
 from slotwise.solver.draws_to_allocations import Pick, distribute_draws
+from slotwise.solver.fabric_partitions import PartitionConstraint, is_fabric_gpu
 from slotwise.solver.iommu_groups import IommuConstraint, find_contested_groups
 from slotwise.solver.matching_offers import attribute_at, source_at
 from slotwise.solver.mixed_cores import MixedCores
@@ -65,7 +66,7 @@ class HostProblem:
 
         self._parts_by_request = list(map(self._initial_parts, needs_by_request))
         rules = [
-            RequestRules(tuple(self._constraints(compiled.request, request_needs)), compiled.for_vm)
+            RequestRules(tuple(self._constraints(compiled, request_needs)), compiled.for_vm)
             for compiled, request_needs in zip(requests, needs_by_request, strict=True)
         ]
         contested_groups = list(find_contested_groups(host, self._origins, self._stock.sources))
@@ -128,8 +129,16 @@ class HostProblem:
             parts.append(NeedPart(number, self._sources_for(need), units, amount))
         return tuple(parts)
 
-    def _constraints(self, request: Request, needs: _NumberedNeeds) -> Iterator[Constraint]:
-        # `same` narrows the most, so it is split on first.
+    def _constraints(self, compiled: CompiledRequest, needs: _NumberedNeeds) -> Iterator[Constraint]:
+        # Partitions narrow the most, and then `same` does, so they are split on first.
+        request, host = compiled.request, self._host
+        if compiled.needs_a_partition:
+            gpu_by_source = {
+                source: origin[0]
+                for source, origin in enumerate(self._origins)
+                if is_fabric_gpu(host, origin)
+            }
+            yield PartitionConstraint(needs, gpu_by_source, host.shape.partitions, self._packer)
         positions = sorted(range(len(request.rules)), key=lambda position: not request.rules[position].same)
         for position in positions:
             rule = request.rules[position]

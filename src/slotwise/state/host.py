@@ -6,6 +6,7 @@ from collections.abc import Container, Iterable, Iterator, Sequence
 from msgspec.structs import replace
 
 from slotwise.model.base import Value
+from slotwise.model.fabric_partitions import FABRIC_PARTITIONS, parse_partitions
 from slotwise.model.hosts import Offer
 from slotwise.model.iommu import GroupsInUse, GroupUse, takes_groups
 from slotwise.model.reasons import Reason
@@ -91,6 +92,10 @@ class HostState(Value, frozen=True):
     def ignoring_iommu_groups(self) -> "HostState":
         """Return the host as if no IOMMU group were in use, for a caller that checks the groups itself."""
         return replace(self, iommu=GroupsInUse(), has_blocked_units=False, derived_answers={})
+
+    def ignoring_fabric_partitions(self) -> "HostState":
+        """Return the host as if a VM could have any of its GPUs together, to learn what else it lacks."""
+        return replace(self, shape=self.shape.without_fabric(), derived_answers={})
 
     def blocks(self, device: DeviceState, offer: Offer, *, for_vm: bool) -> bool:
         """Return whether a new replica cannot have this offer, even if it has free units."""
@@ -187,7 +192,7 @@ def _natural_order(provider: Provider) -> tuple[int, int, str]:
 
 def _shape_of(pools: Sequence[PoolState], devices: Sequence[DeviceState]) -> HostShape:
     return host_shape(
-        [PlacedDevice(device.shape, device.provider.numa, product_of(device.provider)) for device in devices],
+        map(_placed_device, devices),
         [
             PlacedPool(
                 pool.resource_class,
@@ -201,6 +206,13 @@ def _shape_of(pools: Sequence[PoolState], devices: Sequence[DeviceState]) -> Hos
         ],
         _attributes_in_order(pools, devices),
     )
+
+
+def _placed_device(device: DeviceState) -> PlacedDevice:
+    provider = device.provider
+    listed = None if provider.missing else provider.attributes.get(FABRIC_PARTITIONS)
+    partitions = None if listed is None else parse_partitions(listed)
+    return PlacedDevice(device.shape, provider.numa, product_of(provider), partitions)
 
 
 def _attributes_in_order(pools: Sequence[PoolState], devices: Sequence[DeviceState]) -> list[dict[str, str]]:

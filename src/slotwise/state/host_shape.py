@@ -9,7 +9,10 @@ from collections.abc import Hashable, Iterable, Mapping, Sequence
 from functools import lru_cache
 from itertools import accumulate, chain
 
+from msgspec.structs import replace
+
 from slotwise.model.base import Value
+from slotwise.model.fabric_partitions import PartitionEntry
 from slotwise.model.hosts import COMPANION_GROUPS, iommu_groups
 from slotwise.model.records.allocations import Inventory
 from slotwise.model.requests import UNIT_NAME, Request
@@ -36,6 +39,8 @@ class PlacedDevice(Value, frozen=True):
     numa: int | None
     product: str | None
     """The product by which quotas know its units, which it does not inherit from its NUMA node."""
+    partitions: frozenset[PartitionEntry] | None
+    """Those of Fabric Manager that it is in, or None if it is not on such a fabric."""
 
 
 class PlacedPool(Value, frozen=True):
@@ -59,6 +64,8 @@ class HostShape:
         "derived_answers",
         "devices",
         "first_offer_positions",
+        "has_fabric",
+        "partitions",
         "pools",
     )
 
@@ -72,10 +79,17 @@ class HostShape:
         """Where each device's offers begin in `HostState.free`."""
         self.core_sizes = frozenset(size for pool in pools for size in pool.core_sizes)
         """The numbers of threads in which its `PCPU` comes."""
+        self.has_fabric = any(device.partitions is not None for device in devices)
+        self.partitions = _complete_partitions(devices)
+        """The devices' indexes of each partition of several GPUs that are all here, the largest first."""
 
     def refine(self, names: Iterable[str], attributes: Sequence[Attributes]) -> "HostShape":
         """Return the shape that also has the values of these attributes, on each device and pool."""
         return _host_shapes(self.devices, self.pools, (*self.columns, *_value_columns(names, attributes)))
+
+    def without_fabric(self) -> "HostShape":
+        devices = tuple(replace(device, partitions=None) for device in self.devices)
+        return _host_shapes(devices, self.pools, self.columns)
 
 
 _host_shapes = InternTable(HostShape, recent=256)
@@ -115,6 +129,19 @@ def attributes_beyond_shape(requests: Iterable[Request]) -> list[str]:
             if rule.attribute not in _COMPARABLE:
                 named.add(rule.attribute)
     return sorted(named - _SELECTABLE)
+
+
+def _complete_partitions(devices: Sequence[PlacedDevice]) -> list[tuple[int, ...]]:
+    indexes_by_partition: dict[PartitionEntry, list[int]] = {}
+    for index, device in enumerate(devices):
+        for partition in device.partitions or ():
+            indexes_by_partition.setdefault(partition, []).append(index)
+    complete = {
+        tuple(indexes)
+        for partition, indexes in indexes_by_partition.items()
+        if len(indexes) == partition.size > 1
+    }
+    return sorted(complete, key=lambda indexes: (-len(indexes), indexes))
 
 
 def _value_columns(names: Iterable[str], attributes: Sequence[Attributes]) -> list[_Column]:

@@ -41,7 +41,7 @@ def _build_tree(survey: Survey, findings: Sequence[CardSummary]) -> Tree:
     host = survey.host
     tree = Tree(_label(f"{host.name}  {_format_amounts(host.resources)}".strip(), "bold"))
     branch_by_node = {
-        node.id: tree.add(_label(f"NUMA node {node.id}  {_format_amounts(node.resources)}".strip(), "bold"))
+        node.id: tree.add(_label(f"NUMA node {node.id}  {_format_amounts(node.totals)}".strip(), "bold"))
         for node in host.numa
     }
     for numa, findings_on_node in groupby(

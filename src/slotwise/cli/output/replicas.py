@@ -67,6 +67,8 @@ def _describe_units(units: list[Assignment]) -> int | str:
 def _describe_handle(unit: Assignment) -> str | None:
     if unit.missing:
         return "missing from its host"
+    if unit.cpus:
+        return f"CPUs {format_ranges(unit.cpus)}"
     handle = unit.handle
     if handle is None:
         return None

@@ -6,6 +6,7 @@ from itertools import islice
 
 from msgspec.structs import replace
 
+from slotwise.model.hosts import PCPU
 from slotwise.model.reasons import Reason, describe_reason
 from slotwise.model.records.allocations import mode_of
 from slotwise.model.requests import Need, Request, Rule
@@ -18,8 +19,9 @@ from slotwise.scheduler.refusals.phrases import (
     join_with_and,
 )
 from slotwise.solver.budget import Budget
+from slotwise.solver.fabric_partitions import free_partitions, is_fabric_gpu
 from slotwise.solver.host_solver import HostSolver
-from slotwise.solver.matching_offers import attribute_at, matching_origins, with_free_units
+from slotwise.solver.matching_offers import attribute_at, free_units_at, matching_origins, with_free_units
 from slotwise.state.cost_model import NEUTRAL_COSTS
 from slotwise.state.host import HostState
 from slotwise.state.offer_obstacles import offer_obstacles
@@ -30,6 +32,10 @@ _OFTEN_UNKNOWN = ("numa", "socket", "pcie_switch", "pcie_root")
 
 def describe_near_miss(host: HostState, request: Request, budget: Budget) -> str | None:
     """Name the first need that the host is short of, or else the first rule that it cannot keep."""
+    if host.shape.has_fabric:
+        fabric_host, host = host, host.ignoring_fabric_partitions()
+        if HostSolver([request], NEUTRAL_COSTS, budget).fits(host, [1]):
+            return _describe_partitions(fabric_host, request, budget)
 
     def fits(needs: dict[str, Need], rules: tuple[Rule, ...]) -> bool:
         return HostSolver([replace(request, needs=needs, rules=rules)], NEUTRAL_COSTS, budget).fits(host, [1])
@@ -60,11 +66,36 @@ def describe_near_miss(host: HostState, request: Request, budget: Budget) -> str
     return None
 
 
+def _describe_partitions(host: HostState, request: Request, budget: Budget) -> str:
+    """Say why a VM cannot have GPUs that only Fabric Manager's partitions keep from it."""
+    count = sum(
+        need.count
+        for need in request.needs.values()
+        if any(is_fabric_gpu(host, origin) for origin in matching_origins(host, need))
+    )
+    sizes = sorted({1, *map(len, host.shape.partitions)})
+    free_sizes = set(map(len, free_partitions(host)))
+    if count not in sizes:
+        problem = f"its partitions have {join_with_and(list(map(str, sizes)))}, not {count}"
+    elif count not in free_sizes:
+        problem = f"no partition of {count} is all free"
+    elif HostSolver([replace(request, rules=())], NEUTRAL_COSTS, budget).fits(host, [1]):
+        problem = f"no free partition of {count} keeps the rules"
+    else:
+        problem = f"no free partition of {count} matches the needs"
+    return (
+        f"{host.name} has enough free GPUs, but a VM must get one partition of Fabric Manager, and {problem}"
+    )
+
+
 def _count_free_units(host: HostState, request: Request, need: Need, budget: Budget) -> int:
     """Count the free units that match a need.
 
     They are counted as for containers, since units that share an IOMMU group can all go to the same VM.
     """
+    if need.resource_class == PCPU and any(pool.cores for pool in host.pools):
+        # Needs for one thread each would count the cores.
+        return sum(free_units_at(host, origin) for origin in matching_origins(host, need))
     one_unit = replace(request, needs={"unit": replace(need, count=1)}, rules=(), attach="container")
     if request.attach != "container":
         open_to_vm = tuple(

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from itertools import chain, islice
 
+from slotwise.model.fabric_partitions import FABRIC_PARTITIONS, may_share_a_vm
 from slotwise.openstack.placement.candidates.combinatorics import (
     LazyList,
     depth_first_leaves,
@@ -55,8 +56,9 @@ class CandidateTemplate:
 class TemplateFactory:
     """Makes the templates of one compiled query, each only once.
 
-    Unless `allows_nested`, it leaves out those that use two providers of one tree. `was_cut_short` says that
-    some subproblem used up its share of the budget, and so may have more solutions than were found.
+    Unless `allows_nested`, it leaves out those that use two providers of one tree. It always leaves out
+    those whose whole GPUs are no partition of Fabric Manager. `was_cut_short` says that some subproblem used
+    up its share of the budget, and so may have more solutions than were found.
     """
 
     def __init__(
@@ -72,6 +74,13 @@ class TemplateFactory:
         self._group_classes, self._allows_nested = group_classes, allows_nested
         self._use_cache = not is_shuffled  # A shuffled subproblem is unlikely to come up again.
         self._templates: dict[Solution, CandidateTemplate] = {}
+        self._fabric_gpus = {
+            (position, offer.resource_class): node.record.attributes
+            for position, node in enumerate(compiled.nodes)
+            if node.device and FABRIC_PARTITIONS in node.record.attributes
+            for offer in node.device.offers
+            if offer.whole and offer.type == node.type
+        }
 
     def templates(self, availability: Availability) -> Iterator[CandidateTemplate]:
         """Yield a template for each solution on a tree that has this much free."""
@@ -79,6 +88,8 @@ class TemplateFactory:
         for solution in solve_subproblem(subproblem, self.budget, use_cache=self._use_cache):
             template = self._template_for(solution)
             self.budget.spend(template.steps)
+            if self._fabric_gpus and not self._keeps_to_a_partition(template):
+                continue
             if self._allows_nested or not self._uses_two_of_one_tree(template):
                 yield template
 
@@ -98,6 +109,10 @@ class TemplateFactory:
             template = CandidateTemplate(self.compiled, self._group_classes, solution)
             self._templates[solution] = template
         return template
+
+    def _keeps_to_a_partition(self, template: CandidateTemplate) -> bool:
+        taken = ((position, name) for position, name, _ in template.allocation_key)
+        return may_share_a_vm([self._fabric_gpus[key] for key in taken if key in self._fabric_gpus])
 
     def _uses_two_of_one_tree(self, template: CandidateTemplate) -> bool:
         positions = set(chain(*template.mappings.values()))

@@ -3,6 +3,7 @@
 import msgspec
 
 from slotwise.model.base import Value
+from slotwise.model.fabric_partitions import FABRIC_PARTITIONS
 from slotwise.state.host import HostState
 from slotwise.state.interning import InternTable, derived
 from slotwise.state.placement_view import ResourceProvider, resource_providers
@@ -72,5 +73,9 @@ def _signature(node: ResourceProvider) -> bytes:
         (resource_class, inventory.min_unit, inventory.step_size)
         for resource_class, (inventory, _) in node.inventories.items()
     ]
-    offers = node.device and (node.type, [(offer.resource_class, offer.type) for offer in node.device.offers])
+    offers = node.device and (
+        node.type,
+        [(offer.resource_class, offer.type, offer.whole) for offer in node.device.offers],
+        node.record.attributes.get(FABRIC_PARTITIONS),
+    )
     return msgspec.msgpack.encode((amount_rules, sorted(node.traits), node.record.aggregates, offers))

@@ -6,9 +6,10 @@ On a managed host, a slot passes to another project, or to the solver, only afte
 """
 
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
+from slotwise.model.fabric_partitions import may_share_a_vm
 from slotwise.model.iommu import GroupUser
 from slotwise.model.placement import ConsumerWrite, PlacementError
 from slotwise.model.provider_trees import type_uuid
@@ -158,6 +159,8 @@ def _solve_unbound(
         _hand_out([("", allocation) for allocation in solved], binding)
         holdings = _holdings_on(host, binding)
         _check_iommu_groups(host, holdings, new_holdings=set(holdings).difference(reused))
+        if host.shape.has_fabric:
+            _check_fabric_partitions(host, holdings, replaced)
 
 
 def _unbound_by_host(fleet: Fleet, binding: _Binding) -> dict[str, dict[_UnitKind, int]]:
@@ -178,6 +181,26 @@ def _holdings_on(host: HostState, binding: _Binding) -> list[Holding]:
         for allocation in allocations
         if allocation.provider in host.providers
     ]
+
+
+def _check_fabric_partitions(host: HostState, holdings: list[Holding], replaced: list[Consumer]) -> None:
+    """Refuse whole GPUs that are no partition of Fabric Manager, unless a consumer had just those before."""
+
+    def whole_devices(allocations: Iterable[Allocation]) -> set[str]:
+        whole = (unit for unit in allocations if unit.footprint and unit.footprint.takes_group)
+        return {unit.provider for unit in whole if unit.provider in host.providers}
+
+    held_before = [whole_devices(consumer.allocations) for consumer in replaced]
+    for consumer in dict.fromkeys(holding.consumer for holding in holdings):
+        uuids = whole_devices(holding.allocation for holding in holdings if holding.consumer == consumer)
+        if uuids not in held_before and not may_share_a_vm(
+            [host.providers[uuid].attributes for uuid in uuids]
+        ):
+            raise PlacementError(
+                409,
+                f"Unable to allocate inventory for consumer {consumer}: its whole GPUs on {host.name} are "
+                "not one partition of Fabric Manager. Use one of the allocation candidates.",
+            )
 
 
 def _check_iommu_groups(host: HostState, holdings: list[Holding], new_holdings: set[Holding]) -> None:

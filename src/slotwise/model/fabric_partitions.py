@@ -1,0 +1,36 @@
+"""The rule of Fabric Manager's shared mode: a VM's whole GPUs are one GPU, or exactly one partition.
+
+A GPU on such a fabric has the attribute `fabric_partitions`, with an entry `ID:SIZE` for each partition that
+it is in. The rule says nothing of containers, of parts of GPUs, or of GPUs without the attribute.
+"""
+
+import re
+from collections.abc import Sequence
+from functools import lru_cache
+from typing import NamedTuple
+
+FABRIC_PARTITIONS = "fabric_partitions"
+PARTITION_ENTRY = re.compile(r"\s*(\d{1,10}):([1-9]\d{0,3})\s*", re.ASCII)
+
+
+class PartitionEntry(NamedTuple):
+    """A partition as one of its GPUs names it. `size` is its number of GPUs."""
+
+    id: int
+    size: int
+
+
+@lru_cache(1024)
+def parse_partitions(text: str) -> frozenset[PartitionEntry]:
+    entries = filter(None, map(PARTITION_ENTRY.fullmatch, text.split(",")))
+    return frozenset(PartitionEntry(int(entry[1]), int(entry[2])) for entry in entries)
+
+
+def may_share_a_vm(attributes: Sequence[dict[str, str]]) -> bool:
+    """Return whether the rule lets one VM have just these devices of a host whole."""
+    on_fabric = [
+        parse_partitions(each[FABRIC_PARTITIONS]) for each in attributes if FABRIC_PARTITIONS in each
+    ]
+    if len(on_fabric) < 2:
+        return True
+    return any(partition.size == len(on_fabric) for partition in frozenset.intersection(*on_fabric))
