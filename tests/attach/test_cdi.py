@@ -2,7 +2,7 @@
 
 import pytest
 
-from slotwise.attach.cdi import cdi_spec
+from slotwise.attach.cdi import build_cdi_attachment, cdi_spec
 from slotwise.model.handles import Handle
 from tests.support.containers import edits_given
 
@@ -56,3 +56,18 @@ def test_a_request_has_every_variant_since_its_claim_may_ask_for_any():
     disk = Handle("pci", device_nodes=("/dev/nvme0n1",))
     assert names_in(cdi_spec("job", [disk])) == ["job"]
     assert names_in(cdi_spec("job", [disk], "disk")) == ["job", "job.net", "job.only"]
+
+
+@pytest.mark.parametrize(
+    ("handle", "is_written", "has_device", "problem"),
+    [
+        (nvidia(0), True, True, "give podman the CDI device slotwise.local/claim=job"),
+        (nvidia(0), False, False, "run `slotwise attach --format cdi` there"),
+        (Handle("pci", device_nodes=("/dev/infiniband/uverbs0",)), False, False, "modprobe rdma_ucm"),
+        (Handle("mig", cdi_problem="the toolkit is missing"), True, False, "on box, the toolkit is missing"),
+    ],
+)
+def test_a_server_hands_over_no_spec_that_cannot_work(handle, is_written, has_device, problem):
+    attached = build_cdi_attachment("job", [amd(0), handle], "box", is_written_on_host=is_written)
+    assert (attached.spec, bool(attached.device)) == (None, has_device)
+    assert problem in attached.problem

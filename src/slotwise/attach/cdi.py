@@ -18,7 +18,7 @@ from msgspec.structs import replace
 from slotwise.attach.container_edits import CdiDeviceNode, CdiHook, CdiMount, ContainerEdits
 from slotwise.attach.environment import GPU_LISTS, build_variables, find_unnamed_gpus
 from slotwise.attach.handle_addresses import list_device_nodes
-from slotwise.model.handles import NVIDIA_CONTROL_NODE, Handle
+from slotwise.model.handles import NVIDIA_CONTROL_NODE, RDMA_CM_NODE, Handle, has_rdma_verbs
 
 CDI_KIND = "slotwise.local/claim"
 CdiVariant = Literal["net", "only"]
@@ -33,6 +33,12 @@ class HostEdits(NamedTuple):
 
 
 _NO_HOST_EDITS = HostEdits()
+
+
+class CdiAttachment(NamedTuple):
+    spec: dict[str, Any] | None
+    device: str | None  # The host has a spec with a device of this name.
+    problem: str | None  # This says why there is no `spec`, and what to do.
 
 
 def cdi_marker(name: str) -> str:
@@ -50,6 +56,29 @@ def variant_name(name: str, variant: CdiVariant) -> str:
 def needs_nvidia_libraries(handle: Handle) -> bool:
     """Return whether a unit is used through NVIDIA's driver. A MIG instance has no nodes until it is made."""
     return handle.kind == "mig" or NVIDIA_CONTROL_NODE in handle.device_nodes
+
+
+def lacks_rdma_cm(handle: Handle) -> bool:
+    """Return whether a unit is an RDMA adapter whose host lacks the node that sets up connections."""
+    return has_rdma_verbs(handle.device_nodes) and RDMA_CM_NODE not in handle.device_nodes
+
+
+def build_cdi_attachment(
+    name: str, handles: Sequence[Handle], host: str, *, is_written_on_host: bool
+) -> CdiAttachment:
+    """Return what can be handed over from anywhere but the units' host. A spec that cannot work is left out.
+
+    `is_written_on_host` says whether the host's agent writes a spec for these units, if it can.
+    """
+    if problem := next((handle.cdi_problem for handle in handles if handle.cdi_problem), None):
+        return CdiAttachment(None, None, f"on {host}, {problem}")
+    device = f"{CDI_KIND}={name}" if is_written_on_host else None
+    if any(map(lacks_rdma_cm, handles)):
+        return CdiAttachment(None, device, f"{host} has no {RDMA_CM_NODE}: run `modprobe rdma_ucm` there")
+    if any(map(needs_nvidia_libraries, handles)):
+        fix = f"give podman the CDI device {device}" if device else "run `slotwise attach --format cdi` there"
+        return CdiAttachment(None, device, f"only {host} can list its NVIDIA libraries, so {fix}")
+    return CdiAttachment(cdi_spec(name, handles) if handles else None, device, None)
 
 
 def cdi_spec(

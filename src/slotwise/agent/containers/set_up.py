@@ -6,10 +6,11 @@ from pathlib import Path
 
 from slotwise.agent.containers import interfaces
 from slotwise.agent.kinds.interface import Kind
+from slotwise.attach.cdi import lacks_rdma_cm
 from slotwise.hardware.actuator import Hands
 from slotwise.hardware.nvidia.device_nodes import create_compute_nodes
 from slotwise.model.errors import SlotwiseError
-from slotwise.model.handles import NVIDIA_CONTROL_NODE, RDMA_CM_NODE, Handle, has_rdma_verbs
+from slotwise.model.handles import NVIDIA_CONTROL_NODE, Handle
 from slotwise.model.orders import Unit
 
 
@@ -39,7 +40,7 @@ class ContainerSetUp(Kind):
             for _, handle in self._units
         ):
             yield partial(create_compute_nodes, hands, nodes)
-        if has_rdma_verbs(nodes) and RDMA_CM_NODE not in nodes:
+        if any(lacks_rdma_cm(handle) for _, handle in self._units):
             yield partial(hands.run, ["modprobe", "rdma_ucm"])
         for unit, handle in self._units:
             if handle.interfaces:

@@ -7,17 +7,18 @@ from typing import Any
 import msgspec
 from msgspec.structs import replace
 
-from slotwise.agent.containers.nvidia_toolkit import ToolkitSpec, select_edits
+from slotwise.agent.containers.nvidia_toolkit import ToolkitSpec, find_toolkit_spec, select_edits
 from slotwise.agent.journal import JournalEntry
-from slotwise.attach.cdi import HostEdits, cdi_marker, cdi_spec
+from slotwise.attach.cdi import HostEdits, cdi_marker, cdi_spec, lacks_rdma_cm, needs_nvidia_libraries
 from slotwise.attach.container_edits import CdiHook, ContainerEdits
 from slotwise.attach.handle_addresses import list_device_nodes
 from slotwise.hardware.device_users import find_mounting_process
 from slotwise.hardware.host_files import node_exists
-from slotwise.model.errors import NotYet
-from slotwise.model.handles import RDMA_CM_NODE, Handle, has_rdma_verbs
+from slotwise.model.errors import BadInput, NotYet
+from slotwise.model.handles import RDMA_CM_NODE, Handle
 
 _FILE_PREFIX = "slotwise-claim-"
+_CREATE_NVIDIA_NODES = "`nvidia-modprobe -u -c 0` and `nvidia-smi` as root"
 
 
 def build_spec(
@@ -36,6 +37,17 @@ def build_spec(
     return cdi_spec(name, handles, request, HostEdits(vendor_edits, tuple(interface_hooks), link_targets))
 
 
+def build_spec_to_save(root: Path, cdi_folder: str, name: str, handles: Sequence[Handle]) -> dict[str, Any]:
+    """Return a spec for its user to save, and make no change. Raise `BadInput` if it could not work."""
+    needs_toolkit = any(map(needs_nvidia_libraries, handles))
+    toolkit = find_toolkit_spec(root, cdi_folder) if needs_toolkit else None
+    handles = [as_on_its_driver(handle) for handle in handles]
+    for handle in handles:
+        if problem := find_missing_node(root, handle):
+            raise BadInput(problem)
+    return build_spec(root, name, handles, toolkit)
+
+
 def as_on_its_driver(handle: Handle) -> Handle:
     """Return a handle that implies no VFIO nodes for a PCI function which is not on VFIO."""
     return replace(handle, iommu_group=None) if handle.kind == "pci" and not handle.prepared else handle
@@ -43,11 +55,12 @@ def as_on_its_driver(handle: Handle) -> Handle:
 
 def find_missing_node(root: Path, handle: Handle) -> str | None:
     """Return a sentence if a node that a unit needs does not exist, so that no container would start."""
-    if has_rdma_verbs(handle.device_nodes) and RDMA_CM_NODE not in handle.device_nodes:
+    if lacks_rdma_cm(handle):
         return f"{RDMA_CM_NODE} does not exist: run `modprobe rdma_ucm`"
     for node in list_device_nodes([handle]):
         if not node_exists(root, node):
-            return f"{node} does not exist: load its driver, or create it"
+            fix = f"run {_CREATE_NVIDIA_NODES}" if node.startswith("/dev/nvidia") else "load its driver"
+            return f"{node} does not exist: {fix}"
     return None
 
 
