@@ -25,6 +25,7 @@ from slotwise.model.claim_changes import Relocation
 from slotwise.model.claims import Assignment, Attachment, Claim, Replica
 from slotwise.model.domains import Domain
 from slotwise.model.errors import (
+    AddressTaken,
     BadInput,
     Changed,
     DeviceFault,
@@ -51,6 +52,7 @@ from slotwise.model.fixes import Fix, Fixes
 from slotwise.model.handles import Handle
 from slotwise.model.hosts import Device, Host, Labels, NumaNode, Offer
 from slotwise.model.kubernetes import ResourceClaim, ZoneResource
+from slotwise.model.networks import Allowance, Network, ProjectAllowance, VfSettings
 from slotwise.model.orders import Unit
 from slotwise.model.profiles import Profile
 from slotwise.model.quotas import QuotaStatus
@@ -73,6 +75,8 @@ else:
 
 
 __all__ = [
+    "AddressTaken",
+    "Allowance",
     "Assignment",
     "Attachment",
     "BadInput",
@@ -104,6 +108,7 @@ __all__ = [
     "Labels",
     "NameTaken",
     "Need",
+    "Network",
     "NoFit",
     "NotFound",
     "NotReady",
@@ -114,6 +119,7 @@ __all__ = [
     "OverQuota",
     "PlanAnswer",
     "Profile",
+    "ProjectAllowance",
     "QuotaStatus",
     "Reason",
     "Refused",
@@ -135,6 +141,7 @@ __all__ = [
     "Unit",
     "Units",
     "Verdict",
+    "VfSettings",
     "WrongUuid",
     "ZoneResource",
 ]

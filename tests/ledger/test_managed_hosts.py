@@ -6,6 +6,7 @@ from datetime import timedelta
 from uuid import uuid4
 
 import pytest
+from msgspec.structs import replace
 
 from slotwise import InUse, NoFit, Refused
 from slotwise.ledger import adoption, agent_progress, hosts, maintenance
@@ -169,9 +170,9 @@ def test_through_placement_a_unit_moves_within_a_project_and_is_cleaned_between_
     memory.place(("vm", "p", "a_dev_gpu0"))
     memory.say("a", "failed")
     assert (memory.fleet.consumers["vm"].state, memory.states("a")) == ("failed", ["held"])
-    before = memory.orders("a")
+    (before,) = memory.orders("a")
     memory.place(("vm", "p"), ("migration", "p", "a_dev_gpu0"))
-    assert memory.orders("a") == before
+    assert memory.orders("a") == (replace(before, unit=replace(before.unit, claim="migration")),)
     with pytest.raises(PlacementError, match="exceed the capacity"):
         memory.place(("migration", "p"), ("theirs", "q", "a_dev_gpu0"))
 

@@ -223,7 +223,7 @@ def _notes_of_boot(stored: _JournalFile, boot: str) -> dict[str, str]:
 
 
 def _take_agent_lock(folder: Path) -> int:
-    """InheritableLock the folder against other agents, and return the descriptor that holds the lock."""
+    """Lock the folder against other agents, and return the descriptor that holds the lock."""
     try:
         folder.mkdir(0o700, parents=True, exist_ok=True)
         descriptor = os.open(folder / "agent.lock", os.O_RDWR | os.O_CREAT, 0o600)

@@ -14,6 +14,7 @@ from slotwise.agent.containers.round import ContainerRound
 from slotwise.agent.health.monitor import HealthMonitor
 from slotwise.agent.journal import Journal, JournalEntry
 from slotwise.agent.kinds.interface import Kind
+from slotwise.agent.kinds.pci.vf_settings import with_settable_attributes
 from slotwise.agent.plan import (
     ObservedDevices,
     RoundPlan,
@@ -62,9 +63,10 @@ def observe_machine(
     held_units = {order.unit.key: order.unit for order in (*journal_orders, *orders.orders)}
     known_devices = orders.devices | find_pinned_devices(entries.values())
     surveyed = survey_machine(root, config, known_devices, list(held_units.values()), notes, health)
-    devices_by_id = {device.id: device for device in with_ledger_faults(surveyed.host, orders).devices}
+    host = with_settable_attributes(root, surveyed.host)
+    devices_by_id = {device.id: device for device in with_ledger_faults(host, orders).devices}
     devices = ObservedDevices(devices_by_id, surveyed.kind_names, surveyed.missing_hints)
-    host = _with_pinned_machine_id(surveyed.host, journal) if journal else surveyed.host
+    host = _with_pinned_machine_id(host, journal) if journal else host
     # Another machine may go by this host's name.
     is_for_this_machine = orders.machine in (None, host.machine)
     # A unit has no grant until the ledger knows that its host is managed.

@@ -8,6 +8,9 @@ from slotwise.api.route_declaration import HOST_PATH, PROJECT_PARAMETER, NativeH
 from slotwise.formats.claim_changes import read_batch
 from slotwise.formats.maintenance import read_cordon, read_drain
 from slotwise.formats.requests import read_plan
+from slotwise.ledger.addresses import AddressPicker, why_too_few_addresses
+from slotwise.ledger.allowances import admit_request
+from slotwise.ledger.claims import find_claim
 from slotwise.model.answers import Capacity, PlanAnswer
 from slotwise.model.claim_changes import Batch, Relocation
 from slotwise.model.fixes import Fixes
@@ -22,17 +25,22 @@ from slotwise.server.http.roles import READERS, VIEWERS
 
 async def capacity(context: NativeContext) -> Reply:
     """How many replicas of a request fit now."""
-    unresolved = await context.parse_request()
-    request = context.resolve_request(context.ledger.fleet, unresolved)
-    return Reply(200, await planning_queries.capacity(context.ledger, context.project, request))
+    request = _as_new_claim(context, await context.parse_request())
+    room = await planning_queries.capacity(context.ledger, context.project, request)
+    addressed = AddressPicker(context.ledger.fleet, context.project).count_replicas(request, room.fits)
+    return Reply(200, Capacity(addressed, exact=True) if addressed < room.fits else room)
 
 
 async def plan(context: NativeContext) -> Reply:
     """Where several requests would fit together, or what is short. Nothing is held."""
     unresolved = await context.parse_body(read_plan)
-    requests = tuple(
-        context.resolve_request(context.ledger.fleet, request) for request in unresolved.requests
+    fleet, requests = (
+        context.ledger.fleet,
+        tuple(_as_new_claim(context, each) for each in unresolved.requests),
     )
+    without = [find_claim(fleet, context.project, name) for name in unresolved.without]
+    if refusal := why_too_few_addresses(fleet, context.project, requests, without):
+        return Reply(200, PlanAnswer(False, detail=refusal.detail))
     return Reply(
         200, await planning_queries.plan(context.ledger, context.project, Plan(requests, unresolved.without))
     )
@@ -41,7 +49,10 @@ async def plan(context: NativeContext) -> Reply:
 async def fixes(context: NativeContext) -> Reply:
     """The smallest changes after which a request would be granted."""
     request = await context.parse_request()
-    context.resolve_request(context.ledger.fleet, request)  # Only its checks are needed here.
+    if refusal := why_too_few_addresses(
+        context.ledger.fleet, context.project, [_as_new_claim(context, request)]
+    ):
+        raise refusal
     # A member's token has a project, and its holder must not be shown other projects' claims.
     found = await planning_queries.fixes(
         context.ledger, context.project, as_batch(request), only_project=context.caller.project
@@ -82,6 +93,12 @@ async def export_fleet(context: NativeContext) -> Reply:
     """Hosts, claims, quotas and profiles, for `slotwise plan --fleet`. The records in it are not an API."""
     finish_copy = context.ledger.fleet.begin_copy()
     return Reply(200, await context.ledger.run_in_worker(lambda: build_fleet_export(finish_copy())))
+
+
+def _as_new_claim(context: NativeContext, request: Request) -> Request:
+    """Return a request as a new claim would have it, or raise what would forbid that claim."""
+    fleet = context.ledger.fleet
+    return admit_request(fleet, context.project, context.resolve_request(fleet, request))
 
 
 def _statuses(success_description: str) -> dict[int, str]:

@@ -1,11 +1,14 @@
-"""These routes list and set quotas and profiles."""
+"""These routes list and set quotas, allowances and profiles."""
 
 from slotwise.api.lists import PAGING, page_of_names
 from slotwise.api.request_context import NativeContext
 from slotwise.api.route_declaration import NativeRoute
+from slotwise.formats.networks import read_allowance
 from slotwise.formats.quotas import read_quota
 from slotwise.ledger import quotas_and_profiles
+from slotwise.ledger.allowances import allowance_of, set_allowance
 from slotwise.model.answers import Page
+from slotwise.model.networks import Allowance, ProjectAllowance
 from slotwise.model.profiles import Profile
 from slotwise.model.quotas import Quota, QuotaStatus
 from slotwise.model.requests import Request
@@ -40,6 +43,30 @@ async def remove_quota(context: NativeContext) -> Reply:
     return Reply(204)
 
 
+async def list_allowances(context: NativeContext) -> Reply:
+    """List the network settings that projects may have. A member sees its own."""
+    fleet = context.ledger.fleet
+    projects = [context.caller.project] if context.caller.project else fleet.quotas
+    allowances = {
+        project: allowance for project in projects if (allowance := allowance_of(fleet, project)) is not None
+    }
+    return page_of_names(context, allowances, lambda project: ProjectAllowance(project, allowances[project]))
+
+
+async def put_allowance(context: NativeContext) -> Reply:
+    """Replace the network settings that a project may have. Its claims keep theirs."""
+    project, allowance = context.name, await context.parse_body(read_allowance)
+    await context.ledger.change(lambda fleet: set_allowance(fleet, project, allowance))
+    return Reply(200, ProjectAllowance(project, allowance))
+
+
+async def remove_allowance(context: NativeContext) -> Reply:
+    """Remove a project's allowance, so that its members may ask for no network setting."""
+    project = context.name
+    await context.ledger.change(lambda fleet: set_allowance(fleet, project, None))
+    return Reply(204)
+
+
 async def list_profiles(context: NativeContext) -> Reply:
     """List profiles, by name."""
     profiles = context.ledger.fleet.profiles
@@ -61,6 +88,7 @@ async def remove_profile(context: NativeContext) -> Reply:
 
 
 _QUOTA_PATH, _PROFILE_PATH, _PAGE_STATUS = "/v1/quotas/{name}", "/v1/profiles/{name}", {200: "A page."}
+_ALLOWANCE_PATH = "/v1/allowances/{name}"
 
 ROUTES = (
     NativeRoute(
@@ -68,6 +96,18 @@ ROUTES = (
     ),
     NativeRoute("PUT", _QUOTA_PATH, put_quota, {200: "The quota."}, Quota, QuotaStatus),
     NativeRoute("DELETE", _QUOTA_PATH, remove_quota, {204: "Lifted."}),
+    NativeRoute(
+        "GET",
+        "/v1/allowances",
+        list_allowances,
+        _PAGE_STATUS,
+        None,
+        Page[ProjectAllowance],
+        PAGING,
+        roles=VIEWERS,
+    ),
+    NativeRoute("PUT", _ALLOWANCE_PATH, put_allowance, {200: "The allowance."}, Allowance, ProjectAllowance),
+    NativeRoute("DELETE", _ALLOWANCE_PATH, remove_allowance, {204: "Removed."}),
     NativeRoute(
         "GET", "/v1/profiles", list_profiles, _PAGE_STATUS, None, Page[Profile], PAGING, roles=VIEWERS
     ),

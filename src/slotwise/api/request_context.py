@@ -8,6 +8,7 @@ from slotwise.formats.fields import Field
 from slotwise.formats.names import read_name
 from slotwise.formats.requests import read_request
 from slotwise.formats.syntax import parse_json
+from slotwise.ledger.allowances import require_member_may_ask
 from slotwise.ledger.quotas_and_profiles import resolve_profile
 from slotwise.model import limits
 from slotwise.model.claims import DEFAULT_PROJECT
@@ -87,10 +88,11 @@ class NativeContext(TokenContext):
         return None if etag == "*" else etag
 
     def resolve_request(self, fleet: Fleet, request: Request) -> Request:
-        """Fill in the request's profile, and refuse a priority that the caller may not ask for."""
+        """Fill in the request's profile, and refuse what a member may not ask for."""
         request = resolve_profile(fleet, request)
         if self.caller.role != "member":
             return request
+        require_member_may_ask(fleet, self.project, request)
         highest_priority = fleet.quotas.get(self.project, Quota()).priority
         if request.priority > highest_priority:
             raise Forbidden(

@@ -2,6 +2,7 @@
 
 from slotwise.formats.fields import Field
 from slotwise.formats.names import read_class
+from slotwise.formats.networks import read_allowance
 from slotwise.model import limits
 from slotwise.model.quotas import Quota, format_resource_key, parse_resource_key
 
@@ -10,7 +11,7 @@ _LARGEST_LIMIT = 2**53  # JavaScript cannot hold every whole number above this.
 
 def read_quota(field: Field) -> Quota:
     """Read a quota, whose limits are keyed by `CLASS` or `CLASS:TYPE`. The class may be in any case."""
-    field.allow_only_keys("limits", "priority")
+    field.allow_only_keys(*Quota.__struct_fields__)
     limit_by_key: dict[str, int] = {}
     for key_field, limit in field["limits"].entries():
         class_text, unit_type = parse_resource_key(key_field.text())
@@ -20,4 +21,5 @@ def read_quota(field: Field) -> Quota:
             raise key_field.error(f"{key} is listed twice. Keep one.")
         limit_by_key[key] = limit.integer(0, _LARGEST_LIMIT)
     priority = field["priority"].integer(0, limits.PRIORITY, default=0)
-    return Quota(dict(sorted(limit_by_key.items())), priority)
+    allowance = read_allowance(field["allowance"]) if field["allowance"] else None
+    return Quota(dict(sorted(limit_by_key.items())), priority, allowance)

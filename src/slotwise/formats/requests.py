@@ -7,6 +7,7 @@ from msgspec.structs import replace
 
 from slotwise.formats.fields import Field, KeyReaders, quoted, suggestion
 from slotwise.formats.names import read_attribute, read_class, read_name, read_traits
+from slotwise.formats.networks import read_network
 from slotwise.formats.times import read_duration
 from slotwise.model import limits
 from slotwise.model.requests import Attach, HostSelector, Need, Plan, Policy, Request, Rule, Strength, Where
@@ -108,6 +109,8 @@ def _read_need(field: Field) -> Need:
         item = unread.pop(0)
         choices.append(_read_choice(item))
         unread = item["else"].items(limits.VARIANTS) + unread
+    if any(choice.network != choices[0].network for choice in choices):
+        raise field.error("has alternatives that differ in `network`. Give them all the same.")
     return replace(choices[0], otherwise=tuple(choices[1:]))
 
 
@@ -193,6 +196,7 @@ _NEED_READERS: KeyReaders = {
     "traits": lambda field: read_traits(field, may_forbid=True),
     "where": read_where,
     "not_types": lambda field: tuple(sorted({item.text() for item in field.items()})),
+    "network": read_network,
 }
 _RULE_KIND_READERS: KeyReaders = dict.fromkeys(RULE_KINDS, Field.text)
 _HOST_SELECTOR_READERS: KeyReaders = {

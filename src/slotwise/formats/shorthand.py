@@ -10,6 +10,7 @@ from slotwise.formats.fields import quoted
 from slotwise.model.errors import BadInput
 
 _NEED = re.compile(r"(?P<class>[^:=]+)(?::(?P<type>[^=]+))?(?:=(?P<count>[^=]+))?")
+_NETWORK_PREFIX = "network."
 
 
 def needs_document(words: Iterable[str]) -> dict[str, object]:
@@ -44,7 +45,7 @@ def _find_unused_name(base: str, used_names: Collection[str]) -> str:
 
 
 def _expand_choice(word: str) -> dict[str, object]:
-    """Expand CLASS[:TYPE][=COUNT][,TRAIT][,ATTRIBUTE=VALUE] into a need without alternatives."""
+    """Expand CLASS[:TYPE][=COUNT][,TRAIT][,ATTRIBUTE=VALUE][,network.KEY=VALUE] into one choice of a need."""
     head, *conditions = word.split(",")
     match = _NEED.fullmatch(head)
     if not match:
@@ -52,7 +53,14 @@ def _expand_choice(word: str) -> dict[str, object]:
     choice: dict[str, object] = match.groupdict()
     if conditions:
         choice["traits"] = [condition for condition in conditions if "=" not in condition]
-        choice["where"] = where_document(condition for condition in conditions if "=" in condition)
+        where = where_document(condition for condition in conditions if "=" in condition)
+        settings = {name: where.pop(name) for name in list(where) if name.startswith(_NETWORK_PREFIX)}
+        choice["where"] = where
+        if settings:
+            choice["network"] = {
+                name.removeprefix(_NETWORK_PREFIX): values[0] if len(values) == 1 else values
+                for name, values in settings.items()
+            }
     return choice
 
 

@@ -1,13 +1,15 @@
-"""Creates and removes the SR-IOV virtual functions (VFs) of a physical function (PF).
+"""Creates and removes the SR-IOV virtual functions (VFs) of a physical function (PF), and rebinds them.
 
 The kernel creates all of a PF's VFs at once, and removes them all at once. The count from before the first
 change is saved in `hands.notes` for `restore_vfs`. Throughout, `pf` is the PF's PCI address.
 """
 
+from pathlib import Path
+
 from slotwise.hardware import sysfs
 from slotwise.hardware.actuator import Hands
 from slotwise.hardware.nvidia import nvml
-from slotwise.hardware.pci import function_folder, read_vf_addresses
+from slotwise.hardware.pci import function_folder, is_on_vfio, read_vf_addresses
 from slotwise.model.errors import NotYet
 
 NVIDIA_SCRIPT = "usr/lib/nvidia/sriov-manage"
@@ -66,6 +68,23 @@ def restore_vfs(hands: Hands, pf: str) -> None:
         if had_vfs != has_vfs:
             set_vf_count(hands, pf, saved_count)
     hands.notes.pop(_count_note_key(pf), None)
+
+
+def read_host_driver(root: Path, vf: str) -> str | None:
+    """Return the driver of a VF, unless it is on VFIO."""
+    folder = function_folder(root, vf)
+    return None if is_on_vfio(folder) else sysfs.read_link_name(folder / "driver")
+
+
+def unbind_host_driver(hands: Hands, vf: str) -> None:
+    """Take a VF off its host driver. It is for the caller to remember which that was."""
+    if read_host_driver(hands.root, vf):
+        hands.write(function_folder(hands.root, vf) / "driver/unbind", vf)
+
+
+def bind_if_unbound(hands: Hands, vf: str, driver: str) -> None:
+    if not sysfs.read_link_name(function_folder(hands.root, vf) / "driver"):
+        hands.write(hands.root / "sys/bus/pci/drivers" / driver / "bind", vf)
 
 
 def _disable_autoprobe(hands: Hands, pf: str) -> None:

@@ -7,6 +7,8 @@ from uuid import UUID, uuid5
 
 from msgspec.structs import replace
 
+from slotwise.ledger.addresses import AddressPicker, has_addresses
+from slotwise.ledger.allowances import admit_request, allowance_of, require_may_grow, with_default_settings
 from slotwise.ledger.derived_changes import next_generations
 from slotwise.ledger.queue.keep_and_preempt import keeping_nothing
 from slotwise.ledger.scheduling import SchedulingProblem, Solve, may_borrow, outranks_the_queue
@@ -92,19 +94,33 @@ def changeable_request(claim: Consumer) -> Request:
 def grant(fleet: Fleet, new: NewClaim, solve: Solve) -> Change:
     """Grant a new claim, or queue it if it may wait. The same request again changes nothing."""
     if existing := fleet.claims.get((new.project, new.name)):
-        if existing.request != new.request:
+        if not _asks_for(fleet, existing, new.request):
             raise _name_taken_error(new.name)
         return Change()
+    edit = _admitted(fleet, new)
     try:
-        return apply_edits(fleet, new.project, [ClaimEdit(new.as_waiting, new.request)], (), new.now, solve)
+        return apply_edits(fleet, new.project, [edit], (), new.now, solve)
     except (NoFit, OverQuota) as refusal:
         if not new.request.queue:
             raise
         reason = Reason("over_quota" if isinstance(refusal, OverQuota) else "no_room")
-    return _enqueue(fleet, new, reason)
+    return _enqueue(fleet, new, _with_addresses(edit, AddressPicker(fleet, new.project)).claim, reason)
 
 
-def _enqueue(fleet: Fleet, new: NewClaim, reason: Reason) -> Change:
+def _asks_for(fleet: Fleet, claim: Consumer, request: Request) -> bool:
+    """Return whether a claim has this request, as it is or with its project's default network settings."""
+    return claim.request == request or claim.request == with_default_settings(fleet, claim.project, request)
+
+
+def _admitted(fleet: Fleet, new: NewClaim) -> ClaimEdit:
+    """Return the edit that makes a new claim, with its project's default network settings."""
+    if allowance_of(fleet, new.project) is None:
+        return ClaimEdit(new.as_waiting, new.request)
+    request = admit_request(fleet, new.project, new.request)
+    return ClaimEdit(new._replace(request=request).as_waiting.with_networking(had_allowance=True), request)
+
+
+def _enqueue(fleet: Fleet, new: NewClaim, waiting: Consumer, reason: Reason) -> Change:
     """Put a claim in the queue, behind all those of its priority or a higher one."""
     if len(fleet.queue) >= limits.WAITING_CLAIMS:
         raise Refused(f"{limits.WAITING_CLAIMS:,} claims are waiting, which is the limit. Try again later.")
@@ -115,7 +131,7 @@ def _enqueue(fleet: Fleet, new: NewClaim, reason: Reason) -> Change:
     key_ahead = next(fleet.queue.irange(maximum=(-new.request.priority, 2**62), reverse=True), (0, 0))
     ticket_ahead = key_ahead[1]
     entry = QueueEntry(ticket=ticket_ahead + 1, by_admin=not new.by_member)
-    return Change(consumers=by_uuid([replace(new.as_waiting, reason=reason, queue=entry)]))
+    return Change(consumers=by_uuid([replace(waiting, reason=reason, queue=entry)]))
 
 
 def resize(fleet: Fleet, claim: Consumer, target: Resize, now: datetime, solve: Solve) -> Change:
@@ -128,14 +144,22 @@ def resize(fleet: Fleet, claim: Consumer, target: Resize, now: datetime, solve: 
     if request == claim.request and not target.remove:
         return Change()
     if claim.state == "waiting":
-        return Change(progressed=(replace(keeping_nothing(claim), request=request),))
+        edit = _with_addresses(_resizing(fleet, claim, request, ()), AddressPicker(fleet, claim.project))
+        return Change(progressed=(replace(keeping_nothing(edit.claim), request=request),))
     removed_ids = set(target.remove)
     staying = [
         position for position, replica_id in enumerate(claim.share_ids) if replica_id not in removed_ids
     ]
-    return apply_edits(
-        fleet, claim.project, [ClaimEdit(claim, request, staying[: target.replicas])], (), now, solve
-    )
+    edit = _resizing(fleet, claim, request, staying[: target.replicas])
+    return apply_edits(fleet, claim.project, [edit], (), now, solve)
+
+
+def _resizing(fleet: Fleet, claim: Consumer, request: Request, staying: Sequence[int]) -> ClaimEdit:
+    """Return the edit that resizes a claim. It may always shrink, but grows only within its allowance."""
+    had_replicas = changeable_request(claim).replicas if claim.state == "waiting" else len(staying)
+    if request.replicas > had_replicas:
+        require_may_grow(fleet, claim, request)
+    return ClaimEdit(claim, request, staying)
 
 
 def commit(fleet: Fleet, project: str, batch: Batch, seed: UUID, now: datetime, solve: Solve) -> Change:
@@ -161,16 +185,15 @@ def diff_batch(
     edits, to_release = [], dict.fromkeys(batch.release)
     for name, request in batch.claims.items():
         claim = fleet.claims.get((project, name))
-        if claim and claim.request == request:
+        if claim and _asks_for(fleet, claim, request):
             to_release.pop(name, None)
         elif claim is None or name in to_release:
             if claim and claim.moving:
                 raise _moving_error(claim)
-            edits.append(
-                ClaimEdit(NewClaim(project, name, request, str(uuid5(seed, name)), now).as_waiting, request)
-            )
-        elif replace(changeable_request(claim), replicas=request.replicas) == request:
-            edits.append(ClaimEdit(claim, request, range(min(len(claim.shares), request.replicas))))
+            edits.append(_admitted(fleet, NewClaim(project, name, request, str(uuid5(seed, name)), now)))
+        elif _asks_for(fleet, claim, replace(request, replicas=changeable_request(claim).replicas)):
+            resized = replace(changeable_request(claim), replicas=request.replicas)
+            edits.append(_resizing(fleet, claim, resized, range(min(len(claim.shares), request.replicas))))
         else:
             raise _name_taken_error(name)
     is_repeated = (
@@ -192,6 +215,10 @@ def apply_edits(
     solve: Solve,
 ) -> Change:
     """Place the replicas that the edits add, and return one change with every edit and release."""
+    if any(has_addresses(edit.request) for edit in edits):
+        # Only a claim that holds no VF gives up its addresses at once.
+        picker = AddressPicker(fleet, project, [claim for claim in released if not claim.shares])
+        edits = [_with_addresses(edit, picker) for edit in edits]
     grants = solve(fleet, scheduling_problem_for(fleet, project, edits, released))
     growing_uuids = [edit.claim.uuid for edit in edits if edit.added_replicas > 0]
     grants_by_uuid = dict(zip(growing_uuids, grants, strict=True))
@@ -273,6 +300,12 @@ def replica_ids_after(claim: Consumer, staying: Sequence[int], added: int) -> tu
     first_new_id = max(claim.share_ids, default=-1) + 1
     ids = (*(claim.share_ids[position] for position in staying), *range(first_new_id, first_new_id + added))
     return () if ids == tuple(range(len(ids))) else ids
+
+
+def _with_addresses(edit: ClaimEdit, picker: AddressPicker) -> ClaimEdit:
+    """Return the edit with a claim that has MACs or GUIDs for just the replicas that it will have."""
+    ids = replica_ids_after(edit.claim, edit.staying, edit.added_replicas) or range(edit.request.replicas)
+    return edit._replace(claim=picker.give(edit.claim, edit.request, ids))
 
 
 def _edited_claim(edit: ClaimEdit, grant: Grant, now: datetime, keepers: Iterable[str]) -> Consumer:

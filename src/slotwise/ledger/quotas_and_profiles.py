@@ -3,9 +3,11 @@
 from collections import ChainMap
 
 import msgspec
+from msgspec.structs import replace
 
 from slotwise.formats.fields import Field, suggestion
 from slotwise.formats.requests import read_request
+from slotwise.ledger.allowances import allowance_of
 from slotwise.model import limits
 from slotwise.model.errors import BadInput, NotFound, OverQuota, Refused
 from slotwise.model.profiles import apply_profile
@@ -18,7 +20,13 @@ from slotwise.state.quotas import quota_headroom
 
 
 def set_quota(fleet: Fleet, project: str, quota: Quota | None) -> Change:
-    """Set or remove a project's quota. A limit below what is held ends no claim, but allows no more."""
+    """Set or remove a project's quota. A limit below what is held ends no claim, but allows no more.
+
+    The project's allowance stays, so that no change of its limits lets it out of its VLANs.
+    """
+    allowance = allowance_of(fleet, project)
+    if allowance is not None and (quota is None or quota.allowance is None):
+        quota = replace(quota or Quota(), allowance=allowance)
     return Change(quotas={project: quota}) if fleet.quotas.get(project) != quota else Change()
 
 

@@ -94,6 +94,12 @@ class NameTaken(Refused):
     code = "name_taken"
 
 
+class AddressTaken(Refused):
+    """Too few of the MACs or GUIDs that a need may have are free."""
+
+    code = "address_taken"
+
+
 class InUse(Refused):
     """The host still has claims, or something else is using the device."""
 
@@ -160,6 +166,7 @@ _API_ERRORS = (
     OverQuota,
     Undecided,
     NameTaken,
+    AddressTaken,
     InUse,
     WrongUuid,
     Changed,

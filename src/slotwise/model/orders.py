@@ -7,6 +7,7 @@ from msgspec.structs import replace
 
 from slotwise.model.base import Value
 from slotwise.model.hosts import Host
+from slotwise.model.networks import VfSettings
 from slotwise.model.records.allocations import Footprint
 from slotwise.model.requests import Attach
 
@@ -23,6 +24,7 @@ class Unit(Value, frozen=True):
     If it `is_new`, its tenant cannot have it yet, so whoever is using it is someone else.
     `project` is that of the claim that holds it. A Kubernetes claim's is `namespace/` and its namespace.
     `claim` is that claim's name, and `replica` the id of the replica that has the unit.
+    `network` has the settings that a VF is to have for this tenant.
     """
 
     grant: str
@@ -39,6 +41,7 @@ class Unit(Value, frozen=True):
     project: str | None = None
     claim: str | None = None
     replica: int | None = None
+    network: VfSettings | None = None
 
     @property
     def key(self) -> UnitKey:

@@ -1,17 +1,20 @@
 """A project's quota, and how its limits are spelt."""
 
 from slotwise.model.base import Value
+from slotwise.model.networks import Allowance
 from slotwise.model.requests import ResourceKey
 
 
 class Quota(Value, frozen=True):
     """The most that a project may hold, by `CLASS`, `CLASS:TYPE` or `CLASS:PRODUCT`.
 
-    `priority` is the highest that its members may ask for.
+    `priority` is the highest that its members may ask for. `allowance` has the network settings that
+    its claims may have. A quota that is set without one keeps the one that the project has.
     """
 
     limits: dict[str, int] = {}
     priority: int = 0
+    allowance: Allowance | None = None
 
 
 class QuotaStatus(Value, frozen=True):

@@ -8,6 +8,7 @@ from msgspec import field
 from msgspec.structs import replace
 
 from slotwise.model.base import Value
+from slotwise.model.networks import Network, settable_attribute
 
 Where = dict[str, str | tuple[str, ...]]
 Strength = Literal["required", "if_known", "preferred"]
@@ -19,7 +20,10 @@ UNIT_NAME = "\0name"  # A key of `where` for `providers.unit_name`. Only the sch
 
 
 class Need(Value, frozen=True):
-    """`count` units of a class. `otherwise` has what will do instead, the better first."""
+    """`count` units of a class. `otherwise` has what will do instead, the better first.
+
+    `network` is for VFs, and is the same in all the alternatives.
+    """
 
     resource_class: str = field(name="class")
     count: int = 1
@@ -28,6 +32,16 @@ class Need(Value, frozen=True):
     where: Where = {}
     not_types: tuple[str, ...] = ()
     otherwise: tuple["Need", ...] = field(default=(), name="else")
+    network: Network | None = None
+
+    @property
+    def largest_count(self) -> int:
+        """The most units that it takes, whichever alternative is met."""
+        return max(choice.count for choice in (self, *self.otherwise))
+
+    def with_network(self, network: Network) -> "Need":
+        otherwise = tuple(replace(choice, network=network) for choice in self.otherwise)
+        return replace(self, network=network, otherwise=otherwise)
 
 
 class Rule(Value, frozen=True):
@@ -99,13 +113,21 @@ def variants_of(request: Request) -> tuple[Request, ...]:
     A variant has no alternatives itself, and keeps only the settings that bear on a placement.
     """
     combinations = [request.needs]
-    if any(need.otherwise for need in request.needs.values()):
-        choices_by_need = [(replace(need, otherwise=()), *need.otherwise) for need in request.needs.values()]
+    if any(need.otherwise or need.network for need in request.needs.values()):
+        choices_by_need = [tuple(map(_as_placed, (need, *need.otherwise))) for need in request.needs.values()]
         combinations = [dict(zip(request.needs, needs, strict=True)) for needs in product(*choices_by_need)]
     return tuple(
         Request(needs, request.rules, 1, request.attach, request.hosts, policy=request.policy)
         for needs in combinations
     )
+
+
+def _as_placed(choice: Need) -> Need:
+    """Return one choice of a need by itself. Its network settings confine it to VFs that will get them."""
+    where = choice.where
+    if choice.network:
+        where = where | {settable_attribute(choice.resource_class): choice.network.link_layer}
+    return replace(choice, where=where, otherwise=(), network=None)
 
 
 def split_need(request: Request, name: str, parts: Sequence[Need]) -> Request:

@@ -85,13 +85,24 @@ def _orders(fleet: Fleet, host: HostState) -> Iterator[Order]:
             replica_id = claim.share_ids[position]
             spec_name = cdi_name(claim.name, claim.uuid, replica_id) if claim.attach == "container" else None
             used, was_ready = claim.may_be_used(position, host.name), claim.was_ready(position, host.name)
+            vf_settings = claim.vf_settings(position)
             for allocation in share:
                 for unit, footprint in _units_with_footprints(host, allocation, claim.attach):
-                    held_unit = replace(unit, project=claim.project, claim=claim.name, replica=replica_id)
+                    network = vf_settings.get((allocation.provider, unit.slot))
+                    held_unit = replace(
+                        unit, project=claim.project, claim=claim.name, replica=replica_id, network=network
+                    )
                     yield Order("prepare", held_unit, footprint, spec_name, used, was_ready=was_ready)
     for cleanup in fleet.cleanups_on(host.providers):
         for unit, footprint in _units_with_footprints(host, cleanup.allocation, cleanup.attach):
-            yield Order(goal_of(cleanup), unit, footprint, None, cleanup.used, cleanup.attempt)
+            released_unit = replace(
+                unit,
+                project=cleanup.project,
+                claim=cleanup.claim,
+                replica=cleanup.replica,
+                network=cleanup.network,
+            )
+            yield Order(goal_of(cleanup), released_unit, footprint, None, cleanup.used, cleanup.attempt)
 
 
 def _units_with_footprints(

@@ -43,6 +43,7 @@ def test_the_log_keeps_its_grouping_within_a_format():
         "preparation: pending deadline established placements",
         "queue: ticket by_admin kept_units chose_at sought_victims_at",
         "lifetime: expires_at preempt_at preempted_by lapsed borrows_from",
+        "networking: addresses had_allowance",
     ], "A new field may be added here. To move one needs a new format."
 
 

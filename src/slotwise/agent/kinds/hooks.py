@@ -7,6 +7,7 @@ from slotwise.formats.fields import Field
 from slotwise.hardware.actuator import Hands
 from slotwise.model.base import Value
 from slotwise.model.errors import DeviceFault
+from slotwise.model.networks import VfSettings
 from slotwise.model.orders import Unit
 
 HOOK_KEYS = ("prepare", "clean", "reset", "erase", "timeout")
@@ -118,7 +119,8 @@ def _prepared_note_key(unit: Unit) -> str:
 
 
 def command_variables(unit: Unit, location: str) -> dict[str, str]:
-    """Return the environment variables that tell an operator's command which unit it is run for."""
+    """Return the environment variables that tell an operator's command its unit and that unit's tenant."""
+    network = unit.network.as_words() if unit.network else {}
     return {
         "SLOTWISE_DEVICE": unit.device,
         "SLOTWISE_LOCATION": location,
@@ -126,4 +128,8 @@ def command_variables(unit: Unit, location: str) -> dict[str, str]:
         "SLOTWISE_TYPE": unit.type or "",
         "SLOTWISE_SLOT": str(unit.slot),
         "SLOTWISE_ATTACH": unit.attach,
+        "SLOTWISE_CLAIM": unit.claim or "",
+        "SLOTWISE_PROJECT": unit.project or "",
+        "SLOTWISE_REPLICA": "" if unit.replica is None else str(unit.replica),
+        **{f"SLOTWISE_VF_{name.upper()}": network.get(name, "") for name in VfSettings.__struct_fields__},
     }

@@ -205,6 +205,8 @@ def _plan_offline(
 
     A label for each of those claims comes with the answer. Their replicas keep their ids.
     """
+    from slotwise.ledger.addresses import why_too_few_addresses
+    from slotwise.ledger.allowances import admit_request
     from slotwise.ledger.claims import find_claim
     from slotwise.ledger.quotas_and_profiles import resolve_profile
     from slotwise.planning.plans import plan_problem, solve_plan, with_evacuees
@@ -215,9 +217,10 @@ def _plan_offline(
             "--without names claims, and this fleet has none. Use a file from `slotwise export fleet`."
         )
     without = [find_claim(fleet, project, name) for name in dict.fromkeys(asked_plan.without)]
-    question = plan_problem(
-        fleet, project, [resolve_profile(fleet, request) for request in asked_plan.requests], without
-    )
+    requests = [admit_request(fleet, project, resolve_profile(fleet, each)) for each in asked_plan.requests]
+    if refusal := why_too_few_addresses(fleet, project, requests, without):
+        return PlanAnswer(False, detail=refusal.detail), []
+    question = plan_problem(fleet, project, requests, without)
     question, evacuees = with_evacuees(fleet, question, lost_hosts, without)
     answer = solve_plan(question, fleet.hosts)
     placements = list(answer.placements)

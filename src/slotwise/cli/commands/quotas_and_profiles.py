@@ -1,17 +1,27 @@
-"""Holds the commands that list, set and remove quotas and profiles."""
+"""Holds the commands that list, set and remove quotas, allowances and profiles."""
 
 from typing import Annotated
 
 from cyclopts import App, Parameter
 
 from slotwise.cli.commands.claims import NeedWord
-from slotwise.cli.options import ConnectionOptions, JsonFlag, RequestOptions, read_request_words
+from slotwise.cli.options import (
+    ConnectionOptions,
+    FileOrStdin,
+    JsonFlag,
+    RequestOptions,
+    load_document,
+    read_request_words,
+)
 from slotwise.cli.output.terminal import print_json, print_line, print_table
 from slotwise.model.errors import BadInput
+from slotwise.model.networks import ProjectAllowance
 from slotwise.model.quotas import QuotaStatus
 from slotwise.model.summaries import summarise_request
 
-quotas_app = App(name="quotas", help="List, set and remove projects' quotas.")
+quotas_app = App(
+    name="quotas", help="List, set and remove projects' quotas, and their allowances of network settings."
+)
 profiles_app = App(name="profiles", help="List, set and remove named requests.")
 
 
@@ -67,10 +77,68 @@ def set_quota(
 
 @quotas_app.command(name="remove")
 def remove_quota(project: str, /, *, server: ConnectionOptions = ConnectionOptions()) -> None:
-    """Lift all of a project's limits."""
+    """Lift all of a project's limits. Its allowance of network settings stays."""
     with server.connect() as client:
         client.remove_quota(project)
     print_line(f"Project {project} has no quota now.")
+
+
+@quotas_app.command(name="allowances")
+def list_allowances(*, as_json: JsonFlag = False, server: ConnectionOptions = ConnectionOptions()) -> None:
+    """List the network settings that each project's VFs may have."""
+    with server.connect() as client:
+        allowances = list(client.allowances())
+    if as_json:
+        print_json(allowances)
+    else:
+        _print_allowances(allowances)
+
+
+@quotas_app.command(name="allow")
+def set_allowance(
+    project: str,
+    /,
+    *,
+    vlans: tuple[str, ...] = (),
+    macs: tuple[str, ...] = (),
+    guids: tuple[str, ...] = (),
+    trust: bool = False,
+    max_rate: str | None = None,
+    file: Annotated[FileOrStdin | None, Parameter(alias="-f")] = None,
+    as_json: JsonFlag = False,
+    server: ConnectionOptions = ConnectionOptions(),
+) -> None:
+    """Replace the network settings that a project's VFs may have, as in: slotwise quotas allow lab --vlans 7
+
+    Args:
+        vlans: Such as 100-109,200. A VF that names none gets the lowest. 0 is no VLAN.
+        macs: Addresses, and ranges as FIRST-LAST. A VF that names none gets the first that is free.
+        guids: The same, for InfiniBand.
+        trust: Its VFs may be trusted.
+        max_rate: The highest rate, in Mbit/s. A VF that names none gets this.
+        file: The allowance in YAML or JSON, instead of these options. Use - for standard input.
+    """
+    from slotwise.formats.fields import Field
+    from slotwise.formats.networks import read_allowance
+
+    options = {"vlans": vlans, "macs": macs, "guids": guids, "trust": trust, "max_rate": max_rate}
+    if bool(file) == any(options.values()):
+        raise BadInput("Say what is allowed, either with options such as --vlans 100-109 or in a --file.")
+    allowance = read_allowance(load_document(file) if file else Field(options, "the allowance"))
+    with server.connect() as client:
+        stored = client.set_allowance(project, allowance)
+    if as_json:
+        print_json(stored)
+    else:
+        _print_allowances([stored])
+
+
+@quotas_app.command(name="disallow")
+def remove_allowance(project: str, /, *, server: ConnectionOptions = ConnectionOptions()) -> None:
+    """Remove a project's allowance. Its members may then set nothing, and its new VFs get no settings."""
+    with server.connect() as client:
+        client.remove_allowance(project)
+    print_line(f"Project {project} has no allowance now.")
 
 
 @profiles_app.default
@@ -114,6 +182,22 @@ def remove_profile(name: str, /, *, server: ConnectionOptions = ConnectionOption
     with server.connect() as client:
         client.remove_profile(name)
     print_line(f"Removed {name}.")
+
+
+def _print_allowances(allowances: list[ProjectAllowance]) -> None:
+    rows = (
+        (
+            entry.project,
+            entry.allowance.vlans or None,
+            ",".join(entry.allowance.macs) or None,
+            ",".join(entry.allowance.guids) or None,
+            "yes" if entry.allowance.trust else "no",
+            entry.allowance.max_rate,
+        )
+        for entry in allowances
+    )
+    headers = ("PROJECT", "VLANS", "MACS", "GUIDS", "TRUST", "MAX RATE")
+    print_table(headers, rows, "No project has an allowance.")
 
 
 def _print_quotas(quotas: list[QuotaStatus]) -> None:

@@ -1,4 +1,4 @@
-"""The methods of `Client` that manage tokens, quotas and profiles, and that check the ledger itself."""
+"""The methods of `Client` that manage tokens, quotas, allowances and profiles, and check the ledger."""
 
 from collections.abc import Iterator, Mapping
 
@@ -6,6 +6,7 @@ from slotwise.client import local_files
 from slotwise.client.calls.base import BaseClient, Document, item_path
 from slotwise.model.access import NewToken, Role, Token, digest_of
 from slotwise.model.answers import Page, Verdict
+from slotwise.model.networks import Allowance, ProjectAllowance
 from slotwise.model.profiles import Profile
 from slotwise.model.quotas import Quota, QuotaStatus
 from slotwise.model.requests import Request
@@ -50,6 +51,16 @@ class AdministrationCalls(BaseClient):
 
     def remove_quota(self, project: str) -> None:
         self._transport.send("DELETE", item_path("quotas", project))
+
+    def set_allowance(self, project: str, allowance: Allowance | Document) -> ProjectAllowance:
+        """Replace the network settings that a project's claims may have."""
+        return self._transport.call(ProjectAllowance, "PUT", item_path("allowances", project), allowance)
+
+    def allowances(self) -> Iterator[ProjectAllowance]:
+        return self._iterate_pages(Page[ProjectAllowance], "/v1/allowances", {})
+
+    def remove_allowance(self, project: str) -> None:
+        self._transport.send("DELETE", item_path("allowances", project))
 
     def set_profile(self, name: str, request: Request | Document) -> Profile:
         """Store a request under a name, which other requests can then give as their `profile`."""

@@ -1,4 +1,4 @@
-"""The record behind a claim, with a part each for preparation, the queue and its lifetime."""
+"""The record behind a claim, with a part each for preparation, the queue, its lifetime and its networks."""
 
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -8,12 +8,16 @@ from typing import Literal, NamedTuple
 from msgspec.structs import replace
 
 from slotwise.model.base import Value
+from slotwise.model.networks import VfSettings
 from slotwise.model.reasons import Reason
 from slotwise.model.records.allocations import Allocation, ReplicaAllocations
 from slotwise.model.records.providers import Provider, product_of, unit_name
 from slotwise.model.records.stored_form import RecordPart
 from slotwise.model.requests import Attach, Request, ResourceKey, Rule
 from slotwise.model.transitions import ClaimState, ClaimTrigger, next_claim_state
+
+ReplicaAddresses = dict[str, tuple[str, ...]]
+"""The MACs or GUIDs of one replica, by need, in the order of that need's VFs."""
 
 
 class Preparation(RecordPart, frozen=True):
@@ -61,6 +65,15 @@ class Lifetime(RecordPart, frozen=True):
         return None if self.lapsed else min(filter(None, (self.expires_at, self.preempt_at)), default=None)
 
 
+class Networking(RecordPart, frozen=True):
+    """What a claim's VFs have beyond the settings in its request."""
+
+    addresses: dict[int, ReplicaAddresses] = {}
+    """By replica id. Those of a replica that has gone may linger here: `Consumer.addresses` has the rest."""
+    had_allowance: bool = False
+    """Whether its settings came from an allowance. Without one, they were an admin's own choice."""
+
+
 class Consumer(Value, frozen=True):
     """The record behind a claim. One written through Placement has no `request`, and is named by its uuid."""
 
@@ -90,6 +103,7 @@ class Consumer(Value, frozen=True):
     preparation: Preparation = Preparation()
     queue: QueueEntry = QueueEntry()
     lifetime: Lifetime = Lifetime()
+    networking: Networking = Networking()
 
     def after(self, trigger: ClaimTrigger) -> "Consumer":
         """Return the claim in the state that `trigger` leads to. An illegal move raises."""
@@ -103,6 +117,9 @@ class Consumer(Value, frozen=True):
 
     def with_lifetime(self, **changes: object) -> "Consumer":
         return replace(self, lifetime=replace(self.lifetime, **changes))
+
+    def with_networking(self, **changes: object) -> "Consumer":
+        return replace(self, networking=replace(self.networking, **changes))
 
     @property
     def etag(self) -> str:
@@ -124,6 +141,24 @@ class Consumer(Value, frozen=True):
     @property
     def share_ids(self) -> Sequence[int]:
         return self.ids or range(len(self.shares))
+
+    @property
+    def addresses(self) -> dict[int, ReplicaAddresses]:
+        """The MACs and GUIDs that it holds, by replica id. A waiting claim has them for all that it wants."""
+        ids = range(self.request.replicas) if self.request and self.state == "waiting" else self.share_ids
+        stored = self.networking.addresses
+        return {replica_id: stored[replica_id] for replica_id in ids if replica_id in stored}
+
+    def vf_settings(self, position: int) -> dict[tuple[str, int], VfSettings]:
+        """Return the settings of the VFs of the replica at `position`, by provider and slot."""
+        settings = {}
+        for name, need in self.request.needs.items() if self.request else ():
+            if need.network:
+                addresses = iter(self.networking.addresses.get(self.share_ids[position], {}).get(name, ()))
+                for allocation in self.shares[position]:
+                    for slot in allocation.slots if allocation.need == name else ():
+                        settings[allocation.provider, slot] = need.network.for_vf(next(addresses, None))
+        return settings
 
     @property
     def priority(self) -> int:

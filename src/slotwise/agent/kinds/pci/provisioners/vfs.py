@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
+from slotwise.agent.kinds.pci import vf_settings
 from slotwise.agent.kinds.pci.card_context import (
     CardContext,
     build_pci_handle,
@@ -64,7 +65,7 @@ def build_offers(context: CardContext) -> Iterator[Offer]:
 
 
 def prepare(context: CardContext, unit: Unit, hands: Hands) -> None:
-    """Make the card's VFs if it has none, and put the unit's VF on the driver that its tenant needs."""
+    """Make the card's VFs if it has none, and give the unit's VF its tenant's settings and driver."""
     card, rules = context.card, context.selection.vf_rules
     if unit.slot not in rules and unit.slot >= len(card.vfs):
         raise NotYet(f"it has only {len(card.vfs)} VFs, and making more would destroy those")
@@ -75,9 +76,11 @@ def prepare(context: CardContext, unit: Unit, hands: Hands) -> None:
         raise NotYet(f"VF {unit.slot} has not appeared")
     if unit.attach == "container":
         reset_for_new_tenant(unit, hands, address, rule.hooks)
+    vf_settings.apply(hands, unit, card.name, address)
     rule.hooks.run_prepare(unit, hands, address, lambda: require_idle(context.root, [address]))
     if unit.attach == "container":
         prepare_for_container(hands, address)
+        vf_settings.require_address_taken(hands, unit, address)
         return
     vf = read_function(context.root, address)
     if not vf.on_vfio and not build_pci_handle(vf).keep_driver:
@@ -96,16 +99,24 @@ def clean(context: CardContext, unit: Unit, hands: Hands) -> None:
     require_idle(context.root, [address])
     if hooks.reset:
         drivers.reset_if_on_vfio(hands, address)
+    # This comes before the host driver, which would otherwise take up the tenant's MAC.
+    vf_settings.restore(hands, unit, context.card.name, address, is_cleaning=True)
     drivers.restore_binding(hands, address)
     hooks.run_clean(unit, hands, address)
 
 
 def release(context: CardContext, unit: Unit, hands: Hands) -> None:
-    """Restore the VF's driver. VFs that were made for claims go with the last claim, unless one is in use."""
+    """Restore the VF's settings and driver.
+
+    VFs that were made for claims go with the last claim, unless one is in use.
+    """
     address = _read_vf_address(context, unit)
+    if address:
+        vf_settings.restore(hands, unit, context.card.name, address, is_cleaning=False)
     if address and drivers.was_moved(hands, address):
         require_idle(context.root, [address])
         drivers.restore_binding(hands, address)
+    vf_settings.forget(hands, unit, context.card.name)
     if not any(other_unit.device == unit.device for other_unit in hands.others):
         with suppress(NotYet):
             require_idle(context.root, read_current_vfs(context))

@@ -1,0 +1,72 @@
+"""No MAC or GUID is given to two VFs."""
+
+import pytest
+
+from slotwise import AddressTaken, BadInput
+from tests.support.memory import NOW, VF, ask
+from tests.support.networks import Networked, mac, macs, vfs
+
+
+def settings(*numbers):
+    return [f"mac={mac(number)}" for number in numbers]
+
+
+@pytest.fixture
+def fleet():
+    return Networked()
+
+
+def test_each_vf_gets_the_first_free_address(fleet):
+    fleet.claim(vfs(mac=mac(2)), "one")
+    fleet.claim(vfs(2, mac=macs(1, 9)) | {"replicas": 2}, "many")
+    assert fleet.ordered("many") == {0: settings(1, 3), 1: settings(4, 5)}
+
+
+def test_a_need_that_takes_any_leaves_a_named_address_to_its_sibling(fleet):
+    fleet.claim(
+        ask(any=VF | {"network": {"mac": macs(1, 2)}}, named=VF | {"network": {"mac": mac(1)}}), "job"
+    )
+    assert fleet.fleet.claims["default", "job"].addresses == {0: {"named": (mac(1),), "any": (mac(2),)}}
+
+
+def test_a_refusal_says_who_has_the_address_but_names_no_other_projects_claim(fleet):
+    with pytest.raises(AddressTaken, match=r"2 in all, and has 1 free\. Give"):
+        fleet.claim(vfs(2, mac=mac(1)))
+    with pytest.raises(AddressTaken, match="is also wanted by need 'a'"):
+        fleet.claim(ask(**dict.fromkeys("ab", VF | {"network": {"mac": mac(1)}})))
+    with pytest.raises(AddressTaken, match="which has none"):
+        fleet.claim(vfs(mac="auto"))
+    fleet.claim(vfs(mac=mac(1)), "first")
+    with pytest.raises(AddressTaken, match=f"{mac(1)} belongs to claim 'first'"):
+        fleet.claim(vfs(mac=mac(1)) | {"queue": True})
+    with pytest.raises(AddressTaken, match="belongs to another project"):
+        fleet.claim(vfs(mac=mac(1)), project="other")
+
+
+def test_replicas_that_stay_keep_their_addresses(fleet):
+    fleet.claim(vfs(mac=macs(1, 4)) | {"replicas": 3}, "job")
+    fleet.resize("job", 3, remove=(0,))
+    assert fleet.ordered("job") == {1: settings(2), 2: settings(3), 3: settings(4)}
+
+
+def test_a_waiting_claim_has_its_addresses_from_the_start(fleet):
+    fleet.claim(vfs(4) | {"replicas": 2}, "all")
+    assert fleet.claim(vfs(mac=macs(1, 3)) | {"queue": True}, "next")["state"] == "waiting"
+    fleet.resize("next", 2)
+    with pytest.raises(AddressTaken, match="belongs to claim 'next'"):
+        fleet.claim(vfs(mac=mac(2)) | {"queue": True})
+    fleet.release("all")
+    fleet.settle()
+    fleet.pass_time(NOW)
+    assert fleet.ordered("next") == {0: settings(1), 1: settings(2)}
+
+
+def test_a_claim_that_is_placed_again_takes_its_address_along(fleet):
+    first_host = fleet.claim(vfs(mac=mac(1)) | {"replace": True}, "job")["replicas"][0]["host"]
+    fleet.say(first_host, "refused")
+    assert (fleet.ordered("job"), len(fleet.fleet.cleanups)) == ({0: settings(1)}, 1)
+
+
+def test_a_huge_need_is_refused_before_any_address_is_picked(fleet):
+    with pytest.raises(BadInput, match="up to 65,536"):
+        fleet.claim(vfs(2**31 - 1, mac="02:00:00:00:00:01-02:ff:ff:ff:ff:ff"))
