@@ -1,6 +1,5 @@
 """The real agent and a real server, with a stand-in for NVIDIA's driver."""
 
-import json
 from contextlib import closing
 
 from slotwise.agent import workers
@@ -9,6 +8,7 @@ from slotwise.agent.loop import Agent
 from slotwise.agent.order_sources import LedgerSource
 from slotwise.client.agent_client import AgentClient
 from slotwise.formats.fields import Field
+from tests.support.containers import install_toolkit
 from tests.support.memory import ask, vgpu
 from tests.support.nvidia import A100, L4, Driver
 from tests.support.processes import eventually
@@ -19,6 +19,7 @@ def test_a_vgpu_and_a_mig_instance_become_ready_and_then_free(server, client, tm
     driver = Driver(Sysfs(tmp_path / "box"), monkeypatch)
     driver.add(types=L4, layout="typed_vfs")
     driver.add("0000:5e:00.0", profiles=A100)
+    install_toolkit(driver.root)
 
     monkeypatch.setattr(workers, "Hands", lambda *_: driver)
     monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path))
@@ -44,7 +45,8 @@ def test_a_vgpu_and_a_mig_instance_become_ready_and_then_free(server, client, tm
         ((_, vf),) = driver.vgpus()
         assert f"vfio-pci,sysfsdev=/sys/bus/pci/devices/{vf.name}" in client.attachment("vm").qemu
         assert 'managed="no"' in client.attachment("vm").libvirt
-        edits = json.dumps(client.attachment("job").cdi)
+        (spec,) = (tmp_path / "cdi").iterdir()
+        edits = spec.read_text()
         assert "CUDA_VISIBLE_DEVICES=MIG-2-1" in edits
         assert "/dev/nvidia-caps/nvidia-cap13" in edits
         for name in requests:

@@ -2,25 +2,29 @@
 
 import os
 from pathlib import Path
-from typing import Any
+
+from msgspec.structs import replace
 
 from slotwise.agent.containers.specs import build_spec_to_save
+from slotwise.attach.attachments import find_replica
 from slotwise.cli.commands.machine import MachineOptions
-from slotwise.model.claims import Claim, Replica, cdi_name
+from slotwise.model.claims import Attachment, Claim, cdi_name
 from slotwise.model.errors import BadInput, NotReady
 
 _MACHINE_ROOT = Path("/")
 
 
-def build_local_spec(claim: Claim, replica: Replica, problem: str) -> dict[str, Any]:
-    """Return a replica's spec on its host. Elsewhere, raise `NotReady` with the server's `problem`."""
+def with_local_spec(claim: Claim, replica_id: int | None, attachment: Attachment) -> Attachment:
+    """Return the attachment with the spec that it lacks, or raise `NotReady` with the fix."""
+    replica, problem = find_replica(claim, replica_id), attachment.cdi_problem or ""
     config_path = os.environ.get("SLOTWISE_CONFIG")
     machine = MachineOptions(root=_MACHINE_ROOT, config=Path(config_path) if config_path else None)
     try:
         if machine.host_name() == replica.host:
             name = cdi_name(claim.name, claim.uuid, replica.id)
             handles = [unit.handle for unit in replica.assignments if unit.handle]
-            return build_spec_to_save(machine.root, machine.read_config().cdi_folder, name, handles)
+            spec = build_spec_to_save(machine.root, machine.read_config().cdi_folder, name, handles)
+            return replace(attachment, cdi=spec, cdi_problem=None)
     except BadInput as error:
         problem = error.detail
     raise NotReady(f"Claim {claim.name} has no CDI spec that would work: {problem.removesuffix('.')}.")
