@@ -1,6 +1,7 @@
 """These routes ask what would fit, and plan drains."""
 
 from typing import Any
+from uuid import uuid4
 
 from slotwise.api.claims import resolve_batch
 from slotwise.api.request_context import NativeContext
@@ -10,7 +11,7 @@ from slotwise.formats.maintenance import read_cordon, read_drain
 from slotwise.formats.requests import read_plan
 from slotwise.ledger.addresses import AddressPicker, why_too_few_addresses
 from slotwise.ledger.allowances import admit_request
-from slotwise.ledger.claims import find_claim
+from slotwise.ledger.claims import diff_batch, find_claim, give_addresses
 from slotwise.model.answers import Capacity, PlanAnswer
 from slotwise.model.claim_changes import Batch, Relocation
 from slotwise.model.fixes import Fixes
@@ -21,6 +22,7 @@ from slotwise.planning.fleet_export import build_fleet_export
 from slotwise.server import planning_queries
 from slotwise.server.http.replies import Reply
 from slotwise.server.http.roles import READERS, VIEWERS
+from slotwise.server.operations import now
 
 
 async def capacity(context: NativeContext) -> Reply:
@@ -49,10 +51,7 @@ async def plan(context: NativeContext) -> Reply:
 async def fixes(context: NativeContext) -> Reply:
     """The smallest changes after which a request would be granted."""
     request = await context.parse_request()
-    if refusal := why_too_few_addresses(
-        context.ledger.fleet, context.project, [_as_new_claim(context, request)]
-    ):
-        raise refusal
+    _require_may_be_granted(context, as_batch(context.resolve_request(context.ledger.fleet, request)))
     # A member's token has a project, and its holder must not be shown other projects' claims.
     found = await planning_queries.fixes(
         context.ledger, context.project, as_batch(request), only_project=context.caller.project
@@ -63,7 +62,7 @@ async def fixes(context: NativeContext) -> Reply:
 async def batch_fixes(context: NativeContext) -> Reply:
     """The smallest changes after which a whole batch would be granted. A resize is a batch of one claim."""
     batch = await context.parse_body(read_batch)
-    resolve_batch(context, context.ledger.fleet, batch)  # Only its checks are needed here.
+    _require_may_be_granted(context, resolve_batch(context, context.ledger.fleet, batch))
     return Reply(
         200, await planning_queries.fixes(context.ledger, context.project, batch, context.caller.project)
     )
@@ -99,6 +98,12 @@ def _as_new_claim(context: NativeContext, request: Request) -> Request:
     """Return a request as a new claim would have it, or raise what would forbid that claim."""
     fleet = context.ledger.fleet
     return admit_request(fleet, context.project, context.resolve_request(fleet, request))
+
+
+def _require_may_be_granted(context: NativeContext, batch: Batch) -> None:
+    """Raise the refusals that no fix removes, such as one for an address that is taken."""
+    fleet = context.ledger.fleet
+    give_addresses(fleet, context.project, *diff_batch(fleet, context.project, batch, uuid4(), now()))
 
 
 def _statuses(success_description: str) -> dict[int, str]:

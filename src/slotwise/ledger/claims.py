@@ -104,7 +104,8 @@ def grant(fleet: Fleet, new: NewClaim, solve: Solve) -> Change:
         if not new.request.queue:
             raise
         reason = Reason("over_quota" if isinstance(refusal, OverQuota) else "no_room")
-    return _enqueue(fleet, new, _with_addresses(edit, AddressPicker(fleet, new.project)).claim, reason)
+    (addressed,) = give_addresses(fleet, new.project, [edit])
+    return _enqueue(fleet, new, addressed.claim, reason)
 
 
 def _asks_for(fleet: Fleet, claim: Consumer, request: Request) -> bool:
@@ -144,7 +145,7 @@ def resize(fleet: Fleet, claim: Consumer, target: Resize, now: datetime, solve: 
     if request == claim.request and not target.remove:
         return Change()
     if claim.state == "waiting":
-        edit = _with_addresses(_resizing(fleet, claim, request, ()), AddressPicker(fleet, claim.project))
+        (edit,) = give_addresses(fleet, claim.project, [_resizing(fleet, claim, request, ())])
         return Change(progressed=(replace(keeping_nothing(edit.claim), request=request),))
     removed_ids = set(target.remove)
     staying = [
@@ -215,10 +216,7 @@ def apply_edits(
     solve: Solve,
 ) -> Change:
     """Place the replicas that the edits add, and return one change with every edit and release."""
-    if any(has_addresses(edit.request) for edit in edits):
-        # Only a claim that holds no VF gives up its addresses at once.
-        picker = AddressPicker(fleet, project, [claim for claim in released if not claim.shares])
-        edits = [_with_addresses(edit, picker) for edit in edits]
+    edits = give_addresses(fleet, project, edits, released)
     grants = solve(fleet, scheduling_problem_for(fleet, project, edits, released))
     growing_uuids = [edit.claim.uuid for edit in edits if edit.added_replicas > 0]
     grants_by_uuid = dict(zip(growing_uuids, grants, strict=True))
@@ -233,6 +231,21 @@ def apply_edits(
             fleet, (unit.provider for placement in placements for unit in placement.allocations)
         ),
     )
+
+
+def give_addresses(
+    fleet: Fleet, project: str, edits: Sequence[ClaimEdit], released: Sequence[Consumer] = ()
+) -> Sequence[ClaimEdit]:
+    """Return the edits with MACs or GUIDs for just the replicas that their claims will have."""
+    if not any(has_addresses(edit.request) for edit in edits):
+        return edits
+    # Only a claim that holds no VF gives up its addresses at once.
+    picker = AddressPicker(fleet, project, [claim for claim in released if not claim.shares])
+    addressed = []
+    for edit in edits:
+        ids = replica_ids_after(edit.claim, edit.staying, edit.added_replicas) or range(edit.request.replicas)
+        addressed.append(edit._replace(claim=picker.give(edit.claim, edit.request, ids)))
+    return addressed
 
 
 def scheduling_problem_for(
@@ -300,12 +313,6 @@ def replica_ids_after(claim: Consumer, staying: Sequence[int], added: int) -> tu
     first_new_id = max(claim.share_ids, default=-1) + 1
     ids = (*(claim.share_ids[position] for position in staying), *range(first_new_id, first_new_id + added))
     return () if ids == tuple(range(len(ids))) else ids
-
-
-def _with_addresses(edit: ClaimEdit, picker: AddressPicker) -> ClaimEdit:
-    """Return the edit with a claim that has MACs or GUIDs for just the replicas that it will have."""
-    ids = replica_ids_after(edit.claim, edit.staying, edit.added_replicas) or range(edit.request.replicas)
-    return edit._replace(claim=picker.give(edit.claim, edit.request, ids))
 
 
 def _edited_claim(edit: ClaimEdit, grant: Grant, now: datetime, keepers: Iterable[str]) -> Consumer:
