@@ -31,6 +31,7 @@ class Rounds:
         orders = orders_of(self.ledger.fleet, "box")
         self.journal.note_unknown_tenants(orders)
         seen = observe_machine(self.root, self.config, orders, self.journal)
+        self.warnings = seen.warnings
         self.journal.replace_entries(seen.journal_entries, seen.plan.entries)
         outcomes = list(seen.plan.outcomes)
         for step in seen.plan.steps:

@@ -14,7 +14,7 @@ from slotwise.agent.containers.round import ContainerRound
 from slotwise.agent.health.monitor import HealthMonitor
 from slotwise.agent.journal import Journal, JournalEntry
 from slotwise.agent.kinds.interface import Kind
-from slotwise.agent.kinds.pci.vf_settings import with_settable_attributes
+from slotwise.agent.kinds.pci import vf_settings
 from slotwise.agent.plan import (
     ObservedDevices,
     RoundPlan,
@@ -63,7 +63,7 @@ def observe_machine(
     held_units = {order.unit.key: order.unit for order in (*journal_orders, *orders.orders)}
     known_devices = orders.devices | find_pinned_devices(entries.values())
     surveyed = survey_machine(root, config, known_devices, list(held_units.values()), notes, health)
-    host = with_settable_attributes(root, surveyed.host)
+    host = vf_settings.with_settable_attributes(root, surveyed.host)
     devices_by_id = {device.id: device for device in with_ledger_faults(host, orders).devices}
     devices = ObservedDevices(devices_by_id, surveyed.kind_names, surveyed.missing_hints)
     host = _with_pinned_machine_id(host, journal) if journal else host
@@ -72,7 +72,7 @@ def observe_machine(
     # A unit has no grant until the ledger knows that its host is managed.
     valid_orders = [order for order in orders.orders if order.unit.grant and is_for_this_machine]
     plan = plan_round(valid_orders, entries, devices)
-    warnings = list(surveyed.warnings)
+    warnings = surveyed.warnings + vf_settings.find_warnings(root, host)
     if plan.orphans and orders.version:  # Until the ledger has answered, every entry is an orphan.
         device_ids = ", ".join(sorted({orphan.order.unit.device for orphan in plan.orphans}))
         warnings.append(

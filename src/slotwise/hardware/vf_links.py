@@ -68,18 +68,22 @@ class _ShownLink(msgspec.Struct):
     vfinfo_list: list[_ShownVf] = []
 
 
+def find_ip(root: Path) -> str | None:
+    """Return the path of `ip`. It is under `root`, so a copied tree never leads to this machine's NICs."""
+    return shutil.which("ip", path=os.pathsep.join(str(root / name) for name in _PROGRAM_FOLDERS))
+
+
 def find_port(root: Path, pf: str) -> PfPort | None:
     """Return a PF's port, or None if its VFs cannot be set up.
 
-    A function with two ports has none, since nothing says which of them a VF is on. `ip` is sought under
-    `root`, so that a copied tree never leads to this machine's interfaces.
+    A function with two ports has none, since nothing says which of them a VF is on.
     """
     folder = function_folder(root, pf)
     interfaces = list_own_interfaces(folder)
     if len(interfaces) != 1:
         return None
     link_layer = _LINK_LAYERS_BY_TYPE.get(sysfs.read_int(folder / "net" / interfaces[0] / "type"))
-    ip = shutil.which("ip", path=os.pathsep.join(str(root / name) for name in _PROGRAM_FOLDERS))
+    ip = find_ip(root)
     return PfPort(interfaces[0], link_layer, ip) if link_layer and ip else None
 
 

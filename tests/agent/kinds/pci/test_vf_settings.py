@@ -148,3 +148,22 @@ def test_a_nic_that_is_also_offered_whole_under_its_vfs_class_takes_no_settings(
     _, rounds = start("offer: [whole, vfs], class: SRIOV_NET_VF")
     with pytest.raises(NoFit, match="settable_sriov_net_vf"):
         rounds.claim("job", vlan=7)
+
+
+def test_without_ip_a_claim_with_settings_is_never_called_ready(start):
+    nic, rounds = start()
+    (nic.root / "usr/sbin/ip").unlink()
+    assert "cannot be applied now" in rounds.claim("granted-before", vlan=7)["pending"]["box"]
+    assert any("Install iproute2" in warning for warning in rounds.warnings)
+    with pytest.raises(NoFit):
+        rounds.claim("after", vlan=7)
+
+
+def test_a_tenant_that_has_its_vf_before_the_agent_after_a_reboot_is_put_on_its_vlan(start):
+    nic, rounds = start()
+    rounds.claim("job", vlan=7)
+    nic.set(0, "vlan", "0")
+    nic.sysfs.write(nic.folder(nic.addresses[0]), enable=1)
+    rounds.restart("second boot")
+    rounds.run()
+    assert nic.vfs[0]["vlan_list"] == [{"vlan": 7}]

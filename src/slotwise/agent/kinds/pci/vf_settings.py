@@ -34,11 +34,15 @@ _SETTLE_SECONDS = 3
 
 
 class _FoundVf(Value, frozen=True):
-    """A VF before its tenant. `driver_address` is the MAC or GUID that its `host_driver` was using."""
+    """A VF before its tenant. `driver_address` is the MAC or GUID that its `host_driver` was using.
+
+    `given` has the settings that it has since been given in full.
+    """
 
     settings: LinkSettings
     host_driver: str | None = None
     driver_address: str | None = None
+    given: VfSettings | None = None
     is_restored: bool = False
 
 
@@ -47,6 +51,15 @@ def with_settable_attributes(root: Path, host: Host) -> Host:
     if not host.managed:
         return host
     return replace(host, devices=tuple(_with_settable_attributes(root, device) for device in host.devices))
+
+
+def find_warnings(root: Path, host: Host) -> list[str]:
+    """Return a warning if a managed host hands out NICs' VFs, and lacks the program that sets them up."""
+    nics = (device for device in host.devices if device.attributes.get("kind") == "nic")
+    has_vfs = any(offer.mode == "vfs" for nic in nics for offer in nic.offers)
+    if host.managed and has_vfs and not vf_links.find_ip(root):
+        return ["VFs can be given no network settings, and keep a MAC that a tenant sets. Install iproute2"]
+    return []
 
 
 def apply(hands: Hands, unit: Unit, pf: str, vf: str) -> None:
@@ -58,7 +71,7 @@ def apply(hands: Hands, unit: Unit, pf: str, vf: str) -> None:
         return
     port = vf_links.find_port(hands.root, pf)
     settings_by_index = vf_links.read_settings(port) if port else {}
-    is_with_tenant = was_prepared(unit, hands) and not unit.is_new
+    is_with_tenant = found is not None and found.given == unit.network and not unit.is_new
     if port is None or unit.slot not in settings_by_index:
         # Some drivers report no VF at all, and i40e reports none while a tenant's driver resets it.
         if unit.network and not is_with_tenant:
@@ -76,12 +89,14 @@ def apply(hands: Hands, unit: Unit, pf: str, vf: str) -> None:
         return
     _require_address_unused(hands, unit, port, settings_by_index)
     needs_rebinding = unit.attach == "container" and _has_other_address(hands, unit.network, vf)
-    if needs_rebinding or _find_changes(current, wanted):
+    # After a reboot, a tenant that has started first must still be put on its VLAN.
+    if needs_rebinding or (unit.is_new and _find_changes(current, wanted)):
         require_idle(hands.root, [vf])
     if needs_rebinding:
         sriov.unbind_host_driver(hands, vf)
     _change_for_tenant(hands, port, unit.slot, current, wanted)
     _bind_as_found(hands, vf, found)
+    _write_note(hands, pf, unit, replace(found, given=unit.network))
 
 
 def require_address_taken(hands: Hands, unit: Unit, vf: str) -> None:
