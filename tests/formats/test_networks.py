@@ -70,3 +70,9 @@ def test_an_allowance_joins_its_ranges():
     assert read_allowance(Field(document, "a")) == Allowance("100-109,200", (macs(1, 9),))
     with pytest.raises(BadInput, match="vlans: '9-1' ends before it starts"):
         read_allowance(Field({"vlans": "9-1"}, "a"))
+
+
+@pytest.mark.parametrize("document", [None, {"vlans": None}, {"vlans": [""], "trust": True}])
+def test_a_blank_does_not_end_a_confinement(document):
+    with pytest.raises(BadInput, match="is empty"):
+        read_allowance(Field(document, "a"))

@@ -35,7 +35,12 @@ def read_network(field: Field) -> Network | None:
 
 
 def read_allowance(field: Field) -> Allowance:
-    field.allow_only_keys(*Allowance.__struct_fields__)
+    """Read an allowance. A blank one, or blank `vlans`, is refused: that slip would end a confinement."""
+    if not field:
+        raise field.error("is empty. Say what is allowed, such as vlans: 100-109, or write {} for nothing.")
+    keys = field.allow_only_keys(*Allowance.__struct_fields__).keys()
+    if "vlans" in keys and not _read_words(field["vlans"], MAX_VLAN + 1):
+        raise field["vlans"].error("is empty. List some, such as 100-109, or leave it out to confine no VF.")
     return Allowance(**field.read_optional(_ALLOWANCE_READERS))
 
 

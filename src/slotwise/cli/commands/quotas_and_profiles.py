@@ -122,9 +122,10 @@ def set_allowance(
     from slotwise.formats.networks import read_allowance
 
     options = {"vlans": vlans, "macs": macs, "guids": guids, "trust": trust, "max_rate": max_rate}
-    if bool(file) == any(options.values()):
+    given = {name: value for name, value in options.items() if value}
+    if bool(file) == bool(given):
         raise BadInput("Say what is allowed, either with options such as --vlans 100-109 or in a --file.")
-    allowance = read_allowance(load_document(file) if file else Field(options, "the allowance"))
+    allowance = read_allowance(load_document(file) if file else Field(given, "the allowance"))
     with server.connect() as client:
         stored = client.set_allowance(project, allowance)
     if as_json:
