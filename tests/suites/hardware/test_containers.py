@@ -1,6 +1,7 @@
 """podman and crun on a real agent's specs. The guest has no GPU, so nodes and a library stand in for one."""
 
 import os
+import re
 import shutil
 import stat
 from pathlib import Path
@@ -106,14 +107,18 @@ def test_an_interface_moves_into_a_container_and_comes_back_as_it_was(box, tmp_p
     # The namespace outlives the container, as a pod's does.
     run("ip", "netns", "add", "pod")
     in_pod = "ns:/run/netns/pod"
-    assert "UP" in podman(tmp_path, ["job.net"], "/busybox ip link show $SLOTWISE_INTERFACES", in_pod)
+    changes = ("down", "mtu 1400", "address 02:00:00:00:00:99", "name mine")
+    script = "; ".join(
+        f"/busybox ip link {words}" for words in ("show", *(f"set {name} {it}" for it in changes))
+    )
+    assert re.search(
+        f"{name}: <.*UP", podman(tmp_path, ["job.net"], script, in_pod, "--cap-add=NET_ADMIN,NET_RAW")
+    )
     box.agent.run_round()
     assert not list((guest.PCI / address).glob("net/*"))
     assert (box.handle("job").interfaces, box.spec("job")) == ((name,), spec)
+    assert "mine: <" in podman(tmp_path, ["job.net"], "/busybox ip link show", in_pod)
 
-    changes = ("down", "mtu 1400", "address 02:00:00:00:00:99", "name mine")
-    script = "; ".join(f"/busybox ip link set {name} {change}" for change in changes)
-    podman(tmp_path, ["job.net"], script, in_pod, "--cap-add=NET_ADMIN")
     box.release("job")
     box.until("job", "waiting", f"{name} is still in a container's network namespace")
 

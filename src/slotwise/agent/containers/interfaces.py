@@ -118,7 +118,8 @@ def _read_records(root: Path, unit: Unit) -> list[_InterfaceRecord]:
     if unit.attach != "container":
         return []
     folder = locate_host_file(root, _records_folder(unit))
-    rows = ([name, *(sysfs.read_text(folder / name) or "").split()] for name in sysfs.list_names(folder))
+    names = (name for name in sysfs.list_names(folder) if not name.endswith(":namespace"))
+    rows = ([name, *(sysfs.read_text(folder / name) or "").split()] for name in names)
     return [_InterfaceRecord(*row) for row in rows if len(row) == len(_InterfaceRecord._fields)]
 
 
