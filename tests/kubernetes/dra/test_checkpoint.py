@@ -10,6 +10,7 @@ from msgspec.structs import replace
 from slotwise import BadInput, InUse, Refused
 from slotwise.agent.config import AgentConfig, read_config
 from slotwise.agent.kubernetes_ownership import find_unmatched_selectors, with_configured_allocators
+from slotwise.agent.plan import build_outcome
 from slotwise.formats.fields import Field
 from slotwise.kubernetes.api_types import DraClaim
 from slotwise.kubernetes.dra import checkpoint
@@ -135,3 +136,11 @@ def test_a_claim_chooses_the_variants_of_its_cdi_device(parameters, suffixes):
 def test_an_unknown_variant_is_refused_with_the_known_ones():
     with pytest.raises(BadInput, match=r"net.*only"):
         admit_claim(OWNED, PAIR, "n", claim("one", "a", cdi=["all"]), "grant")
+
+
+@pytest.mark.parametrize(("result", "state"), [("refused", "cleaning"), ("failed", "quarantined")])
+def test_a_unit_that_was_only_refused_as_for_want_of_the_toolkit_is_not_quarantined(result, state):
+    held = admit_claim(OWNED, PAIR, "n", claim("one", "a"), "grant")
+    outcome = build_outcome(held.holds[0].order, result, "why")
+    released = checkpoint.with_claim_released(checkpoint.with_outcomes(held, {outcome.key: outcome}), "one")
+    assert [hold.state for hold in released.holds] == [state]
