@@ -7,7 +7,7 @@ import subprocess
 import pytest
 
 from slotwise import Client
-from tests.support.memory import gpus, host
+from tests.support.memory import device, gpus, host
 
 SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 SLEEP = "exec job.yaml -- sleep 30"
@@ -57,3 +57,24 @@ def test_a_signal_while_it_waits_releases_the_claim(slotwise, client, monkeypatc
 def test_the_command_of_a_background_job_still_ignores_an_interrupt(slotwise):
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     slotwise("exec job.yaml -- sh -c 'kill -INT $$; exit 7'", expect=7)
+
+
+def test_the_command_runs_on_the_claimed_cpus_or_not_at_all(slotwise, client, tmp_path):
+    def report(cpu):
+        node = {"id": 0, "resources": {"VCPU": 1}, "attributes": {"cpuset": str(cpu)}}
+        client.report({"name": "a", "numa": [node]})
+
+    own_cpus = os.sched_getaffinity(0)
+    (tmp_path / "agent.yaml").write_text("name: a")
+    line = "exec VCPU=1 -c agent.yaml -- sh -c 'grep Cpus_allowed_list /proc/self/status >> seen'"
+    report(max(own_cpus))
+    slotwise(line)
+    report(4000)
+    assert "nothing was run" in slotwise(line, expect=1)
+    assert (tmp_path / "seen").read_text().split() == ["Cpus_allowed_list:", str(max(own_cpus))]
+    assert os.sched_getaffinity(0) == own_cpus
+
+
+def test_nothing_is_run_for_a_mig_instance_that_nobody_has_made(slotwise, client):
+    client.report(host("a", device("gpu", {"class": "PGPU", "handles": {0: {"kind": "mig"}}})))
+    assert "nothing was run" in slotwise(SLEEP, expect=1)

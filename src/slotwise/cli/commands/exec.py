@@ -7,8 +7,8 @@ import subprocess
 import sys
 import threading
 import time
-from collections.abc import Callable, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 from uuid import uuid4
@@ -22,6 +22,7 @@ from slotwise.model.access import SECRET_VARIABLES
 from slotwise.model.claims import Claim
 from slotwise.model.errors import BadInput, NotFound, NotReady, Refused, SlotwiseError
 from slotwise.model.handles import Handle
+from slotwise.model.id_ranges import parse_ranges
 from slotwise.model.requests import Request
 
 if TYPE_CHECKING:
@@ -128,6 +129,8 @@ def _list_gpus(handles: Sequence[Handle], *, for_container: bool) -> dict[str, s
     """Return the lists of GPUs that the attachment lacks, or raise if the command would see others'."""
     from slotwise.cli.gpu_lists import complete_gpu_lists
 
+    if any(handle.kind == "mig" and not handle.device_nodes for handle in handles):
+        raise NotReady("A MIG instance does not exist, so nothing was run. Create it, or set `manage: true`.")
     lists = complete_gpu_lists(_MACHINE_ROOT, handles)
     if lists.impossible and not for_container:
         raise BadInput(
@@ -168,6 +171,25 @@ def _keep_renewing(client: "Client", name: str, lease_seconds: int) -> None:
             client.renew(name)
 
 
+@contextmanager
+def _on_cpus(cpuset: str | None) -> Iterator[None]:
+    """Keep this thread, and so a command that it starts, to the claim's CPUs if it has any."""
+    if not cpuset:
+        yield
+        return
+    own_cpus = os.sched_getaffinity(0)
+    try:
+        os.sched_setaffinity(0, parse_ranges(cpuset))
+    except OSError:
+        raise NotReady(
+            f"This process may use none of the claimed CPUs, {cpuset}, so nothing was run. Widen its cgroup."
+        ) from None
+    try:
+        yield
+    finally:
+        os.sched_setaffinity(0, own_cpus)
+
+
 def _run_child(command: tuple[str, ...], variables: dict[str, str]) -> int:
     """Run a command without Slotwise's secrets in its environment, and return its status as a shell would."""
     inherited = {key: value for key, value in os.environ.items() if key not in SECRET_VARIABLES}
@@ -175,7 +197,8 @@ def _run_child(command: tuple[str, ...], variables: dict[str, str]) -> int:
     early_signals: list[int] = []
     _catch_signals(early_signals.append)
     try:
-        child = subprocess.Popen(command, env=inherited | variables)
+        with _on_cpus(variables.get("SLOTWISE_CPUSET")):
+            child = subprocess.Popen(command, env=inherited | variables)
     except OSError as error:
         warn(f"slotwise: {command[0]}: {error.strerror}.")
         return 127 if isinstance(error, FileNotFoundError) else 126
