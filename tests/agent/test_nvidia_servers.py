@@ -1,6 +1,7 @@
 """An HGX H100 and a GB200 tray under the real agent and a real server, from discovery to release."""
 
 from contextlib import closing
+from copy import copy
 
 import pytest
 
@@ -11,37 +12,59 @@ from slotwise.agent.loop import Agent
 from slotwise.agent.order_sources import LedgerSource
 from slotwise.client.agent_client import AgentClient
 from slotwise.formats.fields import Field
+from slotwise.hardware.actuator import Hands
 from tests.support.memory import ask
-from tests.support.nvidia import Driver
+from tests.support.nvidia_daemons import FabricManager, Persistenced, nvidia_host
 from tests.support.nvidia_servers import ALL_LINKS, CLUSTER_UUID, NVSWITCHES, add_gb200_tray, add_hgx_h100
 from tests.support.processes import eventually
-from tests.support.sysfs import Sysfs
 
 pytestmark = pytest.mark.slow
 
 
 @pytest.fixture
 def driver(tmp_path, monkeypatch):
-    driver = Driver(Sysfs(tmp_path / "box"), monkeypatch)
+    def build_hands(*arguments):
+        """Each step's hands play the one kernel, with that step's notes and locks."""
+        hands = copy(driver)
+        Hands.__init__(hands, *arguments)
+        return hands
 
-    def with_the_journals_notes(root, notes, *_):
-        driver.notes = notes
-        return driver
-
-    monkeypatch.setattr(workers, "Hands", with_the_journals_notes)
+    monkeypatch.setattr(workers, "Hands", build_hands)
     monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path))
-    return driver
+    with nvidia_host(monkeypatch) as driver:
+        yield driver
+
+
+class RunningAgent:
+    def __init__(self, driver, config, link):
+        self._start = lambda: Agent(driver.root, lambda: config, LedgerSource(link))
+        self._agent = None
+
+    def run_until(self, holds, *, is_settled=True):
+        self._agent = self._agent or self._start()
+        eventually(lambda: self._agent.run_round() == is_settled and holds(), seconds=120)
+
+    def stop(self):
+        journal, step_workers = self._agent._management
+        eventually(lambda: all(job.is_finished for job in step_workers._jobs))
+        journal.close()
+        self._agent = None
 
 
 @pytest.fixture
-def run_until(server, driver, tmp_path):
-    """Runs the agent's rounds until a condition holds."""
+def agent(server, driver, tmp_path):
     rules = [{"match": {"kind": kind}} for kind in ("gpu", "nvswitch", "nic")]
     settings = {"name": "box", "manage": True, "cdi_folder": str(tmp_path / "cdi"), "devices": rules}
-    config = read_config(Field(settings, "config"))
     with closing(AgentClient(server.url, server.token)) as link:
-        agent = Agent(driver.root, lambda: config, LedgerSource(link))
-        yield lambda holds: eventually(lambda: agent.run_round() and holds())
+        agent = RunningAgent(driver, read_config(Field(settings, "config")), link)
+        yield agent
+        agent.stop()
+
+
+@pytest.fixture
+def run_until(agent):
+    """Runs the agent's rounds until a condition holds."""
+    return agent.run_until
 
 
 def gpus_of_one_island(count, attach):
@@ -53,7 +76,8 @@ def by_id(client):
 
 
 def held_devices(client, name):
-    return [assignment.device for assignment in client.get_claim(name).replicas[0].assignments]
+    replicas = client.get_claim(name).replicas
+    return [assignment.device for replica in replicas for assignment in replica.assignments]
 
 
 def sick_devices(client):
@@ -62,15 +86,14 @@ def sick_devices(client):
 
 def test_an_hgx_h100(driver, client, run_until):
     gpus = add_hgx_h100(driver)
-    run_until(lambda: len(by_id(client)) == 8 + 4 + 8)
+    run_until(lambda: len(by_id(client)) == 8 + 8)
     devices = by_id(client)
     assert [devices[address].numa for address in gpus] == [0] * 4 + [1] * 4
-    assert {devices[address].attributes["kind"] for address in NVSWITCHES} == {"nvswitch"}
     assert "nvlink_domain" not in client.get_host("box").attributes
     with_adapter = ask({"same": "pcie_switch"}, gpu={"class": "PGPU"}, nic={"class": "PCI_DEVICE"})
     assert client.capacity(with_adapter).fits == 8
 
-    client.claim("guest", gpus_of_one_island(4, "vm"))
+    client.claim("guest", gpus_of_one_island(1, "vm") | {"replicas": 4})
     run_until(lambda: client.get_claim("guest").state == "ready")
     held = held_devices(client, "guest")
     driver.restart_agent()  # NVML's last reading of the guest's GPUs is gone with this.
@@ -82,16 +105,69 @@ def test_an_hgx_h100(driver, client, run_until):
     assert {(driver.folder(address) / "driver").readlink().name for address in held} == {"vfio-pci"}
     assert {by_id(client)[address].attributes["nvlink_island"] for address in gpus} == {gpus[0]}
     with pytest.raises(NoFit):
-        client.claim("second", gpus_of_one_island(3, "vm"))
+        client.claim("second", gpus_of_one_island(3, "container"))
 
     driver.update(linkless, links=ALL_LINKS)
     driver.update(lost, lost=False)
     run_until(lambda: not sick_devices(client))
     client.release("guest")
+    run_until(lambda: client.capacity(gpus_of_one_island(8, "vm")).fits == 1)
+
+
+def reboot(driver, agent, gpus):
+    agent.stop()
+    driver.fabric_manager.stop()
+    driver.persistenced.stop_answering()
+    driver.persistenced.process.end()
+    driver.reboot_with(dict.fromkeys(gpus, "nvidia") | dict.fromkeys(NVSWITCHES, "nvidia-nvswitch"))
+    driver.persistenced = Persistenced(driver)
+
+
+def test_a_vm_has_a_whole_hgx_h100_across_a_reboot(driver, client, agent):
+    gpus = add_hgx_h100(driver)
+    driver.persistenced, driver.fabric_manager = Persistenced(driver), FabricManager(driver, mode=0)
     whole_board = gpus_of_one_island(8, "vm")
-    whole_board["needs"]["switches"] = {"class": "CUSTOM_NVSWITCH", "count": 4}
-    whole_board["rules"] = [{"same": "nvlink_island", "needs": ["gpus"]}]
-    run_until(lambda: client.capacity(whole_board).fits == 1)
+    agent.run_until(lambda: client.capacity(whole_board).fits == 1)
+    client.claim("guest", whole_board)
+    agent.run_until(lambda: client.get_claim("guest").state == "ready")
+    attachment = client.attachment("guest")
+    assert attachment.libvirt.count('managed="no"') == 8 + 4
+    assert all(address in " ".join(attachment.qemu) for address in (*gpus, *NVSWITCHES))
+
+    reboot(driver, agent, gpus)
+    driver.fabric_manager.start()
+    agent.run_until(lambda: client.get_claim("guest").state == "ready")
+    assert {driver.driver_of(address) for address in (*gpus, *NVSWITCHES)} == {"vfio-pci"}
+    assert client.attachment("guest").libvirt == attachment.libvirt
+
+    client.release("guest")
+    agent.run_until(lambda: client.capacity(whole_board).fits == 1)
+    assert {driver.driver_of(address) for address in NVSWITCHES} == {"nvidia-nvswitch"}
+    assert driver.persistenced.held == driver.fabric_manager.served_gpus == gpus
+
+
+def test_two_vms_share_an_hgx_h100_across_a_reboot(driver, client, agent):
+    gpus = add_hgx_h100(driver)
+    driver.persistenced, driver.fabric_manager = Persistenced(driver), FabricManager(driver, mode=1)
+    whole_board = gpus_of_one_island(8, "vm")
+    agent.run_until(lambda: client.capacity(whole_board).fits == 1)
+    client.claim("guests", gpus_of_one_island(4, "vm") | {"replicas": 2})
+    agent.run_until(lambda: client.get_claim("guests").state == "ready")
+    halves = [[1, 2, 3, 4], [5, 6, 7, 8]]
+    assert (driver.fabric_manager.active, driver.gpus_on_driver()) == (halves, [])
+    assert client.attachment("guests").libvirt.count("<hostdev") == 4
+
+    reboot(driver, agent, gpus)
+    agent.run_until(lambda: "cannot be reached" in str(client.get_claim("guests").pending), is_settled=False)
+    assert client.get_claim("guests").state != "ready"
+    driver.fabric_manager.start()
+    agent.run_until(lambda: client.get_claim("guests").state == "ready")
+    assert (driver.fabric_manager.active, driver.gpus_on_driver()) == (halves, [])
+
+    agent.stop()
+    client.release("guests")
+    agent.run_until(lambda: client.capacity(whole_board).fits == 1)
+    assert (driver.fabric_manager.active, driver.persistenced.held) == ([], gpus)
 
 
 def test_a_gb200_tray(driver, client, run_until):

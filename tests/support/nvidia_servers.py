@@ -3,6 +3,7 @@
 CLUSTER_UUID = "5f0c3a52-91d4-4be7-8a36-0d7c21e9b4f8"
 NVSWITCHES = [f"0000:{bus:02x}:00.0" for bus in range(0x07, 0x0B)]
 ALL_LINKS = ["switch"] * 18
+MODULE_IDS = (2, 4, 1, 3, 7, 5, 6, 8)  # These are in the order of the PCI bus, which a board does not follow.
 
 
 def add_hgx_h100(driver):
@@ -16,12 +17,14 @@ def add_hgx_h100(driver):
         position = {"under": gpu_port, "numa": numa}
         fabric = {"uuid": "0" * 32, "clique": 0}
         _add_gpu(driver, gpus[index], gpus, "10de:2330", "NVIDIA H100 80GB HBM3", position, fabric)
+        driver.update(gpus[index], module_id=MODULE_IDS[index])
         nic = f"0000:{bus - 3:02x}:00.0"
         driver.sysfs.pci(
             nic, "15b3:1021", "0207", under=nic_port, numa=numa, driver="mlx5_core", group=20 + index
         )
     for index, address in enumerate(NVSWITCHES):
-        driver.sysfs.pci(address, "10de:22a3", "0680", driver="nvidia-nvswitch", group=30 + index)
+        files = {"reset": "", "driver_override": "(null)"}
+        driver.sysfs.pci(address, "10de:22a3", "0680", driver="nvidia-nvswitch", group=30 + index, **files)
     return gpus
 
 

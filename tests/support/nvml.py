@@ -162,6 +162,16 @@ class Library:
         gpu, instance = divmod(number(handle), 1000)
         text.value = (f"MIG-{gpu}-{instance}" if instance else f"GPU-{gpu}").encode()
 
+    def DeviceGetModuleId(self, handle, module_id):
+        put(module_id, self.gpu(handle).get("module_id", 0))
+
+    def DeviceGetPersistenceMode(self, handle, mode):
+        put(mode, self.gpu(handle).get("persistent", False))
+
+    def DeviceSetPersistenceMode(self, handle, mode):
+        require(not self.gpu(handle).get("busy"), nv.NVML_ERROR_IN_USE)
+        self.gpu(handle)["persistent"] = bool(mode.value)
+
     def DeviceGetMinorNumber(self, handle, minor):
         put(minor, self.gpu(handle)["minor"])
 

@@ -14,6 +14,7 @@ from slotwise.hardware.disks import read_disk_nodes_by_location
 
 # Each of these serves many devices, so having one open says nothing about any of them.
 _SHARED_NODES = {"/dev/vfio/vfio", "/dev/kfd", "/dev/nvidiactl", "/dev/nvidia-uvm"}
+HOST_ROOT = "proc/1/root"  # An agent in a pod with the host's processes sees the host's files here.
 _PROCESS_NAME_LENGTH = 15  # The kernel cuts a longer name short.
 
 

@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 from slotwise.hardware import disks, sysfs
 from slotwise.hardware.device_users import FABRIC_MANAGER, find_process_folder
+from slotwise.hardware.nvidia.nvswitches import NVSWITCH_DRIVER, find_bridge_addresses
 from slotwise.hardware.pci import function_folder, is_on_vfio
 from slotwise.model.handles import PCI_ADDRESS
 
@@ -145,11 +146,11 @@ def _shows_console(root: Path, boot_display_folder: Path) -> bool:
 
 
 def _find_managed_nvswitches(root: Path) -> Iterator[_Dependency]:
-    """Yield the NVSwitches through which the host's Fabric Manager joins its GPUs."""
-    bound_names = sysfs.list_names(root / "sys/bus/pci/drivers/nvidia-nvswitch")
+    """Yield the NVSwitches, or the bridge to them, through which the host's Fabric Manager joins its GPUs."""
+    bound_names = sysfs.list_names(root / "sys/bus/pci/drivers" / NVSWITCH_DRIVER)
     addresses = [name for name in bound_names if PCI_ADDRESS.fullmatch(name)]
-    if addresses and find_process_folder(root, FABRIC_MANAGER):
-        for address in addresses:
+    if (addresses or (root / "proc/driver/nvidia").exists()) and find_process_folder(root, FABRIC_MANAGER):
+        for address in addresses or find_bridge_addresses(root):
             yield _Dependency([address], f"{address} is in use by {FABRIC_MANAGER}")
 
 

@@ -6,6 +6,7 @@ from slotwise.hardware.health.faults import HardwareFault
 from slotwise.hardware.nvidia.nvml import NVSWITCH, NvmlGpu, NvmlReading
 
 _REPLACEMENT_ADVICE = "Replace the GPU."
+_LINK_DOWN = "has an NVLink that is down"
 # Other problems, such as a lack of permission, say nothing about the GPU itself.
 _UNREADABLE_PROBLEMS = ("Unknown Error", "Not Found", "not listed")
 
@@ -33,7 +34,7 @@ def find_gpu_faults(reading: NvmlReading, address: str, on_driver: Container[str
     }
     if address in linked_gpus and _has_link_down(gpu, linked_gpus):
         remedy = f"{reset_advice} If the link stays down, check Fabric Manager, or the GPU's NVLink bridge."
-        yield HardwareFault(f"{address} has an NVLink that is down", remedy)
+        yield HardwareFault(f"{address} {_LINK_DOWN}", remedy)
 
 
 def is_unreadable_alone(reading: NvmlReading, address: str) -> bool:
@@ -44,6 +45,10 @@ def is_unreadable_alone(reading: NvmlReading, address: str) -> bool:
 
 def describe_unreadable_gpu(address: str) -> HardwareFault:
     return HardwareFault(f"{address} does not answer NVML, though other GPUs do", _advise_reset(address))
+
+
+def is_link_fault(fault: HardwareFault) -> bool:
+    return fault.description.endswith(_LINK_DOWN)
 
 
 def outlives_reboot(fault: HardwareFault) -> bool:

@@ -4,10 +4,7 @@ Each use runs `probe` as a short-lived process, for two reasons. A call of NVML 
 process that has loaded NVML keeps every GPU open, which blocks unbinding one and enabling its VFs.
 """
 
-import subprocess
-import sys
 import threading
-import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -18,14 +15,13 @@ from msgspec.structs import replace
 
 from slotwise.hardware import sysfs
 from slotwise.hardware.actuator import Hands
+from slotwise.hardware.nvidia.probe_runner import ProbeFailure, ProbeRunner, build_probe_command
 from slotwise.model.base import Value
 from slotwise.model.errors import DeviceFault, NotYet
 
-_PROBE_COMMAND = (sys.executable, "-P", str(Path(__file__).with_name("probe.py")))
+_PROBE_COMMAND = build_probe_command("probe.py")
 _CHANGE_SECONDS = 60
-_PAUSE_AFTER_HANG_SECONDS = 60  # Without a pause, every reading would wait for another hang.
 _TURN_SECONDS = 2  # A reader waits this long for its turn, and then makes do with the last reading.
-_MAX_ERROR_LENGTH = 200
 
 NVSWITCH = "switch"  # This stands for the far end of an NVLink that goes to an NVSwitch.
 GpuOutage = Literal["lost", "needs_reset"]
@@ -155,8 +151,7 @@ class Nvml:
         self._seconds = seconds
         self._lock = threading.RLock()
         self._last_reading = NvmlReading(failure="busy")
-        self._hung_probe_reaper: threading.Thread | None = None
-        self._paused_until = 0.0
+        self._runner = ProbeRunner()
 
     def read(self, root: Path) -> NvmlReading:
         """Return a new reading, or the last one while another thread is changing a GPU."""
@@ -199,29 +194,11 @@ class Nvml:
             self._lock.release()
 
     def _ask(self) -> NvmlReading:
-        """Run the probe for a reading. After a hang, fail at once until it and a pause are over."""
-        no_answer = NvmlReading(failure=f"no answer in {self._seconds:g} seconds")
-        reaper = self._hung_probe_reaper
-        if reaper and (reaper.is_alive() or time.monotonic() < self._paused_until):
-            return no_answer
         addresses = sysfs.list_names(self.root / "proc/driver/nvidia/gpus")
         try:
-            child = subprocess.Popen(
-                [*self._probe, "read", *addresses], stdout=subprocess.PIPE, stderr=subprocess.PIPE
-            )
-            output, errors = child.communicate(timeout=self._seconds)
-            if child.returncode:
-                message = _last_line(errors).decode(errors="replace")[:_MAX_ERROR_LENGTH]
-                return NvmlReading(failure=message or f"its process ended with {child.returncode}")
-            return msgspec.json.decode(_last_line(output), type=NvmlReading)
-        except (OSError, msgspec.DecodeError) as error:
-            return NvmlReading(failure=str(error))
-        except subprocess.TimeoutExpired:
-            child.kill()  # This does not end a process that is stuck in the driver, so a thread waits for it.
-            self._hung_probe_reaper = threading.Thread(target=child.communicate, daemon=True)
-            self._hung_probe_reaper.start()
-            self._paused_until = time.monotonic() + _PAUSE_AFTER_HANG_SECONDS
-            return no_answer
+            return self._runner.read([*self._probe, "read", *addresses], self._seconds, NvmlReading)
+        except ProbeFailure as failure:
+            return NvmlReading(failure=str(failure))
 
 
 def _merge_readings(reading: NvmlReading, previous: NvmlReading) -> NvmlReading:
@@ -245,10 +222,6 @@ def _with_dropped_links(gpu: NvmlGpu, earlier: NvmlGpu) -> NvmlGpu:
         link: far_end for link, far_end in earlier_links.items() if link not in (gpu.links or {})
     }
     return replace(gpu, dropped_links=dropped_links)
-
-
-def _last_line(output: bytes) -> bytes:
-    return output.strip().rpartition(b"\n")[2]
 
 
 library = Nvml()

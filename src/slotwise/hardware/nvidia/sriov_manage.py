@@ -1,13 +1,14 @@
 """Runs `sriov-manage`, the script of NVIDIA's vGPU manager that enables all of a GPU's VFs, or none."""
 
+import os
 from pathlib import Path
 
 from slotwise.hardware.actuator import Hands
+from slotwise.hardware.device_users import HOST_ROOT
 from slotwise.hardware.nvidia import nvml, persistence
 from slotwise.model.errors import InUse
 
 SCRIPT = "/usr/lib/nvidia/sriov-manage"
-_HOST_ROOT = "proc/1/root"  # An agent in a pod with the host's processes sees the host's files here.
 _SCRIPT_SECONDS = 120
 
 
@@ -16,7 +17,7 @@ def find_command(root: Path) -> list[str] | None:
     if _has_script(root):
         return [str(root / SCRIPT.removeprefix("/"))]
     # The script needs the host's tools, which the agent's image lacks.
-    return ["chroot", str(root / _HOST_ROOT), SCRIPT] if _has_script(root / _HOST_ROOT) else None
+    return ["chroot", str(root / HOST_ROOT), SCRIPT] if _has_script(root / HOST_ROOT) else None
 
 
 def set_vfs(hands: Hands, address: str, *, enabled: bool) -> None:
@@ -31,7 +32,4 @@ def set_vfs(hands: Hands, address: str, *, enabled: bool) -> None:
 
 
 def _has_script(root: Path) -> bool:
-    try:
-        return (root / SCRIPT.removeprefix("/")).exists()
-    except PermissionError:  # Only root may look into another process's root.
-        return False
+    return os.access(root / SCRIPT.removeprefix("/"), os.F_OK)

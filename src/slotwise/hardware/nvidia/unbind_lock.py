@@ -13,19 +13,23 @@ from slotwise.model.errors import NotYet
 
 def acquire(hands: Hands, address: str) -> None:
     """Take the lock if the GPU has one. Raise `NotYet` if the driver refuses it."""
-    path = _lock_file(hands.root, address)
+    path = hands.root / lock_path(address)
     if path.exists():
         hands.write(path, "1")
         error = NotYet(f"the driver refuses the unbindLock of {address}, because something has the GPU open")
-        hands.expect(lambda: sysfs.read_int(path), error)
+        hands.expect(lambda: is_taken(hands.root, address), error)
 
 
 def release(hands: Hands, address: str) -> None:
     """Give up the lock of a GPU that has stayed on its driver, so that it can be opened again."""
-    path = _lock_file(hands.root, address)
-    if sysfs.read_int(path):
-        hands.write(path, "0")
+    if is_taken(hands.root, address):
+        hands.write(hands.root / lock_path(address), "0")
 
 
-def _lock_file(root: Path, address: str) -> Path:
-    return root / "proc/driver/nvidia/gpus" / address / "unbindLock"
+def is_taken(root: Path, address: str) -> bool:
+    return bool(sysfs.read_int(root / lock_path(address)))
+
+
+def lock_path(address: str) -> str:
+    """Return the path of a GPU's lock, from the machine's root."""
+    return f"proc/driver/nvidia/gpus/{address}/unbindLock"

@@ -1,6 +1,7 @@
 """The kind for PCI cards and mdev parents, which passes each unit to the provisioner for its form."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -14,6 +15,8 @@ from slotwise.agent.kinds.pci.card_context import CardContext, Provisioner
 from slotwise.agent.kinds.pci.card_identity import identify_cards
 from slotwise.agent.kinds.pci.cards import PciCard, find_cards
 from slotwise.agent.kinds.pci.foreign_workloads import find_foreign_workloads
+from slotwise.agent.kinds.pci.hgx.fabric import Fabric
+from slotwise.agent.kinds.pci.hgx.fabric_choice import choose_fabric, find_board
 from slotwise.agent.kinds.pci.nova_rules import NovaTranslation
 from slotwise.agent.kinds.pci.provisioners import (
     amd_partitions,
@@ -89,6 +92,12 @@ class PciKind(Kind):
         self.host_attributes = nvlink.find_host_attributes(cards)
         selections = {card.id: CardSelection(card, config) for card in cards}
         units_by_card = {card.id: [unit for unit in held_units if unit.device == card.id] for card in cards}
+        self.board = find_board(
+            root, cards, selections, units_by_card, known_devices, notes, is_managed=config.manage
+        )
+        self.fabric = choose_fabric(self.board) if self.board else None
+        if self.fabric:
+            cards = list(map(self.fabric.adjust_card, cards))
         iommu_groups = _members_by_iommu_group(machine)
         whole_card_ids = {
             function.address: card.id
@@ -126,24 +135,33 @@ class PciKind(Kind):
         warnings = list(self._translation.warnings)
         for context in self._contexts_by_id.values():
             warnings += nvidia_cards.find_warnings(context)
+        if self.fabric:
+            warnings += self.fabric.find_warnings()
         return list(dict.fromkeys(warnings))
 
     def set_up(self, hands: Hands) -> None:
         """Set the cards' modes and retry their overdue resets. An error waits until the last card."""
+        steps: list[Callable[[Hands], None]] = [
+            partial(step, context)
+            for context in self._contexts_by_id.values()
+            if context.card.name not in self.suspected_ids
+            for step in _SET_UP_STEPS
+        ]
+        if self.fabric:
+            steps.append(self.fabric.set_up)
         errors = []
-        for context in self._contexts_by_id.values():
-            if context.card.name in self.suspected_ids:
-                continue
-            for step in _SET_UP_STEPS:
-                try:
-                    step(context, hands)
-                except SlotwiseError as error:
-                    errors.append(error)
+        for step in steps:
+            try:
+                step(hands)
+            except SlotwiseError as error:
+                errors.append(error)
         if errors:
             raise errors[0]
 
     def prepare(self, unit: Unit, hands: Hands) -> None:
         context = self._require_context(unit)
+        if fabric := self._find_fabric(context):
+            fabric.prepare(context, unit, hands)
         if not unit.whole:
             gpu_resets.reset_before_split(context, hands)
         _choose_provisioner(context, unit).prepare(context, unit, hands)
@@ -151,6 +169,8 @@ class PciKind(Kind):
     def clean(self, unit: Unit, hands: Hands) -> None:
         """Clean a unit, and then quarantine it if it is for one use only, or is a drive that has its data."""
         context = self._require_context(unit)
+        if unit.whole and (fabric := self._find_fabric(context)):
+            fabric.give_back(context, hands, was_used=not unit.is_new)
         _choose_provisioner(context, unit).clean(context, unit, hands)
         selection, function = context.selection, context.card.function
         rule = selection.whole_rule if unit.whole else selection.vf_rules.get(unit.slot)
@@ -161,7 +181,13 @@ class PciKind(Kind):
 
     def release(self, unit: Unit, hands: Hands) -> None:
         if context := self._contexts_by_id.get(unit.device):
+            if unit.whole and (fabric := self._find_fabric(context)):
+                fabric.give_back(context, hands, was_used=False)
             _choose_provisioner(context, unit).release(context, unit, hands)
+
+    def _find_fabric(self, context: CardContext) -> Fabric | None:
+        """Return the fabric that the agent looks after, if the card is one of its GPUs."""
+        return self.fabric if self.fabric and context.card.name in self.fabric.board.gpus else None
 
     def _require_context(self, unit: Unit) -> CardContext:
         if unit.device not in self._contexts_by_id:
@@ -182,8 +208,10 @@ class PciKind(Kind):
     def _build_device(self, context: CardContext) -> Device | None:
         """Return the card as it is reported, or None if it has no offer."""
         offers = tuple(_build_offers(context))
-        if not offers:
+        if not offers or (self.fabric and self.fabric.is_withheld(context.card.name)):
             return None
+        if fabric := self._find_fabric(context):
+            offers = tuple(fabric.adjust_offer(context.card.name, offer) for offer in offers)
         card, rules = context.card, context.selection.rules
         return Device(
             id=card.id,

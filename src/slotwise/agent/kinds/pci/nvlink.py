@@ -13,8 +13,10 @@ from slotwise.agent.kinds.pci.cards import PciCard
 from slotwise.hardware.actuator import Hands
 from slotwise.model.orders import Known
 
-_ISLAND, _DOMAIN, _CLIQUE = "nvlink_island", "nvlink_domain", "nvlink_clique"
-NVLINK_ATTRIBUTES = (_ISLAND, _DOMAIN, _CLIQUE)
+ISLAND, _DOMAIN, _CLIQUE = "nvlink_island", "nvlink_domain", "nvlink_clique"
+# The package `hgx` gives these to the GPUs of an NVSwitch board.
+MODULE_ID, FABRIC_MODE, FABRIC_PARTITIONS = "module_id", "fabric_mode", "fabric_partitions"
+NVLINK_ATTRIBUTES = (ISLAND, _DOMAIN, _CLIQUE, MODULE_ID, FABRIC_MODE, FABRIC_PARTITIONS)
 
 _Attributes = dict[str, str]
 
@@ -24,10 +26,10 @@ def with_nvlink_attributes(
 ) -> list[PciCard]:
     """Return the cards with their NVLink attributes, given NVML's readings of them."""
     gpus = [card for card in cards if card.is_nvidia_gpu]
-    recalled = {card.name: _recall_attributes(card, known_devices.get(card.id), notes) for card in gpus}
-    islands = _name_islands(gpus, {address: values.get(_ISLAND) for address, values in recalled.items()})
+    recalled = {card.name: recall_attributes(card, known_devices.get(card.id), notes) for card in gpus}
+    islands = _name_islands(gpus, {address: values.get(ISLAND) for address, values in recalled.items()})
     attributes = {
-        card.name: _find_fabric_attributes(card, recalled[card.name]) | {_ISLAND: islands[card.name]}
+        card.name: _find_fabric_attributes(card, recalled[card.name]) | {ISLAND: islands[card.name]}
         for card in gpus
         if card.name in islands
     }
@@ -38,7 +40,8 @@ def note_attributes(context: CardContext, hands: Hands) -> None:
     """Note a card's NVLink attributes for a later agent, which may find the card on VFIO and no ledger."""
     card = context.card
     has_nvlink = card.gpu is not None and bool(card.gpu.peers or card.gpu.fabric)
-    if not has_nvlink and _note_key(_ISLAND, card) not in hands.notes:
+    is_on_board = FABRIC_MODE in card.nvlink_attributes
+    if not (has_nvlink or is_on_board or _note_key(ISLAND, card) in hands.notes):
         return
     for name in NVLINK_ATTRIBUTES:
         if value := card.nvlink_attributes.get(name):
@@ -62,7 +65,7 @@ def _note_key(attribute_name: str, card: PciCard) -> str:
     return f"{attribute_name} of {card.name}"
 
 
-def _recall_attributes(card: PciCard, known: Known | None, notes: Mapping[str, str]) -> _Attributes:
+def recall_attributes(card: PciCard, known: Known | None, notes: Mapping[str, str]) -> _Attributes:
     """Return the card's earlier NVLink attributes. It inherits none from another model at its address."""
     noted = {name: notes[key] for name in NVLINK_ATTRIBUTES if (key := _note_key(name, card)) in notes}
     if noted or known is None or known.attributes.get("product_id") != card.attributes.get("product_id"):
@@ -73,7 +76,7 @@ def _recall_attributes(card: PciCard, known: Known | None, notes: Mapping[str, s
 def _find_fabric_attributes(card: PciCard, recalled: _Attributes) -> _Attributes:
     """Return a GPU's domain and clique. A clique's number is unique only in its domain, so it has both."""
     if card.gpu is None:
-        return recalled
+        return {name: recalled[name] for name in (_DOMAIN, _CLIQUE) if name in recalled}
     if fabric := card.gpu.fabric:
         return {_DOMAIN: fabric.cluster_uuid, _CLIQUE: f"{fabric.cluster_uuid}.{fabric.clique_id}"}
     return {}
