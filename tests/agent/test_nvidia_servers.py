@@ -42,7 +42,7 @@ class RunningAgent:
 
     def run_until(self, holds, *, is_settled=True):
         self._agent = self._agent or self._start()
-        eventually(lambda: self._agent.run_round() == is_settled and holds(), seconds=120)
+        eventually(lambda: self._agent.run_round() == is_settled and holds())
 
     def stop(self):
         journal, step_workers = self._agent._management
@@ -136,7 +136,7 @@ def test_a_vm_has_a_whole_hgx_h100_across_a_reboot(driver, client, agent):
 
     reboot(driver, agent, gpus)
     driver.fabric_manager.start()
-    agent.run_until(lambda: client.get_claim("guest").state == "ready")
+    agent.run_until(lambda: not driver.gpus_on_driver() and client.attachment("guest").prepared)
     assert {driver.driver_of(address) for address in (*gpus, *NVSWITCHES)} == {"vfio-pci"}
     assert client.attachment("guest").libvirt == attachment.libvirt
 
