@@ -15,7 +15,14 @@ from slotwise.formats.fields import Field
 from slotwise.hardware.actuator import Hands
 from tests.support.memory import ask
 from tests.support.nvidia_daemons import FabricManager, Persistenced, nvidia_host
-from tests.support.nvidia_servers import ALL_LINKS, CLUSTER_UUID, NVSWITCHES, add_gb200_tray, add_hgx_h100
+from tests.support.nvidia_servers import (
+    ALL_LINKS,
+    CLUSTER_UUID,
+    MODULE_IDS,
+    NVSWITCHES,
+    add_gb200_tray,
+    add_hgx_h100,
+)
 from tests.support.processes import eventually
 
 pytestmark = pytest.mark.slow
@@ -128,6 +135,8 @@ def test_a_vm_has_a_whole_hgx_h100_across_a_reboot(driver, client, agent):
     driver.persistenced, driver.fabric_manager = Persistenced(driver), FabricManager(driver, mode=0)
     whole_board = gpus_of_one_island(8, "vm")
     agent.run_until(lambda: client.capacity(whole_board).fits == 1)
+    with pytest.raises(NoFit, match="not 4"):
+        client.claim("half", gpus_of_one_island(4, "vm"))
     client.claim("guest", whole_board)
     agent.run_until(lambda: client.get_claim("guest").state == "ready")
     attachment = client.attachment("guest")
@@ -150,6 +159,12 @@ def test_two_vms_share_an_hgx_h100_across_a_reboot(driver, client, agent):
     gpus = add_hgx_h100(driver)
     driver.persistenced, driver.fabric_manager = Persistenced(driver), FabricManager(driver, mode=1)
     whole_board = gpus_of_one_island(8, "vm")
+    agent.run_until(lambda: client.capacity(whole_board).fits == 1)
+    client.claim("pair", gpus_of_one_island(2, "vm"))
+    agent.run_until(lambda: client.get_claim("pair").state == "ready")
+    module_ids = sorted(MODULE_IDS[gpus.index(address)] for address in held_devices(client, "pair"))
+    assert driver.fabric_manager.active == [module_ids]
+    client.release("pair")
     agent.run_until(lambda: client.capacity(whole_board).fits == 1)
     client.claim("guests", gpus_of_one_island(4, "vm") | {"replicas": 2})
     agent.run_until(lambda: client.get_claim("guests").state == "ready")

@@ -126,10 +126,10 @@ def _check_passthrough(fabric: FullPassthrough) -> Iterator[HgxFinding]:
         yield HgxFinding("fault", _SWITCHES, f"they cannot go to a VM: {blocker}", remedy)
     else:
         finding = f"a VM with all {len(board.gpus)} GPUs gets them"
-        if board.fabric_manager.is_running:
-            finding += ", and the host's Fabric Manager is stopped meanwhile. No VM can have fewer GPUs"
-        else:
+        if fabric.takes_single_gpu_vms:
             finding += ". Any other VM can have one GPU, without NVLink"
+        else:
+            finding += ", and the host's Fabric Manager is stopped meanwhile. No VM can have fewer GPUs"
         yield HgxFinding("ok", _SWITCHES, finding)
 
 

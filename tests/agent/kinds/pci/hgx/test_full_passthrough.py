@@ -3,6 +3,7 @@
 import shutil
 
 import pytest
+from msgspec.structs import replace
 
 from slotwise.hardware.host_critical_devices import read_critical_uses
 from slotwise.model.errors import DeviceFault, InUse, NotYet
@@ -83,6 +84,14 @@ def test_a_vm_gets_no_part_of_the_board(host, mode, module_ids, partitions):
     assert host.changes == []
 
 
+def test_the_routes_of_a_stopped_fabric_manager_still_keep_single_gpus_from_vms(host):
+    bench = BoardBench(host, mode=0)
+    bench.set_up()
+    host.fabric_manager.stop()
+    with pytest.raises(InUse, match="disable Fabric Manager and reboot"):
+        bench.give("vm", [1])
+
+
 @slow
 def test_eight_vms_of_one_claim_get_no_switch(host):
     bench = BoardBench(host)
@@ -90,6 +99,15 @@ def test_eight_vms_of_one_claim_get_no_switch(host):
         bench.hold("gang", [module_id], replica=module_id)
     bench.step("prepare", "gang")
     assert (switch_drivers(host), host.gpus_on_driver()) == ({"nvidia-nvswitch"}, [])
+
+
+@slow
+def test_the_switches_leave_the_handle_of_a_vm_that_no_longer_has_all_gpus(host):
+    bench = BoardBench(host)
+    bench.give("vm", ALL_MODULES)
+    bench.held["other"] = [replace(bench.held["vm"].pop(), claim="other")]
+    bench.look()
+    assert bench.offer(FIRST_GPU).handles[0].companions == ()
 
 
 @slow

@@ -203,6 +203,17 @@ def test_gpus_outside_an_active_partition_are_sound_and_of_one_island(host, benc
 
 
 @slow
+def test_held_gpus_keep_their_mode_until_a_fabric_manager_with_its_own_config_is_back(host, bench):
+    bench.give("vm", ALL_MODULES)
+    host.fabric_manager.stop()
+    host.touch("usr/share/nvidia/nvswitch/fabricmanager.cfg", "FABRIC_MODE=0")
+    host.notes.clear()
+    assert partitions(bench) == PARTITIONS
+    host.fabric_manager.start()
+    assert partitions(bench) == ["0:8"] * 3
+
+
+@slow
 def test_an_unmanaged_host_reports_the_partitions_too(host):
     bench = BoardBench(host, mode=1, config=CONFIG.replace("true", "false"))
     assert partitions(bench) == PARTITIONS

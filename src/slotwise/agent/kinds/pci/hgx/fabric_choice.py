@@ -26,7 +26,8 @@ def find_board(
 ) -> Board | None:
     """Return the machine's NVSwitch board, if it has one and offers any of its GPUs. Mappings are by id."""
     gpus = find_board_gpus(cards)
-    if not any(selections[card.id].rules or units_by_card[card.id] for card in gpus.values()):
+    is_offered = any(selections[card.id].rules or units_by_card[card.id] for card in gpus.values())
+    if not (is_offered or is_board_away(notes)):
         return None
     switches = find_switches(root, cards)
     members = (gpus | switches).values()

@@ -5,7 +5,7 @@ They are reset and returned with the first GPU that is cleaned, so no GPU meets 
 host's own Fabric Manager has nobody to serve meanwhile. It is stopped, and started once all GPUs are back.
 
 Some of the GPUs would have no NVLink in a VM. So the only sets on offer are the whole board, and single GPUs
-while the host's Fabric Manager is not routing between them.
+unless the host's Fabric Manager has routed between them in this boot.
 """
 
 import threading
@@ -29,6 +29,7 @@ from slotwise.model.orders import Unit
 
 _LENT_NOTE = "lent NVSwitches"  # This has their addresses.
 _STOPPED_NOTE = "stopped Fabric Manager"
+_ROUTED_NOTE = "Fabric Manager has run"  # Its routes between all the GPUs may outlast it.
 _NOT_BACK = "its NVSwitch board is not yet back from a VM: all its GPUs must be cleaned first"
 UNSTOPPABLE = "Fabric Manager has the GPUs open, and is no systemd service that the agent can stop"
 
@@ -48,9 +49,14 @@ class FullPassthrough(Fabric):
     def __init__(self, board: Board) -> None:
         super().__init__(board)
         self.partitions = [GpuSet(0, len(board.gpus), frozenset(board.gpus))]
-        if not (board.fabric_manager.is_running or _STOPPED_NOTE in board.notes):
+        if self.takes_single_gpu_vms:
             numbered_gpus = enumerate(sorted(board.gpus), start=1)
             self.partitions += (GpuSet(number, 1, frozenset([address])) for number, address in numbered_gpus)
+
+    @property
+    def takes_single_gpu_vms(self) -> bool:
+        notes = self.board.notes
+        return not (self.board.fabric_manager.is_running or _ROUTED_NOTE in notes or _STOPPED_NOTE in notes)
 
     @property
     def is_blocked_by_fabric_manager(self) -> bool:
@@ -71,22 +77,13 @@ class FullPassthrough(Fabric):
             return replace(offer, barred=offer.barred or _NOT_BACK)
         if offer.whole and self.is_blocked_by_fabric_manager:
             offer = replace(offer, not_for_vm=offer.not_for_vm or UNSTOPPABLE)
-        if not (offer.whole and address == min(board.gpus)):
-            return offer
-        lent_addresses = board.notes.get(_LENT_NOTE, "").split()
-        switches = [switch for switch in self._list_switches() if switch.address in lent_addresses]
-        handle = offer.handles[0]
-        nodes = (*handle.device_nodes, *(node for switch in switches for node in switch.device_nodes))
-        handle = replace(
-            handle,
-            prepared=handle.prepared and all(switch.on_vfio for switch in switches),
-            companions=(*handle.companions, *(switch.address for switch in switches)),
-            device_nodes=tuple(dict.fromkeys(nodes)),
-        )
-        return replace(offer, handles={0: handle})
+        is_first_gpu = address == min(board.gpus)
+        if offer.whole and is_first_gpu and any(map(self._has_board, board.held_units[address])):
+            return self._with_lent_switches(offer)
+        return offer
 
     def find_warnings(self) -> Iterator[str]:
-        """Warn of each VM that has had several GPUs but not all from the start, and so was not refused."""
+        """Warn of each VM with only some of the GPUs, such as one from before the host was managed."""
         units = (unit for address in self.board.gpus for unit in self.board.held_units[address])
         for unit in units:
             tenant_gpus = self.board.find_tenant_gpus(unit)
@@ -95,6 +92,8 @@ class FullPassthrough(Fabric):
 
     def set_up(self, hands: Hands) -> None:
         """Start the host's Fabric Manager again, once its switches and all its GPUs are back."""
+        if self.board.fabric_manager.is_running:
+            hands.notes[_ROUTED_NOTE] = "yes"
         if _STOPPED_NOTE not in hands.notes:
             return
         with _board_lock:
@@ -104,20 +103,14 @@ class FullPassthrough(Fabric):
                 del hands.notes[_STOPPED_NOTE]
 
     def _join(self, context: CardContext, unit: Unit, hands: Hands) -> None:
-        tenant_gpus = self.board.find_tenant_gpus(unit)
-        is_for_vm = unit.whole and unit.attach == "vm"
-        if is_for_vm and tenant_gpus == self.board.gpus.keys():
+        if self._has_board(unit):
             with _board_lock:
                 self._lend_switches(context, unit, hands)
-        elif not unit.is_new:  # Its tenant has had it so, and may be running.
-            return
-        elif is_for_vm and not any(partition.addresses == tenant_gpus for partition in self.partitions):
-            raise InUse(
-                f"a VM cannot have {len(tenant_gpus)} of this NVSwitch board's {len(self.board.gpus)} GPUs. "
-                "Claim them all, or put Fabric Manager in shared NVSwitch mode"
-            )
-        elif is_board_away(hands.notes):
-            raise NotYet(_NOT_BACK)
+        elif unit.is_new:  # Any other tenant has had its GPUs so, and may be running.
+            if unit.whole and unit.attach == "vm":
+                self._require_partition(self.board.find_tenant_gpus(unit))
+            if is_board_away(hands.notes):
+                raise NotYet(_NOT_BACK)
 
     def _part(self, context: CardContext, hands: Hands, *, was_used: bool) -> None:
         """Reset the lent switches, and put them back on their drivers."""
@@ -134,6 +127,35 @@ class FullPassthrough(Fabric):
 
     def _are_links_up(self) -> bool:
         return not is_board_away(self.board.notes)
+
+    def _has_board(self, unit: Unit) -> bool:
+        """Return whether the unit is of a VM that has all the GPUs."""
+        return unit.attach == "vm" and self.board.find_tenant_gpus(unit) == self.board.gpus.keys()
+
+    def _with_lent_switches(self, offer: Offer) -> Offer:
+        lent_addresses = self.board.notes.get(_LENT_NOTE, "").split()
+        switches = [switch for switch in self._list_switches() if switch.address in lent_addresses]
+        handle = offer.handles[0]
+        nodes = (*handle.device_nodes, *(node for switch in switches for node in switch.device_nodes))
+        handle = replace(
+            handle,
+            prepared=handle.prepared and all(switch.on_vfio for switch in switches),
+            companions=(*handle.companions, *(switch.address for switch in switches)),
+            device_nodes=tuple(dict.fromkeys(nodes)),
+        )
+        return replace(offer, handles={0: handle})
+
+    def _require_partition(self, tenant_gpus: frozenset[str]) -> None:
+        if not any(partition.addresses == tenant_gpus for partition in self.partitions):
+            remedy = (
+                "disable Fabric Manager and reboot, or put it"
+                if len(tenant_gpus) == 1
+                else "put Fabric Manager"
+            )
+            raise InUse(
+                f"a VM cannot have {len(tenant_gpus)} of this NVSwitch board's {len(self.board.gpus)} GPUs. "
+                f"Claim them all, or {remedy} in shared NVSwitch mode"
+            )
 
     def _list_switches(self) -> list[PciFunction]:
         """Return the switches that go with the GPUs. One that a claim holds as a device is that claim's."""

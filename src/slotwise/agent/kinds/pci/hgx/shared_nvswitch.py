@@ -5,7 +5,6 @@ Fabric Manager is the truth about which are active, and is asked in every round.
 the agent has activated, for the times when Fabric Manager does not answer, or has restarted and asks.
 """
 
-import re
 from collections.abc import Iterator, Mapping, Sequence
 
 from msgspec.structs import replace
@@ -13,17 +12,17 @@ from msgspec.structs import replace
 from slotwise.agent.kinds.pci.card_context import CardContext
 from slotwise.agent.kinds.pci.hgx.board import Board
 from slotwise.agent.kinds.pci.hgx.fabric import Fabric, GpuSet, list_addresses
-from slotwise.agent.kinds.pci.nvlink import FABRIC_MODE, FABRIC_PARTITIONS, MODULE_ID
+from slotwise.agent.kinds.pci.nvlink import FABRIC_MODE, MODULE_ID
 from slotwise.agent.kinds.pci.preconditions import require_idle
 from slotwise.hardware.actuator import Hands
 from slotwise.hardware.device_users import MONITORS
 from slotwise.hardware.nvidia import nvfm
 from slotwise.model.errors import InUse, NotYet
+from slotwise.model.fabric_partitions import FABRIC_PARTITIONS, PartitionEntry, parse_partitions
 from slotwise.model.hosts import Offer
 from slotwise.model.orders import Unit
 
 _ACTIVE, _CHANGING = "active", "changing"  # A partition's note has one of these values.
-_ENTRY = re.compile(r"(\d+):(\d+)")  # The attribute has one for each partition: its id and its size.
 
 
 class SharedNvswitch(Fabric):
@@ -170,13 +169,14 @@ class SharedNvswitch(Fabric):
 
     def _recall_partitions(self) -> list[GpuSet]:
         """Return the partitions with which the GPUs were last reported."""
-        addresses_by_partition: dict[tuple[int, int], set[str]] = {}
+        addresses_by_partition: dict[PartitionEntry, set[str]] = {}
         for address, attributes in self.board.recalled_attributes.items():
             if attributes.get(FABRIC_MODE) == self.mode:
-                for partition_id, size in _ENTRY.findall(attributes.get(FABRIC_PARTITIONS, "")):
-                    addresses_by_partition.setdefault((int(partition_id), int(size)), set()).add(address)
+                for entry in parse_partitions(attributes.get(FABRIC_PARTITIONS, "")):
+                    addresses_by_partition.setdefault(entry, set()).add(address)
         return [
-            GpuSet(*key, frozenset(addresses)) for key, addresses in sorted(addresses_by_partition.items())
+            GpuSet(*entry, frozenset(addresses))
+            for entry, addresses in sorted(addresses_by_partition.items())
         ]
 
 
