@@ -1,7 +1,5 @@
 """An agent that cannot see other users' processes offers nothing that they might be using."""
 
-from pathlib import Path
-
 import pytest
 
 from tests.support.amd import Mi300xKernel
@@ -11,16 +9,15 @@ from tests.support.nvme import add_drive
 from tests.support.sysfs import Sysfs
 
 
+def run_as(root, capabilities, pid_namespace=4026531836):
+    (folder := root / "proc/self/ns").mkdir(parents=True)
+    (folder / "pid").symlink_to(f"pid:[{pid_namespace}]")
+    (folder.parent / "status").write_text(f"Name:\tslotwise\nCapEff:\t{capabilities:016x}\n")
+
+
 @pytest.fixture
-def without_root(monkeypatch):
-    readlink = Path.readlink
-
-    def refuse_other_processes(path):
-        if path.parent.parent.name == "proc":
-            raise PermissionError
-        return readlink(path)
-
-    monkeypatch.setattr(Path, "readlink", refuse_other_processes)
+def without_root(tmp_path):
+    run_as(tmp_path, capabilities=0)
 
 
 def is_barred(bench):
@@ -55,6 +52,35 @@ def test_an_nvidia_gpu_is_offered_while_nvml_lists_its_processes(tmp_path, witho
     driver.without_extra()
     bench.look()
     assert is_barred(bench) == [True]
+
+
+@pytest.mark.parametrize(
+    ("capabilities", "namespace", "advice"),
+    [
+        (2**41 - 1, 4026531836, None),
+        (2**41 - 1, 4026532999, "PID namespace"),
+        (0xA80425FB, 4026531836, "as root"),
+    ],
+)
+def test_root_in_a_container_is_blind_too(tmp_path, capabilities, namespace, advice):
+    kernel = Mi300xKernel(tmp_path, "SPX")
+    run_as(tmp_path, capabilities, namespace)
+    bar = Bench(kernel, "devices: [{match: {kind: gpu}}]").offers[None].barred
+    assert advice in bar if advice else bar is None
+
+
+@pytest.mark.parametrize(
+    ("manage", "count", "barred"), [("true", "", True), ("true", 2, False), ("false", "", False)]
+)
+def test_a_managed_host_withholds_what_it_could_not_clean_safely(
+    tmp_path, without_root, manage, count, barred
+):
+    (tmp_path / "dev").mkdir()
+    (tmp_path / "dev/x").symlink_to("/dev/null")
+    config = (
+        f"manage: {manage}\ndeclared: [{{id: d, class: CUSTOM_X, device_nodes: [/dev/x], count: {count}}}]"
+    )
+    assert is_barred(Bench(Kernel(Sysfs(tmp_path)), config)) == [barred]
 
 
 def test_a_nic_is_offered(tmp_path, without_root):

@@ -34,6 +34,7 @@ class Mi300xKernel(Kernel):
                 self.folder(address), current_memory_partition="NPS1", run_cleaner_shader=""
             )
             self._add_drm_nodes(folder, 8 * self.addresses.index(address))
+            self.sysfs.write(folder / "fw_version", mec_fw_version="0x000000a3")
             self.sysfs.write(folder / "xgmi_hive_info", xgmi_hive_id=HIVE_ID)
             self.sysfs.write(folder / "ras", umc_err_count="ue: 0\nce: 0")
             self.set_mode(address, "SPX")

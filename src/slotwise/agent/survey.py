@@ -84,7 +84,7 @@ def survey_machine(
     all_devices = [device for devices in devices_by_kind.values() for device in devices]
     health = health or open_monitor(root)
     offered_cards = [summary.card for summary in pci.card_summaries if summary.device]
-    all_devices = bar_devices_with_hidden_users(root, all_devices, offered_cards)
+    all_devices = bar_devices_with_hidden_users(root, all_devices, offered_cards, is_managed=config.manage)
     all_devices = health.check(config.health, all_devices, offered_cards)
     warnings += health.warnings
     host = _build_host(root, machine, config, critical_uses, all_devices, pci.host_attributes)

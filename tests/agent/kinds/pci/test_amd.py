@@ -71,6 +71,12 @@ def test_partitions_that_cannot_be_wiped_are_withheld_unless_the_rule_says_what_
         assert "Upgrade amdgpu" in bench.offers["cpx_nps1"].barred
 
 
+def test_a_cleaner_shader_that_the_firmware_is_too_old_to_run_does_not_count(tmp_path):
+    kernel = Mi300xKernel(tmp_path, "CPX")
+    kernel.sysfs.write(kernel.folder(FIRST) / "fw_version", mec_fw_version="0x00000098")
+    assert Bench(kernel, GPUS).capacity(EIGHTH, "container") == 0
+
+
 def test_a_partition_whose_driver_has_lost_the_cleaner_shader_is_quarantined(tmp_path):
     bench = Bench(Mi300xKernel(tmp_path, "CPX"), GPUS)
     bench.claim("job", EIGHTH, "container")

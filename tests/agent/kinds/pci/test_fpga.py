@@ -74,16 +74,21 @@ def test_a_container_gets_the_port_and_no_management_node(board):
 
 @pytest.mark.parametrize("manage", ["true", "false"])
 @pytest.mark.parametrize("driver", [None, "vfio-pci"])
-def test_a_vm_gets_no_card_that_it_could_flash_unless_the_rule_allows_it(board, manage, driver):
+def test_no_tenant_gets_a_card_that_it_could_flash_unless_the_rule_allows_it(board, manage, driver):
     if driver:
         board.unbind(CARD)
         board.bind(CARD, driver)
     bench = Bench(board, f"manage: {manage}\ndevices: [{{match: {{kind: fpga}}}}]")
     is_xilinx = board.driver == "xocl"
-    assert (bench.capacity(FPGA, "container"), bench.capacity(FPGA)) == (1, is_xilinx)
+    assert (bench.capacity(FPGA, "container"), bench.capacity(FPGA)) == (is_xilinx or not driver, is_xilinx)
     assert is_xilinx or "allow_flashing: true" in bench.offers[None].not_for_vm
     allowed = Bench(board, f"manage: {manage}\ndevices: [{{match: {{kind: fpga}}, allow_flashing: true}}]")
     assert allowed.capacity(FPGA) == 1
+
+
+def test_a_card_that_a_stranger_uses_is_not_offered(board):
+    board.open_in_a_process(board.node)
+    assert Bench(board, "devices: [{match: {kind: fpga}}]").capacity(FPGA, "container") == 0
 
 
 def test_an_intel_cards_vf_has_no_management_engine_and_goes_to_a_vm(tmp_path):

@@ -8,6 +8,9 @@ from slotwise.hardware.device_users import MONITORS, DeviceUsers
 from slotwise.hardware.pci import PciFunction
 from slotwise.model.orders import Unit
 
+COMPUTING_KINDS = ("gpu", "fpga")
+"""A program that has a node of such a function open works on it. Many may share a NIC's nodes."""
+
 
 def find_foreign_workloads(
     card: PciCard, selection: CardSelection, held_units: Sequence[Unit], users: DeviceUsers
@@ -52,8 +55,10 @@ def _unheld_offered_functions(
 def _describe_workload(card: PciCard, function: PciFunction, users: DeviceUsers) -> str | None:
     if function.on_vfio:
         return None
-    if function.kind != "gpu":
-        return users.find_disk_user(function.address, *function.device_nodes)
+    if function.kind not in COMPUTING_KINDS:
+        accelerator_nodes = [node for node in function.device_nodes if node.startswith("/dev/accel/")]
+        disk_user = users.find_disk_user(function.address, *function.device_nodes)
+        return disk_user or users.find_user(accelerator_nodes, MONITORS)
     # A CUDA program may open every GPU's node, so only NVML can say which GPUs it works on.
     if function is card.function and (pids := list_nvml_processes(card)) is not None:
         process = users.describe_first_workload(pids)

@@ -11,6 +11,7 @@ from pathlib import Path
 
 from slotwise.agent.kinds.hooks import LifecycleHooks
 from slotwise.agent.kinds.pci.card_context import CardContext, require_rule
+from slotwise.hardware import sysfs
 from slotwise.hardware.actuator import Hands
 from slotwise.hardware.amdgpu import KFD_NODE, AmdGpu
 from slotwise.hardware.device_users import MONITORS, find_device_user
@@ -21,6 +22,8 @@ from slotwise.model.hosts import Offer
 from slotwise.model.orders import Unit
 
 MODE = "partitions"
+_MI300_ID_PREFIX = "74"
+_FIRST_MI300_FIRMWARE_WITH_CLEANER = 153
 _NO_CLEANER_SHADER = (
     "its driver has no cleaner shader to wipe a partition between tenants. Upgrade amdgpu and its firmware, "
     "or give its rule a `clean` command, or `reset: false` to hand partitions on as they are"
@@ -75,7 +78,7 @@ def release(context: CardContext, unit: Unit, hands: Hands) -> None:
 def _find_bar(context: CardContext, gpu: AmdGpu, hooks: LifecycleHooks) -> str | None:
     if any(unit.mode == MODE and unit.type != gpu.partition_type for unit in context.held_units):
         return "a claim holds a partition of the mode that it had before"
-    if context.is_managed and hooks.reset and not hooks.clean and not _cleaner_shader_file(context).exists():
+    if context.is_managed and hooks.reset and not hooks.clean and not _has_cleaner_shader(context):
         return _NO_CLEANER_SHADER
     return None
 
@@ -85,11 +88,20 @@ def _run_cleaner_shader(context: CardContext, unit: Unit, hands: Hands, hooks: L
     gpu = read_function(context.root, context.card.name).amd_gpu
     if gpu is None:
         raise NotYet(f"{context.card.name} is not on amdgpu, which must wipe the partition: bind it again")
-    if _cleaner_shader_file(context).exists():
+    if _has_cleaner_shader(context):
         for index in [unit.slot] if gpu.partition_type == unit.type else range(len(gpu.partitions)):
             hands.write(_cleaner_shader_file(context), str(index))
     elif not hooks.clean:
         raise DeviceFault(_NO_CLEANER_SHADER)
+
+
+def _has_cleaner_shader(context: CardContext) -> bool:
+    """Return whether the shader runs. Linux 6.12 has its file even where an MI300's firmware is too old."""
+    file, function = _cleaner_shader_file(context), context.card.function
+    if function and (function.product_id or "").startswith(_MI300_ID_PREFIX):
+        firmware = sysfs.read_text(file.parent / "fw_version/mec_fw_version") or "0"
+        return file.exists() and int(firmware, 16) >= _FIRST_MI300_FIRMWARE_WITH_CLEANER
+    return file.exists()
 
 
 def _cleaner_shader_file(context: CardContext) -> Path:

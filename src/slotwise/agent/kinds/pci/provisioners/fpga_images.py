@@ -30,7 +30,14 @@ def adjust_whole_offer(context: CardContext, offer: Offer) -> Offer:
     A card that is open is one occupied unit, however many images it has. So only the offer of the image
     that is held stays occupied, or else the offer without an image.
     """
-    offer = replace(offer, not_for_vm=_describe_flashing_risk(context) or offer.not_for_vm)
+    card = context.card
+    if card.management_function and card.management_function in context.group_mates(*card.functions):
+        offer = replace(offer, not_for_vm=f"{card.name} shares its IOMMU group with its management function")
+    if card.function and (risk := _describe_flashing_risk(context, card.function)):
+        # A card that is on VFIO already would reach a container whole too.
+        offer = replace(
+            offer, not_for_vm=risk, barred=offer.barred or (risk if card.function.on_vfio else None)
+        )
     held_image = next((unit.type for unit in context.held_units if unit.whole), None)
     if require_rule(context.selection.whole_rule).images and offer.type != held_image:
         return replace(offer, occupied=())
@@ -60,17 +67,14 @@ def release(context: CardContext, unit: Unit, hands: Hands) -> None:
     hands.notes.pop(_programmed_note_key(unit), None)
 
 
-def _describe_flashing_risk(context: CardContext) -> str | None:
-    """Return a sentence if a VM with the whole card could flash it, and so change it for later tenants."""
-    card, rule = context.card, require_rule(context.selection.whole_rule)
-    if card.management_function and card.management_function in context.group_mates(*card.functions):
-        return f"{card.name} shares its IOMMU group with its management function"
-    if card.function and _has_management_engine(card.function) and not rule.allow_flashing:
-        return (
-            f"a VM would get the management engine of {card.name}, and could flash the card. Offer its VFs, "
-            "or give its rule `allow_flashing: true`"
-        )
-    return None
+def _describe_flashing_risk(context: CardContext, function: PciFunction) -> str | None:
+    """Return a sentence if a tenant could flash the card through VFIO, and so change it for later tenants."""
+    if require_rule(context.selection.whole_rule).allow_flashing or not _has_management_engine(function):
+        return None
+    return (
+        f"through VFIO, a tenant would get the management engine of {function.address}, and could flash the "
+        "card. Offer its VFs, or give its rule `allow_flashing: true`"
+    )
 
 
 def _has_management_engine(function: PciFunction) -> bool:
