@@ -3,10 +3,12 @@
 import asyncio
 import shutil
 from contextlib import asynccontextmanager
+from pathlib import Path
 
 import pytest
 
 from slotwise import Client, NoFit, Unauthorized
+from slotwise.client.bookmark_file import BookmarkFile
 from slotwise.model.access import BOOKMARK_HEADER
 from slotwise.store import backups
 from slotwise.store.opening import open_store
@@ -76,8 +78,9 @@ def bookmarks(disk):
     return asyncio.run(fill())
 
 
-@pytest.mark.parametrize("claims_before_the_agent_returns", [0, 2, 5])
-def test_a_snapshot_is_noticed_once(disk, bookmarks, claims_before_the_agent_returns):
+@pytest.mark.parametrize("claims_before_the_agent_returns", [0, 2, 6])
+def test_a_snapshot_is_noticed_once(disk, bookmarks, claims_before_the_agent_returns, monkeypatch):
+    monkeypatch.setattr("slotwise.store.store.LOG_LENGTH", 2)
     early, late = bookmarks
 
     async def scenario():
@@ -106,8 +109,61 @@ def restores_after_showing(disk, *texts):
     return asyncio.run(scenario())
 
 
-def test_a_plain_restart_is_no_restore(disk, bookmarks):
+def test_a_plain_restart_is_no_restore(disk, bookmarks, monkeypatch):
+    async def outrun_the_log():
+        async with disk.served() as http:
+            for number in range(4):
+                await claim(http, f"new{number}")
+
+    monkeypatch.setattr("slotwise.store.store.LOG_LENGTH", 2)
+    asyncio.run(outrun_the_log())
     assert restores_after_showing(disk, *bookmarks) == 0
+
+
+def test_a_snapshot_that_lost_no_change_is_no_restore(disk):
+    async def bookmark():
+        async with disk.served() as http:
+            return await show(http)
+
+    asyncio.run(bookmark())
+    disk.take_snapshot()
+    text = asyncio.run(bookmark())
+    disk.put_snapshot_back()
+    assert restores_after_showing(disk, text) == 0
+
+
+def test_an_agent_whose_token_was_lost_too_is_heeded(disk, bookmarks):
+    async def scenario():
+        async with disk.served() as http:
+            headers = {"Authorization": "Bearer lost", BOOKMARK_HEADER: bookmarks[1]}
+            assert (await http.get("/v1/hosts/h/orders", headers=headers)).status_code == 401
+            assert await count_restores(http) == 1
+
+    disk.put_snapshot_back()
+    asyncio.run(scenario())
+
+
+def test_the_same_snapshot_is_noticed_a_second_time(disk, bookmarks, tmp_path):
+    (kept := BookmarkFile(tmp_path / "bookmarks")).add(bookmarks[1])
+
+    async def scenario():
+        async with disk.served() as http:
+            kept.add(await show(http, kept.text))
+            assert await count_restores(http) == 1
+
+    for _ in range(2):
+        disk.put_snapshot_back()
+        asyncio.run(scenario())
+
+
+def test_an_agent_that_has_met_a_restored_copy_does_not_alarm_the_original(disk, bookmarks, tmp_path):
+    backups.restore(Path(disk.location), (copy := Disk(tmp_path / "copy")).location)
+
+    async def meet_the_copy():
+        async with copy.served() as http:
+            return await show(http, bookmarks[1])
+
+    assert restores_after_showing(disk, asyncio.run(meet_the_copy())) == 0
 
 
 def test_another_ledger_ignores_a_bookmark(tmp_path, bookmarks):
@@ -144,7 +200,7 @@ def test_a_real_agent_remembers_through_its_own_restart(disk, tmp_path):
     with user.running(*serve, until="serving"):
         user.run("tokens", "revoke", "leaked")
         with user.running("agent", "--config", "agent.yaml", until="reported"):
-            eventually((user.state / "agent/bookmark").exists)
+            eventually((user.state / "agent/bookmarks").exists)
     disk.put_snapshot_back()
     with (
         user.running(*serve, until="serving") as server,

@@ -13,35 +13,29 @@ from slotwise.server.http.roles import HOST_REPORTERS
 async def get_orders(context: NativeContext) -> Reply:
     """What a host's agent is to do. With `wait`, only once that differs from the version `after`."""
     known_version = context.query["after"].optional_text()
-    await _check_bookmark(context)
     orders = await agent_sync.wait_for_orders(
         context.ledger, context.services.watchdog, context.host_name, known_version, context.wait_seconds
     )
-    return _reply_with_bookmark(context, orders)
+    return await _reply_with_bookmark(context, orders)
 
 
 async def put_progress(context: NativeContext) -> Reply:
     """An agent's heartbeat, with how each order stands."""
     progress = await context.parse_body(read_progress)
-    await _check_bookmark(context)
     orders = await agent_sync.receive_heartbeat(
         context.ledger, context.services.watchdog, context.host_name, progress
     )
-    return _reply_with_bookmark(context, orders)
+    return await _reply_with_bookmark(context, orders)
 
 
-async def _check_bookmark(context: NativeContext) -> None:
-    if bookmark := context.http.headers.get(BOOKMARK_HEADER):
-        await context.services.bookmarks.check(bookmark)
-
-
-def _reply_with_bookmark(context: NativeContext, orders: Orders) -> Reply:
-    return Reply(200, orders, {BOOKMARK_HEADER: context.services.bookmarks.issue()})
+async def _reply_with_bookmark(context: NativeContext, orders: Orders) -> Reply:
+    bookmark = await context.services.bookmarks.issue()
+    return Reply(200, orders, {BOOKMARK_HEADER: bookmark} if bookmark else {})
 
 
 _ORDERS_STATUS = {200: "The orders."}
 _AFTER_PARAMETER = {"after": "The `version` that the agent has."}
-_HEADERS = {BOOKMARK_HEADER: "The newest that a reply has had. It shows whether the ledger has gone back."}
+_HEADERS = {BOOKMARK_HEADER: "Those of earlier replies, with commas. They show if the ledger has gone back."}
 
 ROUTES = (
     NativeRoute(

@@ -11,7 +11,7 @@ from slotwise.api.route_declaration import NativeRoute
 from slotwise.api.routes import ROUTES
 from slotwise.formats.fields import quoted
 from slotwise.model import limits
-from slotwise.model.access import ADMIN, AGENTS
+from slotwise.model.access import ADMIN, AGENTS, BOOKMARK_HEADER
 from slotwise.model.errors import BadInput, SlotwiseError, Unauthorized, Unavailable
 from slotwise.server.http.application import Application
 from slotwise.server.http.replies import Reply, json_response
@@ -70,6 +70,8 @@ def _find_route(context: NativeContext) -> NativeRoute:
 
 
 async def _call_with_token(context: NativeContext, route: NativeRoute) -> Reply:
+    if BOOKMARK_HEADER in route.headers:
+        await context.services.bookmarks.check(context.http.headers.get(BOOKMARK_HEADER, ""))
     context.caller = caller = await authorize(context, route)
     act_for(caller, context.query_params.get("project"), context.path_params.get("name"))
     idempotency_key.set(_read_idempotency_key(context) if route.is_write else None)

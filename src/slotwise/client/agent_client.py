@@ -30,7 +30,7 @@ class AgentClient:
     def __init__(self, url: str | None, token: str | None = None) -> None:
         self._url = url
         self._token_file = local_files.agent_folder() / "token"
-        self._bookmark = BookmarkFile(local_files.agent_folder() / "bookmark")
+        self._bookmarks = BookmarkFile(local_files.agent_folder() / "bookmarks")
         self._join_token = None
         token = token or local_files.environment_token()
         if not token:
@@ -71,15 +71,8 @@ class AgentClient:
     def send_progress(self, host: str, progress: Progress) -> Orders:
         """Send the outcomes of a host's orders, and return the orders as they then are."""
         orders = self._call_for_orders("PUT", f"{_host_path(host)}/progress", progress)
-        self._bookmark.save()
+        self._bookmarks.save()
         return orders
-
-    def _call_for_orders(self, method: str, path: str, body: object = None, **query: object) -> Orders:
-        """Make a call that returns orders, and trade the bookmark for the server's newer one."""
-        headers = {BOOKMARK_HEADER: self._bookmark.newest} if self._bookmark.newest else {}
-        response = self._transport.send(method, path, body, query, headers)
-        self._bookmark.newest = response.headers.get(BOOKMARK_HEADER, self._bookmark.newest)
-        return self._transport.decode_reply(Orders, response)
 
     def replica(self, host: str, claim_uuid: str, replica_id: int) -> HostedReplica:
         """Return what a replica holds on this host. Raises `NotFound` if it is not there."""
@@ -90,6 +83,13 @@ class AgentClient:
         """Release a replica that is on this host, and its claim if that has no other."""
         query = {"claim": claim_uuid, "id": replica_id}
         self._transport.send("DELETE", f"{_host_path(host)}/replica", query=query)
+
+    def _call_for_orders(self, method: str, path: str, body: object = None, **query: object) -> Orders:
+        """Make a call that returns orders, show the bookmarks, and keep the server's newest."""
+        response = self._transport.send(method, path, body, query, {BOOKMARK_HEADER: self._bookmarks.text})
+        if bookmark := response.headers.get(BOOKMARK_HEADER):
+            self._bookmarks.add(bookmark)
+        return self._transport.decode_reply(Orders, response)
 
     def _connect(self, token: str | None) -> Transport:
         return Transport(self._url, token, _TIMEOUT_SECONDS)

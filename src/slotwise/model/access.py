@@ -9,6 +9,7 @@ from slotwise.model.base import Value
 Role = Literal["admin", "member", "reader", "agent", "join"]
 ROLES: tuple[Role, ...] = get_args(Role)
 BOOKMARK_HEADER = "Slotwise-Bookmark"  # It carries the signed version of the ledger that an agent last saw.
+BOOKMARKS_KEPT = 4
 
 
 class Token(Value, frozen=True):

@@ -1,53 +1,59 @@
 """Lets agents show a server that its ledger has gone back, as when a snapshot of its disk was put back.
 
 Such a ledger looks like one whose machine lost power, so the evidence must come from another machine. With
-its orders, each agent gets a *bookmark*: the ledger's version, signed so that no agent can make one up. The
-agent keeps the newest, and shows it with each call.
+its orders, each agent gets a bookmark of the ledger's version. It keeps that, and shows it with each call.
 """
 
-import hashlib
 import secrets
-from datetime import UTC, datetime
+import time
+from contextlib import suppress
 from functools import partial
 
-import msgspec
-from itsdangerous import BadSignature, Signer, base64_decode, base64_encode
-
-from slotwise.model.base import Value
+from slotwise.model.access import BOOKMARKS_KEPT
+from slotwise.model.errors import Unavailable
 from slotwise.server.write_path import Ledger
+from slotwise.store import bookmarks
 from slotwise.store.restore_detection import Version
 from slotwise.store.store import Store
 
-
-class _Bookmark(Value, frozen=True, array_like=True):
-    version: Version
-    issued_at: datetime
-    issuer: str
+_ISSUE_SECONDS = 1  # A new bookmark takes a commit, so all agents get the same one for this long.
+_REMEMBERED_BOOKMARKS = 4096
 
 
 class Bookmarks:
-    """Issues and checks bookmarks. They are signed with the ledger's own secret, so no other heeds them."""
+    """Issues and checks bookmarks for one run of a server."""
 
     def __init__(self, ledger: Ledger) -> None:
-        self._ledger = ledger
-        self._issuer = secrets.token_hex(8)  # This is new at each start of a server.
+        self._ledger, self._issuer = ledger, secrets.token_hex(8)
+        self._newest: str | None = None
+        self._newest_version: Version | None = None
+        self._next_issue_at = 0.0
+        self._checked: set[str] = set()  # What a running server has once seen, it cannot lose unnoticed.
 
-    def issue(self) -> str:
-        bookmark = _Bookmark(self._ledger.version, datetime.now(UTC), self._issuer)
-        return self._signer().sign(base64_encode(msgspec.json.encode(bookmark))).decode()
+    async def issue(self) -> str | None:
+        """Return the newest bookmark, if the database has taken one yet."""
+        version, now = self._ledger.version, time.monotonic()
+        if version != self._newest_version and now >= self._next_issue_at:
+            self._next_issue_at = now + _ISSUE_SECONDS
+            with suppress(Unavailable):  # The agent must get its orders all the same.
+                text = await self._ledger.run_on_store(partial(Store.issue_bookmark, issuer=self._issuer))
+                self._newest, self._newest_version = text, version
+                self._note_checked(text)
+        return self._newest
 
-    async def check(self, text: str) -> None:
-        """Treat the ledger as restored if it has lost the version that this bookmark names."""
-        try:
-            bookmark = msgspec.json.decode(base64_decode(self._signer().unsign(text)), type=_Bookmark)
-        except BadSignature:
-            return
-        # A server notices by itself the loss of what it has served, and a restore withholds all there is.
-        if bookmark.issuer == self._issuer or self._ledger.fleet.restores:
-            return
-        notice_loss = partial(Store.notice_loss, seen=bookmark.version, seen_at=bookmark.issued_at)
-        if await self._ledger.run_on_store(notice_loss):
-            await self._ledger.check_head()
+    async def check(self, texts: str) -> None:
+        """Treat the ledger as restored if it has lost any of these bookmarks, which commas separate.
 
-    def _signer(self) -> Signer:
-        return Signer(self._ledger.secret, salt="bookmark", digest_method=hashlib.sha256)
+        The caller need have no token, since its token may be among what was lost. So only a bookmark that is
+        signed with the secret that this server started with reaches the database.
+        """
+        for text in texts.split(",")[:BOOKMARKS_KEPT]:
+            if text not in self._checked and bookmarks.verify(text, self._ledger.first_secret):
+                if await self._ledger.run_on_store(partial(Store.notice_lost_bookmark, text=text)):
+                    await self._ledger.check_head()
+                self._note_checked(text)
+
+    def _note_checked(self, text: str) -> None:
+        if len(self._checked) >= _REMEMBERED_BOOKMARKS:
+            self._checked.clear()
+        self._checked.add(text)

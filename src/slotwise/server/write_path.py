@@ -71,7 +71,7 @@ class Ledger:
         self._store, self._writer, self._last_batch_failed = store, BatchWriter(store), False
         self.version, loaded, *_ = self._writer.commit([])
         self.fleet, self.long_polls = loaded or Fleet(), LongPolls()
-        self.secret = store.read_secret()
+        self.first_secret = store.read_secret()  # A restore replaces the secret, but not this.
         self.what_ifs, self.report_digests = WhatIfs(), ReportDigests()
         self.up_to_date_at = time.monotonic()  # When it last knew that it had every change.
         self._writes = FairQueue[_QueuedWrite](WAITING_COMMANDS, "changes")

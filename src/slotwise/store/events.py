@@ -48,11 +48,6 @@ def append_after_a_gap(runner: StatementRunner, event: Event) -> None:
     append(runner, [event], lowest_id=_microseconds(event.at))
 
 
-def has_gap_after(connection: sa.Connection, moment: datetime) -> bool:
-    """Return whether ids have been skipped since a moment. Nothing else lets an id catch up with the time."""
-    return last_id(connection) >= _microseconds(moment)
-
-
 def check_row(row: Any) -> None:
     """Raise if a row's body cannot be decoded, or belongs to another row."""
     if _decode(row.body).id != row.id:

@@ -123,6 +123,14 @@ uptime = Table(
     Column("disputed", Double),  # The seconds served when two marks' clocks last disagreed.
 )
 
+# This has a row for each run of a server that has had an agent. It is written outside the lock.
+bookmarks = Table(
+    "bookmarks",
+    metadata,
+    Column("issuer", Text, primary_key=True),
+    Column("revision", BigInteger, nullable=False),
+)
+
 # This is written outside the lock. Only a change of `beat` means anything, so no clocks are compared.
 heartbeats = Table(
     "heartbeats", metadata, Column("host", Text, primary_key=True), Column("beat", Text, nullable=False)

@@ -16,7 +16,16 @@ from slotwise.model.receipts import Receipt
 from slotwise.model.records.consumers import Cell
 from slotwise.model.records.registry import Change
 from slotwise.model.restore_safeguards import withhold_after_restore
-from slotwise.store import change_log, damage, loading, receipts, restore_detection, row_checks, uptime
+from slotwise.store import (
+    bookmarks,
+    change_log,
+    damage,
+    loading,
+    receipts,
+    restore_detection,
+    row_checks,
+    uptime,
+)
 from slotwise.store import events as history
 from slotwise.store.damage import Damaged
 from slotwise.store.restore_detection import LastSeen, Version
@@ -71,27 +80,32 @@ class Store:
         self._may_have_moved = False
         self._last_seen.note(self._written_version or version)
 
-    def notice_loss(self, seen: Version, seen_at: datetime) -> bool:
-        """Record a restore if the ledger has lost a version that was once served, and return whether it has.
+    def read_secret(self) -> str:
+        """Return the random text with which bookmarks are signed."""
+        with self.unlocked():
+            return bookmarks.read_secret(self._connection)
 
-        A restore that was recorded after `seen_at` has already accounted for that loss.
-        """
+    def issue_bookmark(self, issuer: str) -> str:
+        with self.unlocked() as version:
+            return bookmarks.issue(self._connection, bookmarks.Bookmark(issuer, version))
 
-        def is_lost(version: Version) -> bool:
-            return self.has_lost(seen, version) and not history.has_gap_after(self._connection, seen_at)
-
-        with self.unlocked() as version:  # Every agent asks after a restart, so most must not take the lock.
-            if not is_lost(version):
+    def notice_lost_bookmark(self, text: str) -> bool:
+        """Record a restore if the ledger has lost the version in a bookmark, and return whether it has."""
+        with self.unlocked() as version:  # Agents ask after every restart, so most must not take the lock.
+            if not self._has_lost_bookmark(text, version):
                 return False
         with self.locked() as version:
-            if is_lost(version):
+            if self._has_lost_bookmark(text, version):
                 self._record_going_back(version)
         return True
 
-    def read_secret(self) -> str:
-        """Return the random text that the ledger was created with. Only its copies have the same."""
-        with self.unlocked():
-            return str(self._connection.scalar(sa.select(head.c.ledger)))
+    def _has_lost_bookmark(self, text: str, version: Version) -> bool:
+        bookmark = bookmarks.verify(text, bookmarks.read_secret(self._connection))
+        if bookmark is None or bookmarks.is_recorded(self._connection, bookmark):
+            return False
+        # If only the issuer's row was lost, the head or the log still has the version.
+        revision, token = bookmark.version
+        return token != (version.token if revision == version.revision else self._token_in_log(revision))
 
     def _record_going_back(self, version: Version) -> Version:
         restored_version = self.record_restore(version)
@@ -109,6 +123,7 @@ class Store:
         stored = self.load_checked_records()
         if self.is_shared:
             restore_detection.record_location(self._connection)
+        bookmarks.void_all(self._connection)
         event = Event(
             0, datetime.now(UTC), SERVER, "ledger.restored", detail=f"to revision {version.revision}"
         )
@@ -216,10 +231,13 @@ class Store:
         """Return whether the database's version `new` is known not to descend from `old`."""
         if new.revision <= old.revision:
             return new != old
-        token_in_log = self._connection.scalar(
-            sa.select(log.c.previous_token).where(log.c.revision == old.revision + 1)
-        )
-        return token_in_log not in (None, old.token)
+        return self._token_in_log(old.revision) not in (None, old.token)
+
+    def _token_in_log(self, revision: int) -> str | None:
+        """Return the token that the ledger had at an earlier revision, if the log reaches back so far."""
+        query = sa.select(log.c.previous_token).where(log.c.revision == revision + 1)
+        token: str | None = self._connection.scalar(query)
+        return token
 
     def exchange_heartbeats(self, heard: Collection[str]) -> dict[str, str]:
         """Tell other servers that these hosts were heard, and return each host's heartbeat.
