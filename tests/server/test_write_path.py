@@ -23,7 +23,21 @@ from slotwise.server.batch_writer import BatchWriter
 from slotwise.server.write_path import Ledger
 from slotwise.store import store as store_module
 from tests.support.ledgers import picture, random_step, rows, running
-from tests.support.memory import GPU, MIG, NOW, Memory, as_host, as_request, ask, device, gpus, host, vgpu
+from tests.support.memory import (
+    GPU,
+    MIG,
+    NOW,
+    Memory,
+    as_host,
+    as_request,
+    ask,
+    device,
+    gpus,
+    host,
+    pcpu,
+    vgpu,
+    with_cores,
+)
 from tests.support.seeds import slow_after
 
 ONE_GPU = as_request(ask(g=GPU))
@@ -56,12 +70,14 @@ def test_memory_equals_the_database_after_every_step(seed, store):
 
 
 @pytest.mark.parametrize(
-    "rival", [vgpu("4g"), {"class": "FPGA", "count": 1}], ids=["same cells", "other mode"]
+    ("first", "rival"),
+    [(vgpu("4g"), vgpu("4g")), (vgpu("4g"), {"class": "FPGA", "count": 1}), (pcpu(2), pcpu(1))],
+    ids=["same cells", "other mode", "same core"],
 )
-def test_the_database_itself_refuses_double_allocation(store, rival):
+def test_the_database_itself_refuses_double_allocation(store, first, rival):
     card = host("h", device("a", *MIG, {"class": "FPGA", "starts": [7], "mode": "other"}))
-    one, other = Memory(card), Memory(card)
-    one.claim(ask(v=vgpu("4g")))
+    one, other = (Memory(with_cores(card, [2])) for _ in range(2))
+    one.claim(ask(v=first))
     other.claim(ask(v=rival))
     intruder = replace(*other.fleet.consumers.values(), uuid="second", name="second")
     with store.locked() as version:

@@ -50,6 +50,14 @@ def test_an_amount_gets_whole_cores_and_their_spare_thread_is_reserved():
     assert stock(memory) == (8, 0, 8)
 
 
+def test_a_node_that_is_held_but_no_longer_reported_gives_nothing():
+    memory = Memory(with_cores(host("h"), [2] * 4))
+    write(memory, guest=on_node(2))
+    memory.report({"name": "h"})
+    with pytest.raises(PlacementError, match="exceed the capacity"):
+        write(memory, other=on_node(2))
+
+
 def test_a_quota_counts_the_whole_cores():
     memory = Memory(with_cores(host("h"), [2] * 4))
     memory.limit({"PCPU": 3})

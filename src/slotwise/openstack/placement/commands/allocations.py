@@ -190,7 +190,7 @@ def _check_amounts(
                     f"Unable to allocate inventory for {subject}. The requested amount would violate "
                     "inventory constraints: see its min_unit, max_unit and step_size.",
                 )
-            if node.device or (resource_class == PCPU and node.record.cores):
+            if node.device or (resource_class == PCPU and node.record.cores and not node.record.missing):
                 continue  # Binding judges these.
             # A provider that is over capacity may stay so, but not get worse.
             max_used = max(inventory.capacity, _used_now(node, resource_class))
