@@ -120,7 +120,7 @@ class HostSolver:
             allocations_for(host, request, picks)
             for request, picks in with_yield_points(zip(requests, picks_by_replica, strict=True))
         ]
-        bound = bind_cores(host, shares, self.budget) if host.shape.core_sizes else shares
+        bound = bind_cores(host, shares, self.budget) if host.has_cores else shares
         assert bound is not None  # Every strategy picks amounts that whole cores add up to.
         return bound
 

@@ -64,7 +64,7 @@ def deal_pools(
     """
     needs = _divisible_needs(host, replicas)
     dealt = _deal(needs, host, replicas)
-    if not (needs and host.shape.core_sizes):
+    if not (needs and host.has_cores):
         return dealt
     with suppress(OutOfBudget):
         if bound := bind_cores(host, dealt, budget):

@@ -40,6 +40,8 @@ class HostState(Value, frozen=True):
     usage: Usage = {}
     pool_holdings: tuple[Holding, ...] = ()
     """The holdings that are on no device."""
+    has_cores: bool = False
+    """Whether any of its nodes lists cores that may be dedicated."""
     held_threads: frozenset[int] = frozenset()
     """The threads of the cores that are dedicated to claims."""
     iommu: GroupsInUse = GroupsInUse()
@@ -181,6 +183,7 @@ def build_host_state(providers: Iterable[Provider], holdings: Sequence[Holding] 
         numa_nodes=tuple(numa for numa in node_attributes if numa is not None),
         pools=tuple(pools),
         devices=tuple(devices),
+        has_cores=any(pool.cores for pool in pools),
     )
     return _apply_holdings(empty_host, holdings, 1)
 
@@ -282,7 +285,7 @@ def _apply_holdings(host: HostState, holdings: Sequence[Holding], sign: int) -> 
     pool_holdings = _add_or_remove(host.pool_holdings, on_no_device, sign)
     pools = with_usage(host.pools, usage, host.providers, host.root)
     held_threads = host.held_threads
-    if host.shape.core_sizes or held_threads or any(holding.allocation.cpus for holding in on_no_device):
+    if host.has_cores or held_threads or any(holding.allocation.cpus for holding in on_no_device):
         pooled = [holding.allocation for holding in pool_holdings]
         pools, held_threads = with_held_threads(pools, pooled, host.providers), threads_of(pooled)
     iommu = groups_held(devices) | groups_occupied(devices)

@@ -93,7 +93,7 @@ def _count_free_units(host: HostState, request: Request, need: Need, budget: Bud
 
     They are counted as for containers, since units that share an IOMMU group can all go to the same VM.
     """
-    if need.resource_class == PCPU and any(pool.cores for pool in host.pools):
+    if need.resource_class == PCPU and host.has_cores:
         # Needs for one thread each would count the cores.
         return sum(free_units_at(host, origin) for origin in matching_origins(host, need))
     one_unit = replace(request, needs={"unit": replace(need, count=1)}, rules=(), attach="container")
