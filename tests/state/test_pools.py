@@ -41,6 +41,7 @@ def test_a_wide_host_with_a_few_odd_cores_is_counted_exactly():
     memory = Memory(with_cores(host("h"), [2] * 94 + [1] * 2, [2] * 95 + [1]))
     assert memory.capacity(ask(cpu=pcpu(3))) == 192 // 2
     assert memory.capacity(ask({"same": "numa"}, cpu=pcpu(7))) == 2 * (96 // 4)
+    assert memory.capacity(ask({"same": "numa", "needs": ["a"]}, a=pcpu(13), b=pcpu(3))) == 192 // (7 + 2)
 
 
 @pytest.mark.parametrize("sizes", [[2] * 8, [2] * 7 + [1]])

@@ -22,7 +22,7 @@ from operator import mul, sub
 from typing import NamedTuple
 
 from slotwise.solver.budget import Budget, run_recursive_search
-from slotwise.state.bitsets import members, merge_overlapping
+from slotwise.state.bitsets import members, merge_overlapping, union
 from slotwise.state.pools import PoolState
 
 FreeCores = Mapping[int, Mapping[int, int]]  # For each pool's number, how many cores of each size are free.
@@ -46,6 +46,13 @@ class _CoreKind(NamedTuple):
     accepted_by: frozenset[int]
 
 
+class _Bound(NamedTuple):
+    """The cores that are left, each with its kind's weight, must weigh what a position has `needed`."""
+
+    weights: list[int]
+    needed: list[int]
+
+
 def free_cores_by_size(pool: PoolState) -> Mapping[int, int]:
     return Counter(map(len, pool.free_cores)) if pool.cores else {1: pool.free}
 
@@ -53,8 +60,9 @@ def free_cores_by_size(pool: PoolState) -> Mapping[int, int]:
 def pack_cores(free: FreeCores, demands: Sequence[CoreDemand], budget: Budget) -> list[CoreCounts] | None:
     """Return the cores of each demand, or None if there are too few. Lower pools are used up first."""
     cores_by_position: dict[int, CoreCounts] = {}
+    narrowest_first = sorted(enumerate(demands), key=lambda item: item[1].pools.bit_count())
     for pools in merge_overlapping({demand.pools for demand in demands}):
-        competing = {position: demand for position, demand in enumerate(demands) if demand.pools & pools}
+        competing = {position: demand for position, demand in narrowest_first if demand.pools & pools}
         search = _CoreSearch({pool: free[pool] for pool in members(pools)}, [*competing.values()], budget)
         if (packed := search.run()) is None:
             return None
@@ -65,8 +73,8 @@ def pack_cores(free: FreeCores, demands: Sequence[CoreDemand], budget: Budget) -
 class _CoreSearch:
     """Serves one demand after another, depth first.
 
-    It prunes by two sums: the demands to come need so many threads, and so many cores even of the largest
-    size. Where cores have one thread or two, as on hybrid CPUs, the sums leave hardly anything to search.
+    It prunes by two sums for each set of pools: the demands to come need so many threads there, and so many
+    cores even of the largest size. With cores of one thread or two, that leaves hardly anything to search.
     """
 
     def __init__(self, free: FreeCores, demands: Sequence[CoreDemand], budget: Budget) -> None:
@@ -80,24 +88,33 @@ class _CoreSearch:
         self._kinds = sorted(self._free_by_kind, key=lambda kind: -kind.size)
         self._sizes = [kind.size for kind in self._kinds]
         self._largest = max(self._sizes, default=1)
-        threads = [demand.threads for demand in demands]
-        self._threads_to_come = _sums_from_each(threads)
-        self._cores_to_come = _sums_from_each([-(-count // self._largest) for count in threads])
+        self._bounds = [bound for pools in masks | {union(masks)} for bound in self._bounds_within(pools)]
 
     def run(self) -> list[CoreCounts] | None:
         free = tuple(sum(self._free_by_kind[kind].values()) for kind in self._kinds)
         tallies = run_recursive_search(self._serve_rest, (0, free), {})
         return None if tallies is None else list(map(self._take_from_pools, tallies))
 
+    def _bounds_within(self, pools: int) -> Iterator[_Bound]:
+        self._budget.spend(len(self._demands))
+        threads = [0 if demand.pools & ~pools else demand.threads for demand in self._demands]
+        sizes = [
+            kind.size if any(not mask & ~pools for mask in kind.accepted_by) else 0 for kind in self._kinds
+        ]
+        largest = max([1, *sizes])
+        yield _Bound(sizes, _sums_from_each(threads))
+        yield _Bound(
+            [min(size, 1) for size in sizes], _sums_from_each([-(-count // largest) for count in threads])
+        )
+
     def _serve_rest(
         self, progress: _Progress
     ) -> Generator[_Progress, list[_Tally] | None, list[_Tally] | None]:
         position, left = progress
-        self._budget.spend(10 + 2 * len(left))
+        self._budget.spend(10 + len(left) * len(self._bounds) // 2)
         if position == len(self._demands):
             return []
-        threads_left = sum(map(mul, left, self._sizes))
-        if threads_left < self._threads_to_come[position] or sum(left) < self._cores_to_come[position]:
+        if any(sum(map(mul, left, weights)) < needed[position] for weights, needed in self._bounds):
             return None
         for tally in self._ways_to_serve(self._demands[position], left):
             later_tallies = yield position + 1, tuple(map(sub, left, tally))
