@@ -50,12 +50,12 @@ class _OriginRanker:
         self._free_on_node: dict[int | None, int] = {}
         self._free_on_switch: dict[str | None, int] = {}
         # For each GPU, the partitions of Fabric Manager that taking it would break, the largest first.
-        self._broken_sizes: dict[int, tuple[int, ...]] = {}
-        self._broken_partitions: dict[int, tuple[tuple[int, ...], ...]] = {}
+        self._broken_sizes: list[tuple[int, ...]] = [()] * len(host.devices)
+        self._broken_partitions: list[tuple[tuple[int, ...], ...]] = [()] * len(host.devices)
         for partition in free_partitions(host) if host.shape.partitions else ():
             for index in partition:
-                self._broken_sizes[index] = (*self._broken_sizes.get(index, ()), len(partition))
-                self._broken_partitions[index] = (*self._broken_partitions.get(index, ()), partition)
+                self._broken_sizes[index] += (len(partition),)
+                self._broken_partitions[index] += (partition,)
         for device in host.devices:
             if free := int(1000 * device.occupancy.free_share):
                 numa, switch = device.provider.numa, device.attributes.get("pcie_switch")
@@ -83,13 +83,13 @@ class _OriginRanker:
             cost_model.waste(need.resource_key, free, units_per_device)
             if free >= units_per_device > 1
             else 0,
-            self._broken_sizes.get(index, ()),
+            self._broken_sizes[index],
             device.is_idle,
             best_start(occupancy, offer_number, 0).loss * cost_model.worth.get(device.shape.model, 1),
             occupancy.free_share,
             numa is None,
             self.preferred_node is not None and numa != self.preferred_node,
-            self._broken_partitions.get(index, ()),  # This keeps the replicas of one claim side by side.
+            self._broken_partitions[index],  # This keeps the replicas of one claim side by side.
             self._free_on_node.get(numa, 0),
             numa,
             self._free_on_switch.get(device.attributes.get("pcie_switch"), 0),

@@ -9,6 +9,7 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
+from slotwise.model.hosts import PCPU
 from slotwise.model.records.allocations import Allocation, ReplicaAllocations
 from slotwise.model.requests import Request
 from slotwise.solver.budget import Budget, OutOfBudget
@@ -38,13 +39,16 @@ class _DivisibleNeed(NamedTuple):
     pools: list[PoolState]
     weights: dict[int, int]
     """For each of `pools` that is beside the replica's devices, by its position: their number."""
+    step: int
+    """The threads of the largest core, if it takes cores. Otherwise it is 1."""
 
     def shares_of(self, amount: int, weights: Mapping[int, int]) -> dict[int, int]:
         """Split an amount in proportion. Threads go in whole cores, and any rest to the least served."""
-        step = max(size for pool in self.pools for size in pool.core_sizes or (1,))
-        steps = in_proportion(amount // step, weights)
-        shares = {position: count * step for position, count in steps.items()}
-        if rest := amount % step:
+        if self.step == 1:
+            return in_proportion(amount, weights)
+        steps = in_proportion(amount // self.step, weights)
+        shares = {position: count * self.step for position, count in steps.items()}
+        if rest := amount % self.step:
             shares[min(weights, key=lambda position: steps[position] / weights[position])] += rest
         return shares
 
@@ -62,23 +66,22 @@ def deal_pools(
     Every need first gets as much of its own shares as there is room for. Only then does any overflow, so
     that it takes no room that another replica's share needed.
     """
-    needs = _divisible_needs(host, replicas)
+    if not (needs := _divisible_needs(host, replicas)):
+        return [replica.allocations for replica in replicas]
     dealt = _deal(needs, host, replicas)
-    if not (needs and host.has_cores):
+    if not host.has_cores:
         return dealt
     with suppress(OutOfBudget):
         if bound := bind_cores(host, dealt, budget):
             return bound
     # Cores of several sizes may not add up to the shares, and then they stay where they were.
-    return _deal([need for need in needs if not need.pools[0].core_sizes], host, replicas)
+    return _deal([need for need in needs if need.pools[0].resource_class != PCPU], host, replicas)
 
 
 def _deal(
     needs: Sequence[_DivisibleNeed], host: HostState, replicas: Sequence[PlacedReplica]
 ) -> list[ReplicaAllocations]:
     dealt = [replica.allocations for replica in replicas]
-    if not needs:
-        return dealt
     room = _room_for(needs, host, replicas)
     amounts_by_need = [[0] * len(need.pools) for need in needs]
 
@@ -139,7 +142,8 @@ def _divisible_needs(host: HostState, replicas: Sequence[PlacedReplica]) -> list
             amount = sum(amount_by_provider.values())
             # Smaller cores could leave a need that has a surplus with a whole core too many.
             if weights and (len(host.shape.core_sizes) < 2 or amount == request.needs[name].count):
-                needs.append(need := _DivisibleNeed(number, name, amount, pools, weights))
+                step = max(host.shape.core_sizes) if pools[0].resource_class == PCPU else 1
+                needs.append(need := _DivisibleNeed(number, name, amount, pools, weights, step))
                 is_settled = is_settled and all(
                     amount_by_provider.get(pools[position].provider, 0) == share
                     for position, share in need.shares_of(amount, weights).items()
