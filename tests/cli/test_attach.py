@@ -1,10 +1,14 @@
-"""What `attach` and `exec` do about a unit that has gone."""
+"""What `attach` prints and merges, and what it and `exec` do about a unit that has gone."""
 
+import errno
+import io
+import json
 import re
 
 import pytest
 
 from slotwise import Client
+from tests.support.domains import DUMPED_DOMAIN
 from tests.support.memory import GPU, device, host
 
 ADDRESS = "0000:3b:00.0"
@@ -40,3 +44,60 @@ def test_exec_runs_nothing_without_its_device(slotwise, client, monkeypatch, tmp
     (tmp_path / "agent.yaml").write_text("name: h")
     assert "nothing was run" in slotwise("exec PGPU=1 --config agent.yaml -- touch ran", expect=1)
     assert not (tmp_path / "ran").exists() and not list(client.claims())
+
+
+@pytest.fixture
+def own(slotwise, client, tmp_path):
+    """The operator's domain, and a claim to merge into it."""
+    node = {
+        "id": 0,
+        "cores": [[2, 6], [3, 7]],
+        "resources": {"MEMORY_MB": 4096},
+        "attributes": {"cpuset": "0-1"},
+    }
+    client.report(
+        {"name": "h", "numa": [node], "devices": [device(ADDRESS, GPU, numa=0, bar_sizes="16M,64G")]}
+    )
+    slotwise("claim job PGPU=1 PCPU=2 MEMORY_MB=1024")
+    (path := tmp_path / "own.xml").write_text(DUMPED_DOMAIN)
+    return path
+
+
+def test_every_format_tells_of_the_claimed_cores(slotwise, own):
+    assert "<vcpupin vcpu='1' cpuset='6'/>" in slotwise("attach job --format domain")
+    assert "string=262144" in slotwise("attach job --format qemu-machine")  # This follows from its BARs.
+    assert "taskset -c 0-2,6" in slotwise("attach job --format qemu-machine")
+    assert "taskset -c 2,6" in slotwise("attach job --format qemu")
+    assert "--format libvirt-numa has the claim's CPUs" in slotwise("attach job")
+    assert slotwise("attach job --format cpuset").startswith("2,6\n")
+    assert json.loads(slotwise("attach job --format qemu-machine --json"))["vcpu_pins"] == ["2", "6"]
+
+
+def test_into_edits_the_file_behind_a_link_once_and_keeps_its_mode(slotwise, own):
+    own.chmod(0o640)
+    own.with_name("link.xml").symlink_to(own)
+    assert "Merged into link.xml" in slotwise("attach job --into link.xml --release-on-shutdown")
+    merged, status = own.read_text(), own.stat()
+    assert "own.qcow2" in merged and "release='on-shutdown'" in merged and status.st_mode & 0o777 == 0o640
+    assert "is up to date" in slotwise("attach job --format domain --into own.xml")
+    assert (own.read_text(), own.stat().st_ino) == (merged, status.st_ino)
+
+
+def test_into_filters_standard_input(slotwise, own, monkeypatch):
+    monkeypatch.setattr("sys.stdin", io.TextIOWrapper(io.BytesIO(DUMPED_DOMAIN.encode("utf-16"))))
+    printed = slotwise("attach job --into -")
+    slotwise("attach job --into own.xml")
+    assert printed.startswith(own.read_text())
+
+
+def test_a_merge_that_fails_leaves_the_file_as_it_was(slotwise, client, own, monkeypatch):
+    def fail(_):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    assert "Use --format domain" in slotwise("attach job --into own.xml --format qemu", expect=2)
+    assert "cannot be read" in slotwise("attach job --into absent.xml", expect=2)
+    monkeypatch.setattr("os.fsync", fail)
+    assert "No space left on device. It is unchanged" in slotwise("attach job --into own.xml", expect=2)
+    client.report(host("h"))
+    assert "is missing" in slotwise("attach job --into own.xml", expect=1)
+    assert own.read_text() == DUMPED_DOMAIN and list(own.parent.iterdir()) == [own]

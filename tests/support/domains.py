@@ -2,10 +2,13 @@
 
 import random
 from datetime import UTC, datetime
+from pathlib import Path
 from uuid import UUID
 from xml.etree import ElementTree
 
+from slotwise.attach.domain.cells import GuestSize
 from slotwise.attach.domain.domains import build_domain
+from slotwise.attach.domain.machine import plan_machine
 from slotwise.model.answers import HostStatus, NumaStatus
 from slotwise.model.claims import Assignment, Claim, Replica
 from slotwise.model.domains import DomainOptions
@@ -15,6 +18,8 @@ from slotwise.model.hosts import Labels
 CLAIM_UUID = "0b0e7f52-3c1d-4e5a-8f60-7a8b9c0d1e2f"
 SIBLING_OFFSET = 1000
 H100_BARS = "16M,128G,32M"
+DUMPED_DOMAIN = Path(__file__).with_name("dumped_domain.xml").read_text()
+"""A UEFI guest with a disk and a network, as libvirt 9.0 prints it."""
 
 
 class Holdings:
@@ -80,6 +85,10 @@ class Holdings:
         return Claim(
             name, project, CLAIM_UUID, "granted", datetime(2030, 1, 1, tzinfo=UTC), None, (), replicas
         )
+
+    def machine(self):
+        claim = self.claim()
+        return plan_machine(claim, claim.replicas[0], self.host(), self.attributes, GuestSize())
 
     def domain(self, into=None, release_on_shutdown=None, **claim_fields):
         claim, options = self.claim(**claim_fields), DomainOptions(None, into, release_on_shutdown)
