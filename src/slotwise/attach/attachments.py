@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from contextlib import suppress
 
-from slotwise.attach.cdi import CDI_KIND, cdi_spec
+from slotwise.attach.cdi import build_cdi_attachment
 from slotwise.attach.domain.cells import GuestSize, lay_out_cells
 from slotwise.attach.domain.machine import derive_vm_uuid
 from slotwise.attach.environment import build_variables
@@ -35,6 +35,7 @@ def attachment(claim: Claim, replica: int | None, status_of: Callable[[str], Hos
     has_spec_on_host = (
         host.managed and not for_vm and bool(handles) and not any(unit.missing for unit in units)
     )
+    cdi = build_cdi_attachment(cdi_device_name, handles, host.name, is_written_on_host=has_spec_on_host)
     shares = sum_pools(chosen_replica.assignments)
     layout = None
     with suppress(Refused):  # CPUs that no VM could have are no reason to withhold the devices.
@@ -46,10 +47,11 @@ def attachment(claim: Claim, replica: int | None, status_of: Callable[[str], Hos
         prepared=not notes,
         libvirt=build_hostdev_xml(handles),
         qemu=build_qemu_arguments(handles, derive_vm_uuid(claim.uuid, chosen_replica.id), shares, layout),
-        cdi=cdi_spec(cdi_device_name, handles) if handles else None,
+        cdi=cdi.spec,
         notes=notes,
         libvirt_numa=build_numa_xml(chosen_replica.assignments, shares, layout),
-        cdi_device=f"{CDI_KIND}={cdi_device_name}" if has_spec_on_host else None,
+        cdi_device=cdi.device,
+        cdi_problem=cdi.problem,
         variables=build_variables(handles) | ({"SLOTWISE_CPUSET": cpuset} if cpuset else {}),
         cpuset=cpuset,
     )

@@ -80,6 +80,7 @@ class Attachment(Value, frozen=True):
 
     `notes` say which are left out, missing or not prepared. `libvirt` goes inside a domain's `<devices>`,
     and `libvirt_numa` beside it. `cdi_device` is the name under which a managed host has the CDI spec.
+    `cdi_problem` says why there is no `cdi`, where one that a server builds could not work.
     `cpuset` has the host CPUs on which the claimed CPUs run, if the host reports them.
     """
 
@@ -94,6 +95,7 @@ class Attachment(Value, frozen=True):
     cdi_device: str | None = None
     variables: dict[str, str] = {}
     cpuset: str = ""
+    cdi_problem: str | None = None
 
 
 def cdi_name(claim: str, uuid: str, replica_id: int) -> str:

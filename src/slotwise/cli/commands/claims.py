@@ -153,7 +153,8 @@ def attach(
         claim = client.get_claim(name)
         replica = _destination_id(claim, replica) if destination else _require_replica_id(claim, replica)
         if format not in ("domain", "qemu-machine"):
-            return print_attachment(claim, client.attachment(name, replica=replica), format, as_json=as_json)
+            attachment = client.attachment(name, replica=replica)
+            return print_attachment(claim, replica, attachment, format, as_json=as_json)
         domain = client.domain(name, replica=replica, into=own_xml, release_on_shutdown=release_on_shutdown)
     is_in_place = into is not None and is_regular_file(into)
     if into and is_in_place:

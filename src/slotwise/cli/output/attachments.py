@@ -8,7 +8,7 @@ from slotwise.attach.pools import sum_pools
 from slotwise.cli.output.terminal import print_json, warn
 from slotwise.model.claims import Attachment, Claim
 from slotwise.model.domains import Domain
-from slotwise.model.errors import BadInput
+from slotwise.model.errors import BadInput, NotReady
 
 AttachFormat = Literal[
     "domain", "qemu-machine", "libvirt", "libvirt-numa", "qemu", "cpuset", "cdi", "cdi-device"
@@ -16,7 +16,12 @@ AttachFormat = Literal[
 
 
 def print_attachment(
-    claim: Claim, attachment: Attachment, output_format: AttachFormat | None, *, as_json: bool
+    claim: Claim,
+    replica_id: int | None,
+    attachment: Attachment,
+    output_format: AttachFormat | None,
+    *,
+    as_json: bool,
 ) -> int:
     """Print one form of an attachment, and return the command's exit status."""
     if as_json:
@@ -24,6 +29,10 @@ def print_attachment(
     else:
         is_for_container = claim.request is not None and claim.request.attach == "container"
         output_format = output_format or ("cdi" if is_for_container else "libvirt")
+        if output_format == "cdi" and attachment.cdi_problem:
+            from slotwise.cli.local_cdi import with_local_spec
+
+            attachment = with_local_spec(claim, replica_id, attachment, attachment.cdi_problem)
         _print_form(attachment, output_format, claim.name)
         if any(sum_pools(replica.assignments) for replica in claim.replicas):
             _advise_on_pools(attachment, output_format)
@@ -51,11 +60,13 @@ def _print_form(attachment: Attachment, output_format: AttachFormat, claim_name:
     elif output_format == "cdi-device":
         if attachment.cdi_device:
             print(attachment.cdi_device)
+        elif attachment.complete and attachment.cdi_problem:
+            raise NotReady(f"Claim {claim_name} has no CDI device: {attachment.cdi_problem}.")
         elif attachment.complete:
             raise BadInput("Only a container's claim on a managed host has a CDI device. Use --format cdi.")
     elif output_format == "qemu" and attachment.qemu:
         print(shlex.join(attachment.qemu))
-    elif attachment.cdi is None:
+    elif attachment.cdi is None and not attachment.cdi_problem:
         warn(f"Claim {claim_name} has no device with a handle, so there is nothing to attach.")
     elif output_format == "cdi":
         print_json(attachment.cdi)

@@ -122,6 +122,7 @@ def _attachment_texts(fleet: Fleet, claim: Claim, replica_id: int) -> dict[str, 
     cdi_spec = (
         msgspec.json.format(msgspec.json.encode(attached.cdi), indent=2).decode() if attached.cdi else None
     )
+    is_for_container = claim.request is not None and claim.request.attach == "container"
     texts: dict[str, str | None] = {}
     with suppress(Refused):  # A container's claim makes no VM, nor does one that lacks a unit.
         domain = domain_view(fleet, claim, DomainOptions(replica_id))
@@ -131,6 +132,7 @@ def _attachment_texts(fleet: Fleet, claim: Claim, replica_id: int) -> dict[str, 
         "QEMU arguments": shlex.join(attached.qemu),
         "CDI device": attached.cdi_device,
         "CDI spec": cdi_spec,
+        "Why there is no CDI spec": attached.cdi_problem if is_for_container else None,
     }
     return {title: text.strip() for title, text in texts.items() if text}
 
