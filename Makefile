@@ -11,7 +11,7 @@ RIG := tests/suites/hardware/rig
 GUEST_BUILT := $(GUEST)/.built-$(firstword $(shell cat $(RIG)/build.sh $(RIG)/initramfs.sh | cksum))
 NODE_BUILT := $(NODE)/.built-$(firstword $(shell cat tests/suites/kubelet/rig/build.sh requirements/run.txt | cksum))
 
-.PHONY: run test lint test-lowest test-system test-faults test-placement test-openstack test-kubernetes test-kubelet test-hardware test-browser screenshot bench protocols lock clean
+.PHONY: run test lint test-lowest test-system test-faults test-placement test-openstack test-kubernetes test-kubelet test-hardware test-machine test-browser screenshot bench protocols lock clean
 
 run: .venv/.run  ## This machine and an example fleet, in a ledger of their own
 	@$(BIN)/slotwise up --example --listen $(LISTEN) --db .run/example.db
@@ -61,6 +61,10 @@ test-kubelet: .venv/.dev $(NODE_BUILT)  ## The chart under a real kubelet, in a 
 test-hardware: .venv/.dev $(GUEST_BUILT)  ## As root in a QEMU guest with emulated devices. ARGS go to pytest
 	@$(BIN)/python -m compileall -q src tests
 	$(RIG)/boot.sh $(GUEST) $(BIN)/pytest -xv -o addopts= --disable-plugin-autoload -p no:cacheprovider tests/suites/hardware $(ARGS)
+	$(if $(ARGS),,$(MAKE) test-machine)
+
+test-machine: .venv/.dev $(GUEST_BUILT)  ## Linux and libvirt on the VMs that `attach` makes. Needs virsh
+	GUEST=$(GUEST) $(BIN)/pytest -q -o addopts= tests/suites/machine
 
 test-browser: .venv/.dev  ## Needs Debian's chromium
 	$(BIN)/pytest -q -o addopts= -o faulthandler_timeout=240 -o faulthandler_exit_on_timeout=true tests/suites/browser

@@ -29,9 +29,10 @@ class Block:
 
     @property
     def file_name(self):
-        """A YAML block that starts with a line such as `# job.yaml` is a file for the reader to save."""
-        named = re.match(r"# ([\w-]+\.yaml)\n", self.text)
-        return named[1] if named and self.info == "yaml" else None
+        """A block that starts with `# job.yaml` or `<!-- vm.xml -->` is a file for the reader to save."""
+        pattern = {"yaml": r"# ([\w-]+\.yaml)\n", "xml": r"<!-- ([\w-]+\.xml) -->\n"}.get(self.info)
+        named = pattern and re.match(pattern, self.text)
+        return named[1] if named else None
 
 
 def blocks_in(text, page):

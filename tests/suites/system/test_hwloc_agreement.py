@@ -12,7 +12,7 @@ from slotwise.agent.survey import survey_machine
 from slotwise.formats.fields import Field
 
 EVERY_CARD = {"devices": [{"match": {"kind": ["gpu", "fpga", "nic", "nvme", "nvswitch"]}, "offer": "whole"}]}
-NOT_IN_HWLOC = {"driver", "iommu_group", "companion_iommu_groups", "serial"}
+NOT_IN_HWLOC = {"driver", "iommu_group", "companion_iommu_groups", "serial", "bar_sizes", "vf_bar_sizes"}
 POSITION = ("pcie_path", "pcie_root", "pcie_switch")
 NO_BRIDGES = dict.fromkeys(POSITION, "hwloc finds bridges in config space, which the capture lacks for them")
 
