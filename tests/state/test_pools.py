@@ -44,10 +44,10 @@ def test_a_wide_host_with_a_few_odd_cores_is_counted_exactly():
     assert memory.capacity(ask({"same": "numa", "needs": ["a"]}, a=pcpu(13), b=pcpu(3))) == 192 // (7 + 2)
 
 
-@pytest.mark.parametrize("sizes", [[2] * 8, [2] * 7 + [1]])
-def test_cores_are_dealt_over_the_nodes_of_the_gpus(sizes):
+@pytest.mark.parametrize(("sizes", "count"), [([2] * 8, 9), ([2] * 7 + [1], 10), ([2] * 6 + [4], 9)])
+def test_cores_are_dealt_over_the_nodes_of_the_gpus(sizes, count):
     memory = Memory(with_cores(host("h", *gpus(4)), sizes, sizes))
-    assignments = memory.claim(ask(gpu=GPU | {"count": 3}, cpu=pcpu(10)))["replicas"][0]["assignments"]
+    assignments = memory.claim(ask(gpu=GPU | {"count": 3}, cpu=pcpu(count)))["replicas"][0]["assignments"]
     gpu_nodes = [a["numa"] for a in assignments if a["device"]]
     assert {gpu_nodes.count(a["numa"]): len(a["cpus"]) for a in assignments if a["cpus"]} == {2: 6, 1: 4}
 

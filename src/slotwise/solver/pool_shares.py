@@ -139,9 +139,8 @@ def _divisible_needs(host: HostState, replicas: Sequence[PlacedReplica]) -> list
                 for position, pool in enumerate(pools)
                 if pool.numa in units_by_node
             }
-            amount = sum(amount_by_provider.values())
-            # Smaller cores could leave a need that has a surplus with a whole core too many.
-            if weights and (len(host.shape.core_sizes) < 2 or amount == request.needs[name].count):
+            if weights:
+                amount = sum(amount_by_provider.values())  # Whole cores may be more than it asked for.
                 step = max(host.shape.core_sizes) if pools[0].resource_class == PCPU else 1
                 needs.append(need := _DivisibleNeed(number, name, amount, pools, weights, step))
                 is_settled = is_settled and all(
