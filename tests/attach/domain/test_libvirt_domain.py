@@ -147,10 +147,11 @@ def test_an_installed_bios_guest_keeps_its_bios_unless_a_bar_needs_uefi():
 @pytest.mark.parametrize(
     ("own", "complaint"),
     [
-        ("", "not well-formed XML: no element found. Mend line 1"),
+        ("", "XML is empty"),
         ("\n\n<domain>\n</domian>", "mismatched tag. Mend line 4"),
         ("<!DOCTYPE domain [<!ENTITY a 'b'>]><domain/>", "DOCTYPE"),
         ("<a>" * 40 + "</a>" * 40, "over 32 levels"),
+        ("<a>" + "<!---->" * 20_000 + "</a>", "over 20,000 elements"),
         ("<network/>", "starts with <network>"),
         ("<domain type='xen'/>", "type is 'xen'"),
         (DUMPED_DOMAIN.replace("pc-q35-10.0", "pc-i440fx-7.2"), "'pc-i440fx-7.2', which has no PCI Express"),

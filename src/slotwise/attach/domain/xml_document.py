@@ -18,7 +18,7 @@ _TEXT_ESCAPES = {"&": "&amp;", "<": "&lt;", ">": "&gt;", "\r": "&#13;"}
 _ATTRIBUTE_ESCAPES = _TEXT_ESCAPES | {"'": "&apos;", '"': "&quot;", "\n": "&#10;", "\t": "&#9;"}
 _TEXT_TABLE, _ATTRIBUTE_TABLE = str.maketrans(_TEXT_ESCAPES), str.maketrans(_ATTRIBUTE_ESCAPES)
 _INDENT = "  "
-_MAX_ELEMENTS = 20_000
+_MAX_NODES = 20_000
 
 
 class XmlDocument:
@@ -26,6 +26,8 @@ class XmlDocument:
 
     def __init__(self, text: str) -> None:
         self._source = text.removeprefix("\ufeff").lstrip()
+        if not self._source:
+            raise BadInput("The domain's XML is empty. Give what `virsh dumpxml --inactive` prints.")
         self._bytes = self._source.replace("\r\n", "\n").encode()
         self._start_tags: dict[Element, tuple[dict[str, str], str]] = {}
         self._root_start = self._root_end = 0
@@ -37,6 +39,8 @@ class XmlDocument:
                 f"The domain is not well-formed XML: {expat.ErrorString(error.code)}. Mend line {line}."
             ) from None
         self._children_as_read = {element: list(element) for element in self.root.iter()}
+        if len(self._children_as_read) > _MAX_NODES:
+            raise BadInput(f"The domain has over {_MAX_NODES:,} elements and comments. Shorten its metadata.")
         self._unedited_root = "".join(self._write(self.root))
 
     def to_text(self) -> str:
@@ -60,11 +64,8 @@ class XmlDocument:
 
         def start(tag: str, attributes: dict[str, str]) -> None:
             open_tags.append(start_tag := match_tag())
-            if len(open_tags) > limits.DEPTH or len(self._start_tags) >= _MAX_ELEMENTS:
-                raise BadInput(
-                    f"The domain has over {_MAX_ELEMENTS:,} elements, or over {limits.DEPTH} levels. "
-                    "Shorten its metadata."
-                )
+            if len(open_tags) > limits.DEPTH:
+                raise BadInput(f"The domain has over {limits.DEPTH} levels. Flatten its metadata.")
             self._start_tags[builder.start(tag, attributes)] = dict(attributes), start_tag[0].decode()
 
         def end(tag: str) -> None:
