@@ -142,6 +142,7 @@ def test_a_vm_has_a_whole_hgx_h100_across_a_reboot(driver, client, agent):
     attachment = client.attachment("guest")
     assert attachment.libvirt.count('managed="no"') == 8 + 4
     assert all(address in " ".join(attachment.qemu) for address in (*gpus, *NVSWITCHES))
+    assert client.domain("guest").xml.count("<hostdev") == 8 + 4
 
     reboot(driver, agent, gpus)
     driver.fabric_manager.start()
