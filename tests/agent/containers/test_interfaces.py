@@ -72,6 +72,19 @@ def test_interfaces_that_have_swapped_names_get_their_own_back(tmp_path):
     assert kernel.ports() == {"left": 0, "right": 1}
 
 
+def test_an_interface_whose_name_the_kernel_has_given_away_gets_the_next_free_one(tmp_path):
+    kernel = TwoPorts(tmp_path)
+    (kernel.records / "left").rename(kernel.records / "eth0")
+    kernel.sysfs.write(kernel.net / "eth0", dev_port=9)
+    kernel.give_back(0, "dev7")
+    interfaces.restore_names(kernel, UNIT)
+    handle = interfaces.with_moved_interfaces(tmp_path, UNIT, replace(HANDLE, interfaces=("eth1",)))
+    assert handle.interfaces == ("eth1", "right")
+    kernel.give_back(1, "right")
+    interfaces.take_back(kernel, UNIT)
+    assert kernel.ports() == {"eth0": 9, "eth1": 0, "right": 1}
+
+
 def test_nothing_is_awaited_of_a_function_that_has_lost_its_driver(tmp_path):
     kernel = TwoPorts(tmp_path)
     kernel.net.rmdir()

@@ -101,6 +101,8 @@ def test_an_interface_moves_into_a_container_and_comes_back_as_it_was(box, tmp_p
 
     run("ip", "link", "set", guest.interface_of(guest.NIC), "up")  # igbvf talks only to a PF that is up.
     box.grant("job", guest.NIC)
+    box.grant("keeper", guest.NIC, 1)  # The card's VFs would go with its last claim.
+    box.until("keeper", "done")
     box.until("job", "done")
     address, (name,), spec = box.handle("job").address, box.handle("job").interfaces, box.spec("job")
     found = settings()
@@ -122,8 +124,6 @@ def test_an_interface_moves_into_a_container_and_comes_back_as_it_was(box, tmp_p
     box.release("job")
     box.until("job", "waiting", f"{name} is still in a container's network namespace")
 
-    box.grant("keeper", guest.NIC, 1)  # The card's VFs would go with its last claim.
-    box.until("keeper", "done")
     run("ip", "netns", "delete", "pod")
     box.until("job", "done")
     assert settings() == found

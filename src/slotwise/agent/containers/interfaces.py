@@ -7,10 +7,12 @@ with whatever name, MTU and address its tenant gave it, and the agent restores t
 """
 
 import hashlib
+import re
 import shutil
 from collections.abc import Iterator
 from functools import cache
 from importlib.resources import files
+from itertools import count
 from pathlib import Path
 from typing import NamedTuple
 
@@ -27,6 +29,7 @@ from slotwise.model.handles import Handle
 from slotwise.model.orders import Unit
 
 _RECORDS_FOLDER = "/run/slotwise/interfaces"  # A reboot ends the records, as it ends what they would undo.
+_KERNEL_GIVEN_NAME = re.compile(r"(eth|ib)\d+")
 _HOOK_PATH = "PATH=/usr/sbin:/usr/bin:/sbin:/bin"
 _HOOK_TIMEOUT_SECONDS = 60
 
@@ -66,11 +69,12 @@ def restore_names(hands: Hands, unit: Unit) -> None:
     """
     taken_names = []
     for record in _read_records(hands.root, unit):
-        current_name, new_name = _find_on_host(hands.root, record), record.name
+        current_name = _find_on_host(hands.root, record)
         if current_name is None or current_name == record.name:
             continue
-        if _interface_folder(hands.root, record.name).exists():
-            taken_names.append(record.name)
+        new_name = _keep_or_renumber(hands, unit, record.name)
+        if _interface_folder(hands.root, new_name).exists():
+            taken_names.append(new_name)
             new_name = f"returned{sysfs.read_int(_interface_folder(hands.root, current_name) / 'ifindex')}"
         if new_name != current_name:
             hands.run(["ip", "link", "set", "dev", current_name, "name", new_name])
@@ -97,6 +101,25 @@ def forget(hands: Hands, unit: Unit) -> None:
     folder = locate_host_file(hands.root, _records_folder(unit))
     if sysfs.list_names(folder):
         hands.call(f"remove {_records_folder(unit)}", lambda: shutil.rmtree(folder))
+
+
+def _keep_or_renumber(hands: Hands, unit: Unit, name: str) -> str:
+    """Return the name that an interface is to have on the host, and keep its record under that name.
+
+    The kernel gives a name such as eth2 to the next new interface as soon as it is free, and for good.
+    """
+    match = _KERNEL_GIVEN_NAME.fullmatch(name)
+    if not (match and _interface_folder(hands.root, name).exists()):
+        return name
+    names = (f"{match[1]}{number}" for number in count())
+    folder = locate_host_file(hands.root, _records_folder(unit))
+    free_name = next(
+        other
+        for other in names
+        if not (_interface_folder(hands.root, other).exists() or (folder / other).exists())
+    )
+    hands.call(f"{name} is taken, so use {free_name}", lambda: (folder / name).rename(folder / free_name))
+    return free_name
 
 
 def _find_on_host(root: Path, record: _InterfaceRecord) -> str | None:
