@@ -21,7 +21,19 @@ from tests.support.transcripts import steps_of
 
 # Only the shell's syntax is checked for these. Listing them makes a misspelt `slotwise` fail.
 _SHELL_BUILTINS = {".", "cd", "echo", "export", "kill", "wait"}
-_OTHER_PROGRAMS = {"cat", "curl", "helm", "openstack", "pip", "podman", "python", "python3", "rm", "sh"}
+_OTHER_PROGRAMS = {
+    "cat",
+    "curl",
+    "helm",
+    "nvidia-ctk",
+    "openstack",
+    "pip",
+    "podman",
+    "python",
+    "python3",
+    "rm",
+    "sh",
+}
 _CHART = CHECKOUT / "deploy/chart"
 
 

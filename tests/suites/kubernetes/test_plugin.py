@@ -169,3 +169,13 @@ def test_the_ledger_shows_what_kubernetes_holds_and_gets_it_back_clean(node, box
         with node.agent("--url", user.url):  # what was agreed stands without the server
             assert not node.kubelet.prepare(claim).error
             node.offers("w0")
+
+
+def test_a_device_class_of_the_chart_chooses_the_variants_of_the_cdi_device(node, box):
+    node.cluster.install({"deviceClasses": {"inside": {"cdi": ["net", "only"]}}}, "--reuse-values")
+    with node.agent():
+        node.offers("w0", "w1")
+        answer = node.kubelet.prepare(node.place(request("it", "inside", "device == 'w0'")))
+        (prepared,) = answer.devices
+        assert [name.rpartition("-")[2] for name in prepared.cdi_device_ids] == ["it.net", "it.only"]
+        assert set(environment(box, answer)) == {"SLOTWISE_IT_LOCATIONS=port0"}
