@@ -7,9 +7,10 @@ from itertools import chain, islice
 from slotwise.model.answers import Verdict
 from slotwise.model.dangling_references import find_dangling_references
 from slotwise.model.iommu import GroupUser
+from slotwise.model.records.allocations import is_right_amount
 from slotwise.model.records.consumers import Cell, Consumer, cells_of
 from slotwise.model.records.registry import RECORD_KINDS, Change
-from slotwise.model.requests import variants_of
+from slotwise.model.requests import Request, variants_of
 from slotwise.state.fleet import Fleet
 from slotwise.state.host import HostState
 
@@ -33,6 +34,8 @@ def audit_ledger(revision: int, stored: Change, cell_rows: set[Cell], memory: Fl
 
 
 def _double_allocations(host: HostState) -> Iterator[str]:
+    threads = Counter(thread for holding in host.pool_holdings for thread in holding.allocation.cpus)
+    yield from (f"CPU {cpu} on {host.name} is held twice" for cpu, holders in threads.items() if holders > 1)
     users_by_group: dict[str, set[GroupUser]] = {}
     for device in host.devices:
         held = [
@@ -67,19 +70,23 @@ def _cell_row_mismatches(held: set[Cell], rows: set[Cell]) -> Iterator[str]:
 
 
 def _unmet_request(claim: Consumer) -> Iterator[str]:
-    """Yield a fault if a granted claim does not hold exactly the amounts that its request asks for."""
+    """Yield a fault if a granted claim does not hold the amounts that its request asks for."""
     if not claim.request or (not claim.shares and claim.state in ("waiting", "failed")):
         return
-    allowed_amounts = [
-        Counter({name: need.count for name, need in variant.needs.items()})
-        for variant in variants_of(claim.request)
-    ]
+    variants = variants_of(claim.request)
     held_amounts = [
         sum((Counter({unit.need: unit.amount}) for unit in share), Counter[str]()) for share in claim.shares
     ]
-    has_right_amounts = all(amounts in allowed_amounts for amounts in held_amounts)
+    has_right_amounts = all(any(_meets(amounts, variant) for variant in variants) for amounts in held_amounts)
     if len(claim.replicas) != claim.request.replicas or not has_right_amounts:
         yield f"claim {claim.name} of project {claim.project} does not hold what it asked for"
+
+
+def _meets(amounts: Counter[str], variant: Request) -> bool:
+    return amounts.keys() == variant.needs.keys() and all(
+        is_right_amount(need.resource_class, need.count, amounts[name])
+        for name, need in variant.needs.items()
+    )
 
 
 def _memory_differences(stored: Fleet, memory: Fleet) -> Iterator[str]:

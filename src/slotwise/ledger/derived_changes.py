@@ -147,14 +147,24 @@ def _device_inventories(host: HostState, device: DeviceState) -> list[object]:
 
 
 def _can_claims_change_inventories(old: HostState, new: HostState) -> bool:
-    """Return whether a pool is withheld or kept, or something is held of one that is no longer reported."""
+    """Return whether a pool shows some amount as reserved, or is held but no longer reported."""
     for uuid, resource_class in old.usage | new.usage:
         provider = new.providers[uuid]
         if provider.kind in ("host", "numa") and (
             provider.missing or resource_class not in provider.inventories
         ):
             return True
+    if _has_cores_partly_used(old) or _has_cores_partly_used(new):
+        return True
     return any(pool.withheld or pool.kept for pool in new.pools)
+
+
+def _has_cores_partly_used(host: HostState) -> bool:
+    """Return whether what is held takes more or less from some pool than its amount, as only cores can."""
+    return bool(host.has_cores or host.held_threads) and any(
+        pool.unlisted or pool.total - pool.free != host.usage.get((pool.provider, pool.resource_class), 0)
+        for pool in host.pools
+    )
 
 
 def _placement_views(host: HostState) -> dict[str, list[object]]:

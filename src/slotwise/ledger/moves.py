@@ -15,7 +15,13 @@ from slotwise.model.claim_changes import Move
 from slotwise.model.errors import BadInput, NotReady, OverQuota, Refused
 from slotwise.model.quotas import parse_resource_key
 from slotwise.model.reasons import describe_reason
-from slotwise.model.records.allocations import Allocation, Footprint, ReplicaAllocations, mode_of
+from slotwise.model.records.allocations import (
+    Allocation,
+    Footprint,
+    ReplicaAllocations,
+    is_right_amount,
+    mode_of,
+)
 from slotwise.model.records.consumers import Consumer
 from slotwise.model.records.registry import Change, by_uuid
 from slotwise.model.requests import Need, Request, split_need
@@ -185,9 +191,10 @@ def _choice_that_was_met(
 ) -> Need:
     """Return the need or the alternative that these units match, or else a plain need for so many."""
     count = amounts_by_type.total()
-    for choice in (need, *need.otherwise) if need else ():
+    for choice in sorted((need, *need.otherwise) if need else (), key=lambda choice: -choice.count):
         has_its_type = choice.type is None or {choice.type} == amounts_by_type.keys()
-        if (choice.resource_class, choice.count) == (resource_class, count) and has_its_type:
+        has_its_amount = is_right_amount(resource_class, choice.count, count)
+        if choice.resource_class == resource_class and has_its_amount and has_its_type:
             return choice
     return Need(resource_class, count)
 

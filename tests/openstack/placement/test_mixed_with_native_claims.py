@@ -20,13 +20,20 @@ from slotwise.server.authentication import TokenAuthenticator
 from slotwise.server.write_path import Ledger
 from slotwise.state.placement_lookups import all_providers, generation_of, placement_amounts
 from slotwise.views.documents import claim_view
-from tests.support.generators import chained_host, random_host, random_request
+from tests.support.generators import (
+    chained_host,
+    host_with_cores,
+    host_with_partitions,
+    random_host,
+    random_request,
+    request_with_cores,
+)
 from tests.support.ledgers import picture, running
 from tests.support.memory import NOW, as_host, as_request
 from tests.support.placement import GENERATION, holding, ident
 from tests.support.seeds import slow_after
 
-CLASSES = ["PGPU", "VGPU", "SRIOV_NET_VF", "PCI_DEVICE", "VCPU"]
+CLASSES = ["PGPU", "VGPU", "SRIOV_NET_VF", "PCI_DEVICE", "VCPU", "PCPU"]
 
 
 class Player:
@@ -50,7 +57,9 @@ class Player:
         }
 
     async def report(self):
-        make_host = self.rng.choice([random_host, chained_host])
+        make_host = self.rng.choice(
+            [random_host, chained_host, host_with_cores, host_with_cores, host_with_partitions]
+        )
         document = make_host(self.rng, self.rng.choice(["own", "nova"]))
         if document["name"] == "nova":
             document |= {
@@ -61,9 +70,8 @@ class Player:
         await operations.report_host(self.ledger, as_host(document))
 
     async def claim(self):
-        await operations.create_claim(
-            self.ledger, "default", f"c{self.rng.randrange(4)}", as_request(random_request(self.rng))
-        )
+        request = as_request(self.rng.choice([random_request, request_with_cores])(self.rng))
+        await operations.create_claim(self.ledger, "default", f"c{self.rng.randrange(4)}", request)
         self.outcomes["native"] += 1
 
     async def write(self):
@@ -155,6 +163,12 @@ def check_nothing_is_shared(fleet):
                     users[consumer.uuid, number] = (
                         users.get((consumer.uuid, number)) or allocation.footprint.takes_group
                     )
+    slots.update(
+        (fleet.providers[unit.provider].root, cpu)
+        for consumer in fleet.consumers.values()
+        for unit in consumer.allocations
+        for cpu in unit.cpus
+    )
     assert max(slots.values(), default=1) == 1
     assert all(len(users) == 1 for users in groups.values() if any(users.values()))
 

@@ -4,7 +4,7 @@ from msgspec.structs import replace
 
 from slotwise.model import limits
 from slotwise.model.base import Value
-from slotwise.model.hosts import Offer
+from slotwise.model.hosts import PCPU, Offer
 
 
 class Inventory(Value, frozen=True):
@@ -116,6 +116,11 @@ def mode_of(offer: Offer) -> str:
     if offer.starts is not None:
         return "placed"
     return f"{'whole' if offer.whole else 'counted'}:{offer.resource_class}:{offer.type or ''}"
+
+
+def is_right_amount(resource_class: str, wanted: int, held: int) -> bool:
+    """Return whether a need may hold this amount. Only `PCPU` may exceed it, as it comes in whole cores."""
+    return held >= wanted if resource_class == PCPU else held == wanted
 
 
 def is_whole(mode: str) -> bool:
