@@ -22,6 +22,7 @@ def end_if_due(fleet: Fleet, uuid: str, now: datetime) -> Change:
     """Release a claim whose lease or notice has run out, or else mark it as lapsed.
 
     Only an agent can tell when a device is no longer in use, so a claim is released only on managed hosts.
+    Not even an agent can tell that of dedicated cores, which must never be shared.
     """
     claim = fleet.consumers.get(uuid)
     if not (claim and claim.lifetime.ends_at and claim.lifetime.ends_at <= now):
@@ -30,7 +31,7 @@ def end_if_due(fleet: Fleet, uuid: str, now: datetime) -> Change:
         lapsed="preempted" if claim.lifetime.ends_at == claim.lifetime.preempt_at else "expired"
     )
     if all(
-        fleet.host_of(allocation.provider).root_provider.management.managed
+        fleet.host_of(allocation.provider).root_provider.management.managed and not allocation.cpus
         for allocation in claim.allocations
     ):
         return Change(consumers=deleting([uuid]), reason=lapsed.lifetime.lapsed)
