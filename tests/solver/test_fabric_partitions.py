@@ -88,3 +88,11 @@ def test_partitions_that_contradict_each_other_are_refused(values, message):
     board = (device(f"gpu{i}", GPU, fabric_partitions=value) for i, value in enumerate(values))
     with pytest.raises(BadInput, match=message):
         as_host(host("h", *board))
+
+
+def test_a_single_gpu_must_be_a_partition_too():
+    board = hgx("h")
+    for gpu in board["devices"]:
+        gpu["attributes"]["fabric_partitions"] = "0:8"
+    with pytest.raises(NoFit, match="its partitions have 8, not 1"):
+        Memory(board).claim(ask(gpu=GPU))

@@ -72,6 +72,8 @@ def host_with_partitions(rng, name):
         size = rng.choice([2, 2, 2, 3, 4])
         for gpu in rng.sample(sorted(entries), min(size - (rng.random() < 0.1), len(entries))):
             entries[gpu].append(f"{number}:{size}")
+    for number, gpu in enumerate(entries, 10):
+        entries[gpu] += [f"{number}:1"] * (rng.random() < 0.7)
     for device in host["devices"]:
         if device["id"] in entries:
             device["attributes"]["fabric_partitions"] = ",".join(entries[device["id"]])

@@ -122,14 +122,14 @@ def stands(host, held, replica, alone=True):
 
 
 def is_partition(host, replica):
-    """Whether the GPUs on the fabric that a VM gets whole are at most one, or just those of a partition."""
+    """Whether the GPUs on the fabric that a VM gets whole are none, or just those of a partition."""
     listed = {
         device["id"]: set(device["attributes"]["fabric_partitions"].split(",")) - {""}
         for device in host["devices"]
         if "fabric_partitions" in device.get("attributes", {})
     }
     gpus = {unit.device for unit in replica if unit.exclusive and unit.device in listed}
-    return len(gpus) < 2 or any(
+    return not gpus or any(
         gpus == {gpu for gpu in listed if entry in listed[gpu]} and entry.endswith(f":{len(gpus)}")
         for entry in set().union(*listed.values())
     )

@@ -10,8 +10,7 @@ from msgspec.structs import replace
 
 from slotwise.ledger.derived_changes import next_generations
 from slotwise.ledger.hosts import find_device, find_host
-from slotwise.model.errors import BadInput, NameTaken
-from slotwise.model.fabric_partitions import may_share_a_vm
+from slotwise.model.errors import NameTaken
 from slotwise.model.hosts import Adoption
 from slotwise.model.records.allocations import Allocation, Footprint
 from slotwise.model.records.consumers import Consumer
@@ -37,12 +36,6 @@ def adopt(fleet: Fleet, name: str, project: str, adoption: Adoption, seed: UUID,
     for claim_name, share in _group_into_claims(host, units, adoption.name).items():
         if (project, claim_name) in fleet.claims:
             raise NameTaken(f"Project {project!r} has a claim named {claim_name!r}. Give another name.")
-        whole_devices = [unit.provider for unit in share if unit.footprint and unit.footprint.takes_group]
-        if not may_share_a_vm([host.providers[uuid].attributes for uuid in whole_devices]):
-            raise BadInput(
-                f"The GPUs of claim {claim_name!r} would not be one partition of Fabric Manager. "
-                "Adopt the devices of one VM at a time."
-            )
         uuid, request = str(uuid5(seed, claim_name)), _request_for(share, adoption)
         claims.append(Consumer(uuid, project, claim_name, "granted", now, request, (), (tuple(share),)))
     return Change(

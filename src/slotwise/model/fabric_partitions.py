@@ -1,4 +1,4 @@
-"""The rule of Fabric Manager's shared mode: a VM's whole GPUs are one GPU, or exactly one partition.
+"""The rule of Fabric Manager's shared mode: a VM's whole GPUs are exactly one partition.
 
 A GPU on such a fabric has the attribute `fabric_partitions`, with an entry `ID:SIZE` for each partition that
 it is in. The rule says nothing of containers, of parts of GPUs, or of GPUs without the attribute.
@@ -31,6 +31,6 @@ def may_share_a_vm(attributes: Sequence[dict[str, str]]) -> bool:
     on_fabric = [
         parse_partitions(each[FABRIC_PARTITIONS]) for each in attributes if FABRIC_PARTITIONS in each
     ]
-    if len(on_fabric) < 2:
+    if not on_fabric:
         return True
     return any(partition.size == len(on_fabric) for partition in frozenset.intersection(*on_fabric))

@@ -61,9 +61,9 @@ class CompiledRequest:
         self.has_mixed_cores = len(host.shape.core_sizes) > 1 and any(need.takes_cores for need in self.needs)
         """Whether it takes cores on a host that has several sizes, so that threads cannot just be counted."""
         self.needs_a_partition = (
-            self.for_vm and host.shape.has_fabric and _most_on_fabric(host, self.needs) > 1
+            self.for_vm and host.shape.has_fabric and _may_miss_a_partition(host, self.needs)
         )
-        """Whether it could get several GPUs that Fabric Manager's partitions bind."""
+        """Whether it could get GPUs that are none of Fabric Manager's partitions."""
 
     @property
     def takes_a_search(self) -> bool:
@@ -108,8 +108,12 @@ def compile_need(host: HostState, request: Request, name: str, matching: list[Or
     )
 
 
-def _most_on_fabric(host: HostState, needs: list[CompiledNeed]) -> int:
-    return sum(need.count for need in needs if any(is_fabric_gpu(host, origin) for origin in need.origins))
+def _may_miss_a_partition(host: HostState, needs: list[CompiledNeed]) -> bool:
+    """Return whether the needs could get several GPUs on the fabric, or one that is no partition alone."""
+    gpus_by_need = [[origin[0] for origin in need.origins if is_fabric_gpu(host, origin)] for need in needs]
+    if sum(need.count for need, gpus in zip(needs, gpus_by_need, strict=True) if gpus) > 1:
+        return True
+    return any((gpu,) not in host.shape.partitions for gpus in gpus_by_need for gpu in gpus)
 
 
 def tightness(host: HostState, need: CompiledNeed) -> tuple[bool, float]:

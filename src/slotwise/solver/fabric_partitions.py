@@ -34,7 +34,7 @@ def free_partitions(host: HostState) -> list[tuple[int, ...]]:
 
 
 class PartitionConstraint(Constraint):
-    """The units that come from GPUs on the fabric are at most one, or all the GPUs of one partition.
+    """The units that come from GPUs on the fabric are none, or all the GPUs of one partition.
 
     A value is one GPU here. `gpu_by_source` has the device's index for each source that is on the fabric.
     """
@@ -50,7 +50,7 @@ class PartitionConstraint(Constraint):
         value_by_gpu = {gpu: self._value_of[source] for source, gpu in gpu_by_source.items()}
         self._choices = [
             [value_by_gpu[gpu] for gpu in gpus]
-            for gpus in (*partitions, *([gpu] for gpu in value_by_gpu))
+            for gpus in partitions
             if all(gpu in value_by_gpu for gpu in gpus)
         ]
 
@@ -78,7 +78,7 @@ class PartitionConstraint(Constraint):
         return True
 
     def _open_choices(self, parts: Parts) -> list[int]:
-        """Return the sources of each partition or single GPU that the parts could still make up."""
+        """Return the sources of each partition that the parts could still make up."""
         covered = self._covered_parts(parts)
         self._budget.spend(len(self._choices) * (1 + len(covered)))
         on_fabric = [part for part in covered if not part.sources & ~self._with_value]

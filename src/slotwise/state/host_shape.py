@@ -81,7 +81,7 @@ class HostShape:
         """The numbers of threads in which its `PCPU` comes."""
         self.has_fabric = any(device.partitions is not None for device in devices)
         self.partitions = _complete_partitions(devices)
-        """The devices' indexes of each partition of several GPUs that are all here, the largest first."""
+        """The devices' indexes of each partition whose GPUs are all here, the largest first."""
 
     def refine(self, names: Iterable[str], attributes: Sequence[Attributes]) -> "HostShape":
         """Return the shape that also has the values of these attributes, on each device and pool."""
@@ -139,7 +139,7 @@ def _complete_partitions(devices: Sequence[PlacedDevice]) -> list[tuple[int, ...
     complete = {
         tuple(indexes)
         for partition, indexes in indexes_by_partition.items()
-        if len(indexes) == partition.size > 1
+        if len(indexes) == partition.size
     }
     return sorted(complete, key=lambda indexes: (-len(indexes), indexes))
 

@@ -73,9 +73,11 @@ def _describe_partitions(host: HostState, request: Request, budget: Budget) -> s
         for need in request.needs.values()
         if any(is_fabric_gpu(host, origin) for origin in matching_origins(host, need))
     )
-    sizes = sorted({1, *map(len, host.shape.partitions)})
+    sizes = sorted(set(map(len, host.shape.partitions)))
     free_sizes = set(map(len, free_partitions(host)))
-    if count not in sizes:
+    if not sizes:
+        problem = "none has all its GPUs on offer"
+    elif count not in sizes:
         problem = f"its partitions have {join_with_and(list(map(str, sizes)))}, not {count}"
     elif count not in free_sizes:
         problem = f"no partition of {count} is all free"
