@@ -228,5 +228,5 @@ def test_a_copy_that_is_finished_later_is_of_the_moment_when_it_was_begun():
     at_once, later = memory.fleet.copy(), memory.fleet.begin_copy()
     memory.release("y")
     finished = later()
-    for part in ("claims", "consumers", "cleanups", "usage", "generations", "_holders"):
+    for part in ("claims", "consumers", "cleanups", "usage", "generations"):
         assert getattr(finished, part) == getattr(at_once, part) != getattr(memory.fleet, part), part

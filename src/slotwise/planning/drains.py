@@ -66,7 +66,8 @@ def plan_drain(snapshot: Fleet, hosts: Collection[str], provider: str | None = N
             stuck.append(_without_destination(evacuee, preface + error.detail))
         else:
             occupy(snapshot.hosts, placements, Budget.unlimited())
-            usage = snapshot.usage[evacuee.claim.project]
+            project = evacuee.claim.project
+            usage = snapshot.usage[project] = snapshot.usage[project].copy()
             usage.update(quota_usage(snapshot.hosts, placements))
             usage.subtract(usage_of(evacuee.sources, snapshot.providers))
             placed.append(relocation)

@@ -15,8 +15,7 @@ from slotwise.model.receipts import Receipt
 from slotwise.model.records.registry import Change
 from slotwise.server.idempotency import check_repeat, claims_in, is_final
 from slotwise.server.write_lock_shares import work_seconds
-from slotwise.state.fleet import Fleet
-from slotwise.state.index.host_index import HostIndex
+from slotwise.state.fleet import DerivedState, Fleet
 from slotwise.store.restore_detection import Version
 from slotwise.store.store import Store
 
@@ -53,14 +52,14 @@ class _Batch(NamedTuple):
 class CommitResult(NamedTuple):
     """What readers must do to reach `version`, and each command's reply or exception.
 
-    `hosts` are as the `changes`, if any, have left them: readers need not work that out again.
+    `derived_state` is as the `changes`, if any, have left it: readers need not work that out again.
     """
 
     version: Version
     reloaded: Fleet | None
     changes: list[Change]
     outcomes: list[object]
-    hosts: HostIndex | None = None
+    derived_state: DerivedState | None = None
     cpu_seconds: Sequence[float] = ()  # What each command took.
 
 
@@ -88,7 +87,9 @@ class BatchWriter:
         had_failed, self._last_commit_failed = self._last_commit_failed, True
         committed = self._commit(writes, had_failed, is_time_up)
         self._last_commit_failed = False
-        return committed._replace(hosts=self._draft.hosts.copy()) if committed.changes else committed
+        if not committed.changes:
+            return committed
+        return committed._replace(derived_state=self._draft.copy_derived_state())
 
     def _commit(
         self, writes: Sequence[Write], had_failed: bool, is_time_up: Callable[[], bool]

@@ -274,8 +274,8 @@ class Ledger:
         if committed.reloaded:
             self.fleet = committed.reloaded
             self.long_polls.wake()
-        if committed.hosts is not None:
-            hosts = self.fleet.follow(committed.changes, committed.hosts)
+        if committed.derived_state:
+            hosts = self.fleet.follow(committed.changes, committed.derived_state)
             claims = (uuid for change in committed.changes for uuid in change.claims)
             self.long_polls.wake(
                 (ANY_CHANGE, *(("claim", uuid) for uuid in claims), *(("host", name) for name in hosts))

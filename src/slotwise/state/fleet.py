@@ -4,8 +4,9 @@ import copy
 from collections import Counter
 from collections.abc import Callable, Iterable
 from datetime import datetime
-from itertools import groupby
+from itertools import chain, groupby
 from operator import attrgetter
+from typing import NamedTuple
 
 import msgspec
 from sortedcontainers import SortedDict, SortedSet
@@ -20,6 +21,7 @@ from slotwise.state.accelerator_requests import AcceleratorRequests
 from slotwise.state.device import Holding
 from slotwise.state.host import HostState, build_host_state
 from slotwise.state.index.host_index import HostIndex
+from slotwise.state.interning import derived
 
 HoldingsByHost = dict[str, list[Holding]]
 ChangedHosts = list[
@@ -27,19 +29,22 @@ ChangedHosts = list[
 ]  # Each host that a change altered, before and after it.
 
 
-class _HostEffects(msgspec.Struct, gc=False):
-    """What a change of records means for the hosts."""
+class _ProviderEffects(msgspec.Struct, gc=False):
+    """What a change of providers or reports means for the hosts."""
 
-    old_consumers: list[Consumer]
-    """The consumers that it replaces or deletes."""
-    removed_holdings: HoldingsByHost
-    added_holdings: HoldingsByHost = {}
     old_providers: list[Provider] = []
     """The providers that it replaces or deletes."""
     old_names_by_root: dict[str, str | None] = {}
     """The roots of the trees that it changes, each with the name that its host had, if there was one."""
     names_to_recheck: list[str] = []
     """The names of the hosts that may have come or gone."""
+
+
+class DerivedState(NamedTuple):
+    """What is slow to work out from a change. A fleet that follows another takes it over as it is."""
+
+    hosts: HostIndex
+    usage: dict[str, Counter[ResourceKey]]
 
 
 class Fleet(Records):
@@ -70,31 +75,31 @@ class Fleet(Records):
         self.preemptors_by_victim: dict[str, str] = {}
         """For each claim that has been given notice, the claim that will preempt it. Both are uuids."""
         self.usage: dict[str, Counter[ResourceKey]] = {}
-        """What each project holds."""
+        """What each project holds. Copies share the counters, so one is replaced and never altered."""
         self.tokens: dict[str, Token] = {}
         """The tokens, by the digests of their secrets."""
-        self._holders: dict[str, dict[str, None]] = {}
-        """For each provider that is held, an ordered set of the uuids of its consumers and cleanups."""
 
     def copy(self) -> "Fleet":
-        duplicate = self._copy_each_collection()
-        duplicate._holders = {provider: holders.copy() for provider, holders in self._holders.items()}
+        duplicate = copy.copy(self)
+        vars(duplicate).update((name, collection.copy()) for name, collection in vars(self).items())
         return duplicate
 
     def begin_copy(self) -> Callable[[], "Fleet"]:
         """Begin a copy, and return a function that does its slow half, which another thread may call."""
-        without_slow_parts = copy.copy(self)
-        without_slow_parts.claims, without_slow_parts._holders = SortedDict(), {}
-        duplicate = without_slow_parts._copy_each_collection()
+        without_claims = copy.copy(self)
+        without_claims.claims = SortedDict()
+        duplicate = without_claims.copy()
 
         def finish() -> Fleet:
             duplicate.claims.update(
                 {(claim.project, claim.name): claim for claim in duplicate.consumers.values()}
             )
-            duplicate._add_holders(duplicate.consumers.values(), duplicate.cleanups.values())
             return duplicate
 
         return finish
+
+    def copy_derived_state(self) -> DerivedState:
+        return DerivedState(self.hosts.copy(), self.usage.copy())
 
     def planning_snapshot(self) -> "Fleet":
         """Return a quick, partial copy, for long questions about hosts, claims and quotas.
@@ -105,8 +110,7 @@ class Fleet(Records):
         snapshot.hosts, snapshot.providers = self.hosts.copy(), self.providers.copy()
         snapshot.consumers, snapshot.cleanups = self.consumers.copy(), self.cleanups.copy()
         snapshot.queue, snapshot.keeper_priorities = self.queue.copy(), self.keeper_priorities.copy()
-        snapshot.quotas = self.quotas.copy()
-        snapshot.usage = self._copy_usage()
+        snapshot.quotas, snapshot.usage = self.quotas.copy(), self.usage.copy()
         return snapshot
 
     def host_name(self, provider: str) -> str:
@@ -126,7 +130,7 @@ class Fleet(Records):
 
     def is_held(self, provider: str) -> bool:
         """Return whether a consumer or a cleanup holds anything on a provider."""
-        return provider in self._holders
+        return provider in self.providers and provider in _holders_by_provider(self.host_of(provider))
 
     def consumers_on_host(self, host: str) -> list[Consumer]:
         """Return the consumers that hold something on the host with this name, if there is one."""
@@ -145,84 +149,94 @@ class Fleet(Records):
         return by_host
 
     def apply(self, change: Change) -> ChangedHosts:
-        """Apply a change, and return each host that it altered, before and after."""
+        """Apply a change, and return each host that it altered, before and after.
+
+        What goes is counted before the providers change, and what comes after, so each finds its providers.
+        """
+        old_consumers = [self.consumers[uuid] for uuid in change.consumers if uuid in self.consumers]
+        old_cleanups = [self.cleanups[uuid] for uuid in change.cleanups if uuid in self.cleanups]
+        new_consumers, recounted = written(change.consumers), self._consumers_on_renamed_products(change)
+        removed = self.holdings_by_host(old_consumers, old_cleanups) if old_consumers or old_cleanups else {}
+        self._count_claims(old_consumers + recounted, -1)
         effects = self._update_records(change)
-        touched = self._update_hosts(change, effects)
+        self._count_claims(new_consumers + recounted, 1)
+        added = self.holdings_by_host(new_consumers, written(change.cleanups))
+        touched = self._rebuild_hosts(change, effects, added) if effects.old_names_by_root else []
+        rebuilt_names = {host.name for _, host in touched}
+        for name in removed | added:
+            if name not in rebuilt_names and (old := self.hosts.get(name)):
+                without_removed = old.with_holdings_removed(removed.get(name, ()))
+                touched.append((old, without_removed.with_holdings_added(added.get(name, ()))))
+        self.hosts.put(*[host for _, host in touched])
         self._update_host_names(effects.names_to_recheck)
         return touched
 
-    def follow(self, changes: Iterable[Change], hosts: HostIndex) -> set[str]:
-        """Apply changes that another fleet has applied already, and take over the `hosts` that resulted.
+    def follow(self, changes: Iterable[Change], derived_state: DerivedState) -> set[str]:
+        """Apply changes that another fleet has applied already, and take over what it has derived from them.
 
         It returns the names of the hosts that the changes touched.
         """
-        self.hosts = hosts
+        self.hosts, self.usage = derived_state
         touched_names: set[str] = set()
-        for effects in map(self._update_records, changes):
-            touched_names.update(effects.names_to_recheck, effects.removed_holdings, effects.added_holdings)
-            self._update_host_names(effects.names_to_recheck)
+        for change in changes:
+            touched_names |= self._host_names_under(change)
+            names_to_recheck = self._update_records(change).names_to_recheck
+            touched_names.update(self._host_names_under(change), names_to_recheck)
+            self._update_host_names(names_to_recheck)
         return touched_names
 
-    def _copy_each_collection(self) -> "Fleet":
-        duplicate = copy.copy(self)
-        vars(duplicate).update((name, collection.copy()) for name, collection in vars(self).items())
-        duplicate.usage = self._copy_usage()
-        return duplicate
-
-    def _copy_usage(self) -> dict[str, Counter[ResourceKey]]:
-        return {project: usage.copy() for project, usage in self.usage.items()}
+    def _host_names_under(self, change: Change) -> set[str]:
+        """Return the hosts of the consumers and cleanups that a change names, as this fleet has them now."""
+        held = [self.cleanups[uuid].allocation for uuid in change.cleanups if uuid in self.cleanups]
+        for uuid in change.consumers:
+            if consumer := self.consumers.get(uuid):
+                held += consumer.allocations
+        providers = self.providers
+        return {providers[providers[allocation.provider].root].name for allocation in held}
 
     def _holder_uuids(self, providers: Iterable[str]) -> Iterable[str]:
-        return {uuid: None for provider in providers for uuid in self._holders.get(provider, ())}
+        return {
+            uuid: None
+            for provider in providers
+            if provider in self.providers
+            for uuid in _holders_by_provider(self.host_of(provider)).get(provider, ())
+        }
 
-    def _update_records(self, change: Change) -> _HostEffects:
-        """Apply a change to everything but the hosts.
+    def _consumers_on_renamed_products(self, change: Change) -> list[Consumer]:
+        """Return the consumers that a change leaves alone, but whose devices it gives another product's name.
 
-        Old holders go before the providers change, and new ones come after, so each finds its providers.
+        A quota on a product follows the name that the device has now.
         """
-        old_consumers = [self._drop_consumer(uuid) for uuid in change.consumers if uuid in self.consumers]
-        self._count_usage(old_consumers, -1)
-        old_cleanups = [self.cleanups[uuid] for uuid in change.cleanups if uuid in self.cleanups]
-        removed = self._remove_holders(old_consumers, old_cleanups) if old_consumers or old_cleanups else {}
-        effects = _HostEffects(old_consumers, removed)
+        if not change.providers:
+            return []
+        renamed = (
+            new.uuid
+            for new in written(change.providers)
+            if (old := self.providers.get(new.uuid)) and product_of(new) != product_of(old)
+        )
+        return [consumer for consumer in self.consumers_on(renamed) if consumer.uuid not in change.consumers]
+
+    def _update_records(self, change: Change) -> _ProviderEffects:
+        """Apply a change to the records and their lookups, but not to the hosts or the usage."""
+        for uuid in change.consumers:
+            if uuid in self.consumers:
+                self._drop_consumer(uuid)
+        effects = _ProviderEffects()
         if not change.touches_only_claims:
-            self._update_providers(change, effects)
+            effects = self._update_providers(change)
             self._update_tokens(change)
             self._update_plain_records(change)
         for consumer in change.progressed:
             self._unindex_progress(self.consumers[consumer.uuid])
             self._store_consumer(consumer)
-        consumers = written(change.consumers)
-        for consumer in consumers:
+        for consumer in written(change.consumers):
             self._store_consumer(consumer)
-        self._count_usage(consumers, 1)
-        if consumers or change.cleanups:
-            effects.added_holdings = self._add_holders(consumers, written(change.cleanups))
         self.generations.update(change.generations)
         return effects
 
-    def _update_hosts(self, change: Change, effects: _HostEffects) -> ChangedHosts:
-        for consumer in effects.old_consumers:
-            self.hosts.workload.count_claim(consumer, -1)
-        for consumer in written(change.consumers):
-            self.hosts.workload.count_claim(consumer, 1)
-        touched = self._rebuild_hosts(change, effects) if effects.old_names_by_root else []
-        rebuilt_names = {host.name for _, host in touched}
-        removed, added = effects.removed_holdings, effects.added_holdings
-        for name in removed | added:
-            if name not in rebuilt_names and (old := self.hosts.get(name)):
-                touched.append(
-                    (
-                        old,
-                        old.with_holdings_removed(removed.get(name, ())).with_holdings_added(
-                            added.get(name, ())
-                        ),
-                    )
-                )
-        self.hosts.put(*[host for _, host in touched])
-        return touched
-
-    def _rebuild_hosts(self, change: Change, effects: _HostEffects) -> ChangedHosts:
+    def _rebuild_hosts(
+        self, change: Change, effects: _ProviderEffects, added: HoldingsByHost
+    ) -> ChangedHosts:
         """Build afresh each host whose providers have changed, and remove those that have gone."""
         old_hosts = {
             root: self.hosts[name] for root, name in effects.old_names_by_root.items() if name is not None
@@ -235,24 +249,19 @@ class Fleet(Records):
             del trees[provider.root][provider.uuid]
         for provider in written(change.providers):
             trees[provider.root][provider.uuid] = provider
-        # If every provider is new, as when a ledger is loaded, the change itself has all their holdings.
-        are_all_new = not (old_hosts or effects.old_providers)
+        # A provider may have moved to another of these trees, and its holdings go with it.
+        staying: HoldingsByHost = {}
+        for holding in chain.from_iterable(host.holdings for host in old_hosts.values()):
+            if holding.consumer not in (change.cleanups if holding.given_up else change.consumers):
+                staying.setdefault(self.host_name(holding.allocation.provider), []).append(holding)
         touched: ChangedHosts = []
         for root, tree in trees.items():
             if tree:
-                holdings = (
-                    effects.added_holdings.get(tree[root].name, [])
-                    if are_all_new
-                    else self._holdings_on(tree)
-                )
+                holdings = staying.get(tree[root].name, []) + added.get(tree[root].name, [])
                 touched.append((old_hosts.get(root), build_host_state(tree.values(), holdings)))
         for name in {host.name for host in old_hosts.values()} - {host.name for _, host in touched}:
             self.hosts.remove(name)
         return touched
-
-    def _holdings_on(self, tree: dict[str, Provider]) -> list[Holding]:
-        holdings = _list_holdings(self.consumers_on(tree), self.cleanups_on(tree))
-        return [holding for holding in holdings if holding.allocation.provider in tree]
 
     def _update_host_names(self, names: Iterable[str]) -> None:
         for name in names:
@@ -261,22 +270,23 @@ class Fleet(Records):
             else:
                 self.host_names.discard(name)
 
-    def _drop_consumer(self, uuid: str) -> Consumer:
+    def _drop_consumer(self, uuid: str) -> None:
         consumer = self.consumers.pop(uuid)
         self._unindex_progress(consumer)
         del self.claims[consumer.project, consumer.name]
-        return consumer
 
-    def _count_usage(self, consumers: Iterable[Consumer], sign: int) -> None:
-        """Add what consumers hold to their projects' usage if `sign` is 1, or subtract it if `sign` is -1."""
+    def _count_claims(self, consumers: list[Consumer], sign: int) -> None:
+        """Add consumers to the workload and their projects' usage if `sign` is 1, or else subtract them."""
+        for consumer in consumers:
+            self.hosts.workload.count_claim(consumer, sign)
         for project, neighbours in groupby(consumers, attrgetter("project")):
-            usage = self.usage.get(project) or self.usage.setdefault(project, Counter())
+            usage = Counter(self.usage.pop(project, None))
             shares = [share for consumer in neighbours for share in consumer.shares]
             for resource_key, amount in usage_of(shares, self.providers).items():
                 if total := usage.pop(resource_key, 0) + sign * amount:
                     usage[resource_key] = total
-            if not usage:
-                del self.usage[project]
+            if usage:
+                self.usage[project] = usage
 
     def _store_consumer(self, consumer: Consumer) -> None:
         """Store a consumer, and enter it in the lookups of timers and of the queue."""
@@ -304,39 +314,13 @@ class Fleet(Records):
         if consumer.state == "waiting":
             del self.queue[queue_key(consumer)]
 
-    def _add_holders(self, consumers: Iterable[Consumer], cleanups: Iterable[Cleanup]) -> HoldingsByHost:
-        """Note the providers that some consumers and cleanups hold, and return their holdings."""
-        by_host = self.holdings_by_host(consumers, cleanups)
-        for holdings in by_host.values():
-            for holding in holdings:
-                self._holders.setdefault(holding.allocation.provider, {})[holding.consumer] = None
-        return by_host
-
-    def _remove_holders(self, consumers: Iterable[Consumer], cleanups: Iterable[Cleanup]) -> HoldingsByHost:
-        """Forget the providers that some consumers and cleanups held, and return their holdings."""
-        by_host = self.holdings_by_host(consumers, cleanups)
-        for holdings in by_host.values():
-            for provider, holder in {(holding.allocation.provider, holding.consumer) for holding in holdings}:
-                del self._holders[provider][holder]
-                if not self._holders[provider]:
-                    del self._holders[provider]
-        return by_host
-
-    def _update_providers(self, change: Change, effects: _HostEffects) -> None:
-        """Write and delete providers, and note in `effects` which hosts that bears on."""
+    def _update_providers(self, change: Change) -> _ProviderEffects:
+        """Write and delete providers, and return which hosts that bears on."""
         providers = written(change.providers)
-        effects.old_providers = [self.providers[uuid] for uuid in change.providers if uuid in self.providers]
-        roots = dict.fromkeys(provider.root for provider in (*effects.old_providers, *providers))
-        effects.old_names_by_root = {root: self._name_if_root(root) for root in roots}
-        # A quota on a product follows the name that the device has now.
-        to_recount = self.consumers_on(
-            provider.uuid
-            for provider in providers
-            if self.is_held(provider.uuid)
-            and product_of(provider) != product_of(self.providers[provider.uuid])
-        )
-        self._count_usage(to_recount, -1)
-        for provider in effects.old_providers:
+        old_providers = [self.providers[uuid] for uuid in change.providers if uuid in self.providers]
+        roots = dict.fromkeys([provider.root for provider in (*old_providers, *providers)])
+        old_names_by_root = {root: self._name_if_root(root) for root in roots}
+        for provider in old_providers:
             del self.provider_uuids_by_name[provider.name]
         for uuid in deleted(change.providers):
             del self.providers[uuid], self.generations[uuid]
@@ -344,9 +328,9 @@ class Fleet(Records):
             self.providers[provider.uuid] = provider
             self.provider_uuids_by_name[provider.name] = provider.uuid
             self.generations.setdefault(provider.uuid, 0)
-        self._count_usage(to_recount, 1)
-        names = (*effects.old_names_by_root.values(), *map(self._name_if_root, roots), *change.reports)
-        effects.names_to_recheck = [name for name in names if name is not None]
+        names = (*old_names_by_root.values(), *map(self._name_if_root, roots), *change.reports)
+        names_to_recheck = [name for name in names if name is not None]
+        return _ProviderEffects(old_providers, old_names_by_root, names_to_recheck)
 
     def _name_if_root(self, uuid: str) -> str | None:
         provider = self.providers.get(uuid)
@@ -375,6 +359,15 @@ class Fleet(Records):
 def queue_key(claim: Consumer) -> tuple[int, int]:
     """Return a waiting claim's key in the queue: the higher priority first, and then the earlier ticket."""
     return -claim.priority, claim.queue.ticket
+
+
+@derived
+def _holders_by_provider(host: HostState) -> dict[str, list[str]]:
+    """Return the uuids of the consumers and cleanups on each of a host's providers that is held."""
+    holders: dict[str, list[str]] = {}
+    for holding in host.holdings:
+        holders.setdefault(holding.allocation.provider, []).append(holding.consumer)
+    return holders
 
 
 def _list_holdings(consumers: Iterable[Consumer], cleanups: Iterable[Cleanup]) -> list[Holding]:
