@@ -87,11 +87,9 @@ class WorkloadHistogram:
                     self._add(_pool_use(resource_class, device_classes), sign * allocation.amount)
 
     def _add(self, key: RequestSize | PoolUse, amount: int) -> None:
-        before = self._exact.pop(key, 0)
-        after = before + amount
-        if after:
-            self._exact[key] = after
-        if self._rounded is not None and _round_off(before) != _round_off(after):
+        if total := self._exact.pop(key, 0) + amount:
+            self._exact[key] = total
+        if self._rounded is not None and self._rounded.get(key, 0) != _round_off(total):
             self._rounded = None
 
 

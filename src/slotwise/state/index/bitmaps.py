@@ -1,12 +1,12 @@
 """The two kinds of bitmap in the index. A set of hosts is a Python integer, with one bit for each host."""
 
 from collections.abc import Hashable, Iterator, Sequence
-from functools import reduce
+from functools import lru_cache, reduce
 from itertools import zip_longest
 from math import frexp, ldexp
 from operator import or_
 
-from slotwise.state.bitsets import mask_of
+from slotwise.state.bitsets import mask_of, members
 
 _Digits = list[int]  # For each binary digit, from the lowest, the hosts whose number has it set.
 _RATE_DIGITS = 4
@@ -25,13 +25,11 @@ class QuantityBitmaps:
 
     def change(self, key: Hashable, hosts: int, old: int, new: int) -> None:
         """Change a quantity of some hosts, on each of which it must be `old` now."""
-        digits = self._digits.get(key, [])
-        digits = self._digits[key] = digits + [0] * (new.bit_length() - len(digits))
-        flipped_digits = old ^ new
-        while flipped_digits:
-            digit = flipped_digits.bit_length() - 1
+        digits = self._digits[key] = self._digits.get(key, []).copy()
+        if new >> len(digits):
+            digits += [0] * (new.bit_length() - len(digits))
+        for digit in _set_digits(old ^ new):
             digits[digit] ^= hosts
-            flipped_digits ^= 1 << digit
         while digits and not digits[-1]:
             digits.pop()
         if not digits:
@@ -79,6 +77,11 @@ class QuantityBitmaps:
         """Return the sum of a quantity over some hosts."""
         digits = self._digits.get(key, [])
         return sum((with_digit & hosts).bit_count() << digit for digit, with_digit in enumerate(digits))
+
+
+@lru_cache(4096)
+def _set_digits(number: int) -> tuple[int, ...]:
+    return tuple(members(number))
 
 
 def _add(left: _Digits, right: _Digits) -> _Digits:

@@ -212,7 +212,7 @@ class HostIndex:
 
     def _reindex(self, position: int, old: HostState, new: HostState) -> None:
         """Flip the bits at one position in which two states of a host differ."""
-        old_amounts, new_amounts = index_keys.quantities_before_and_after(old, new)
+        old_amounts, new_amounts, flipped_facts = index_keys.difference(old, new)
         host_bit = 1 << position
         for key, amount in new_amounts.items():
             old_amount = old_amounts.pop(key, 0)
@@ -220,7 +220,7 @@ class HostIndex:
                 self.quantities.change(key, host_bit, old_amount, amount)
         for key, old_amount in old_amounts.items():
             self.quantities.change(key, host_bit, old_amount, 0)
-        for family, value in index_keys.changed_facts(old, new):
+        for family, value in flipped_facts:
             self.facts.flip(family, value, position)
         if old.shape is not new.shape:
             self._recount_models(old, new)

@@ -5,13 +5,14 @@ Every quantity is an upper bound, so no filter loses a fit.
 
 from collections.abc import Hashable, Iterable, Iterator, Sequence
 from functools import lru_cache
-from typing import NamedTuple, TypeVar
+from typing import Generic, NamedTuple, TypeVar
 
+from slotwise.model.base import Value
 from slotwise.model.hosts import PCPU
 from slotwise.model.provider_trees import type_trait
-from slotwise.model.records.providers import product_of
 from slotwise.state.device import DeviceState
 from slotwise.state.host import HostState
+from slotwise.state.host_shape import HostShape
 from slotwise.state.interning import derived
 from slotwise.state.occupancy import DeviceOccupancy, FreeUnits
 from slotwise.state.placement_view import placement_traits
@@ -58,31 +59,31 @@ def all_quantities(host: HostState) -> Amounts:
     return _add_amounts({}, host, host.pools, host.devices)
 
 
-def quantities_before_and_after(old: HostState, new: HostState) -> tuple[Amounts, Amounts]:
-    """Return the quantities of two states of a host, without the classes in which nothing differs."""
+class HostDifference(NamedTuple):
+    """How two states of a host differ. The quantities leave out the classes in which nothing does."""
+
+    old_amounts: Amounts
+    new_amounts: Amounts
+    flipped_facts: set[Fact]
+    """The facts that are true of only one of the two."""
+
+
+class _PartChanges(Value, Generic[Part], frozen=True):
+    """The pools or the devices that have changed, as they were and as they are, and then the others."""
+
+    old: list[Part]
+    new: list[Part]
+    same: list[Part]
+
+
+def difference(old: HostState, new: HostState) -> HostDifference:
     if old.providers is not new.providers:
-        return all_quantities(old), all_quantities(new)
-    old_pools, new_pools, same_pools = _split_by_change(old.pools, new.pools)
-    old_devices, new_devices, same_devices = _split_by_change(old.devices, new.devices)
-    if changed_groups := old.iommu.taken ^ new.iommu.taken:  # These devices are blocked or freed by a mate.
-        mates = [device for device in same_devices if not changed_groups.isdisjoint(device.iommu_groups)]
-        same_devices = [device for device in same_devices if changed_groups.isdisjoint(device.iommu_groups)]
-        old_devices, new_devices = old_devices + mates, new_devices + mates
-    classes = {pool.resource_class for pool in new_pools}
-    classes.update(*(device.shape.offers_by_class for device in new_devices))
-    # What has not changed counts on both sides, so it is added up only once.
-    shared = _add_amounts(
-        {},
-        new,
-        [pool for pool in same_pools if pool.resource_class in classes],
-        [device for device in same_devices if not classes.isdisjoint(device.shape.offers_by_class)],
-    )
-    before = _add_amounts(shared.copy(), old, old_pools, old_devices)
-    return before, _add_amounts(shared, new, new_pools, new_devices)
+        return HostDifference(all_quantities(old), all_quantities(new), all_facts(old) ^ all_facts(new))
+    pools, devices = _part_changes(old.pools, new.pools), _part_changes(old.devices, new.devices)
+    return HostDifference(*_changed_amounts(old, new, pools, devices), _flipped_free_facts(pools, devices))
 
 
-def _split_by_change(old: Sequence[Part], new: Sequence[Part]) -> tuple[list[Part], list[Part], list[Part]]:
-    """Return the parts of a host that have changed, as they were and as they are, and then the others."""
+def _part_changes(old: Sequence[Part], new: Sequence[Part]) -> _PartChanges[Part]:
     before, after, same = [], [], []
     for old_part, part in zip(old, new, strict=True):
         if old_part is part:
@@ -90,7 +91,30 @@ def _split_by_change(old: Sequence[Part], new: Sequence[Part]) -> tuple[list[Par
         else:
             before.append(old_part)
             after.append(part)
-    return before, after, same
+    return _PartChanges(before, after, same)
+
+
+def _changed_amounts(
+    old: HostState, new: HostState, pools: _PartChanges[PoolState], devices: _PartChanges[DeviceState]
+) -> tuple[Amounts, Amounts]:
+    """Return the quantities of both states, in the classes of the parts that have changed."""
+    old_devices, new_devices, same_devices = devices.old, devices.new, devices.same
+    if changed_groups := old.iommu.taken ^ new.iommu.taken:  # These devices are blocked or freed by a mate.
+        mates = [device for device in same_devices if not changed_groups.isdisjoint(device.iommu_groups)]
+        same_devices = [device for device in same_devices if changed_groups.isdisjoint(device.iommu_groups)]
+        old_devices, new_devices = old_devices + mates, new_devices + mates
+    classes = {pool.resource_class for pool in pools.new}
+    for device in new_devices:
+        classes.update(device.shape.offers_by_class)
+    # What has not changed counts on both sides, so it is added up only once.
+    shared = _add_amounts(
+        {},
+        new,
+        [pool for pool in pools.same if pool.resource_class in classes],
+        [device for device in same_devices if not classes.isdisjoint(device.shape.offers_by_class)],
+    )
+    before = _add_amounts(shared.copy(), old, pools.old, old_devices)
+    return before, _add_amounts(shared, new, pools.new, new_devices)
 
 
 def _add_amounts(
@@ -158,24 +182,16 @@ def _keys_counting(
     return [(resource_class, unit_type, scope) for scope in (ON_HOST, *positions)]
 
 
-def changed_facts(old: HostState, new: HostState) -> set[Fact]:
-    """Return the facts that are true of only one of two states of a host."""
-    if old.providers is not new.providers:
-        return all_facts(old) ^ all_facts(new)
-    old_pools, new_pools, _ = _split_by_change(old.pools, new.pools)
-    old_devices, new_devices, same_devices = _split_by_change(old.devices, new.devices)
-    if all(pool.free for pool in (*old_pools, *new_pools)):  # A pool's facts change only when it is full.
-        old_pools = new_pools = []
-    flipped = _free_facts(old_pools, old_devices) ^ _free_facts(new_pools, new_devices)
-    if flipped:  # A fact stays true if some unchanged pool or device also makes it so.
-        still_free = [after for before, after in zip(old.pools, new.pools, strict=True) if before.free]
-        flipped -= _free_facts(still_free, same_devices)
-    return flipped
+def _flipped_free_facts(pools: _PartChanges[PoolState], devices: _PartChanges[DeviceState]) -> set[Fact]:
+    """Return the facts about what is free that these changes make true or false."""
+    flipped = _free_facts(pools.old, devices.old) ^ _free_facts(pools.new, devices.new)
+    # A fact stays true if some unchanged pool or device also makes it so.
+    return flipped and flipped - _free_facts(pools.same, devices.same)
 
 
 def all_facts(host: HostState) -> set[Fact]:
     facts = _free_facts(host.pools, host.devices)
-    facts.update(_host_facts(host), _offer_facts(host), _withheld_facts(host), _tree_facts(host))
+    facts.update(_host_facts(host), _offer_facts(host.shape), _withheld_facts(host), _tree_facts(host))
     return facts
 
 
@@ -189,19 +205,20 @@ def _host_facts(host: HostState) -> Iterator[Fact]:
         yield (HOST_ATTRIBUTE, name), value
 
 
-def _offer_facts(host: HostState) -> Iterator[Fact]:
-    for size in host.shape.core_sizes:
-        yield CORE_SIZE, size
-    for pool in host.pools:
-        yield (OFFERS, pool.resource_class), None
-        yield UNIT_KIND, (pool.resource_class, None, None)
-    for device in {device.shape.model: device for device in host.devices}.values():
-        for offer in device.offers:
-            yield (OFFERS, offer.resource_class), None
-            yield (OFFERS, offer.resource_class), offer.type
-            yield UNIT_KIND, (offer.resource_class, offer.type, product_of(device.provider))
+@derived
+def _offer_facts(shape: HostShape) -> set[Fact]:
+    facts: set[Fact] = {(CORE_SIZE, size) for size in shape.core_sizes}
+    for pool in shape.pools:
+        facts.add(((OFFERS, pool.resource_class), None))
+        facts.add((UNIT_KIND, (pool.resource_class, None, None)))
+    for device in shape.devices:
+        for offer in device.shape.offers:
+            facts.add(((OFFERS, offer.resource_class), None))
+            facts.add(((OFFERS, offer.resource_class), offer.type))
+            facts.add((UNIT_KIND, (offer.resource_class, offer.type, device.product)))
             if offer.resource_class == PCPU:  # A child of Nova's root may have some, which count as units.
-                yield CORE_SIZE, 1
+                facts.add((CORE_SIZE, 1))
+    return facts
 
 
 def _withheld_facts(host: HostState) -> Iterator[Fact]:
@@ -227,11 +244,12 @@ def _tree_facts(host: HostState) -> Iterator[Fact]:
             yield ROOT, provider.uuid
             yield MACHINE, provider.management.machine
             yield AGENT, provider.management.agent
-        yield KEPT, bool(provider.kept_units)
         if provider.is_sick:
             yield SICK, True
         for aggregate in provider.aggregates:
             yield TREE_AGGREGATE, aggregate
+    for is_kept in {bool(provider.kept_units) for provider in providers}:
+        yield KEPT, is_kept
     types = {offer.type for provider in providers for offer in provider.offers if offer.type}
     for trait in set(map(type_trait, types)).union(*map(placement_traits, providers)):
         yield TREE_TRAIT, trait
@@ -242,9 +260,7 @@ def _free_facts(pools: Iterable[PoolState], devices: Iterable[DeviceState]) -> s
     facts: set[Fact] = set()
     for pool in pools:
         if pool.free:
-            facts.add(((FREE_TRAITS, pool.resource_class), pool.traits))
-            for name, value in pool.attributes.items():
-                facts.add(((FREE_ATTRIBUTE, pool.resource_class, name), value))
+            facts |= _unit_facts(pool.resource_class, pool.traits, tuple(pool.attributes.items()))
     for device in devices:
         if supply := device.occupancy.supply:
             attributes = tuple(device.attributes.items())
@@ -252,6 +268,14 @@ def _free_facts(pools: Iterable[PoolState], devices: Iterable[DeviceState]) -> s
                 supply, device.is_idle, device.shape.model, device.provider.traits, attributes
             )
     return facts
+
+
+@lru_cache(maxsize=1024)
+def _unit_facts(
+    resource_class: str, traits: tuple[str, ...], attributes: tuple[tuple[str, str], ...]
+) -> frozenset[Fact]:
+    by_attribute = (((FREE_ATTRIBUTE, resource_class, name), value) for name, value in attributes)
+    return frozenset([((FREE_TRAITS, resource_class), traits), *by_attribute])
 
 
 @lru_cache(maxsize=1024)  # Each claim on a host asks again about the devices that it leaves alone.
@@ -268,6 +292,5 @@ def _device_facts(
         if unit_type is not None:
             facts.add(((FREE_ATTRIBUTE, resource_class, "type"), unit_type))
         else:
-            facts.add(((FREE_TRAITS, resource_class), traits))
-            facts.update(((FREE_ATTRIBUTE, resource_class, name), value) for name, value in attributes)
+            facts |= _unit_facts(resource_class, traits, attributes)
     return frozenset(facts)
