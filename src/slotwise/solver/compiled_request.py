@@ -3,6 +3,7 @@
 Counting, the greedy pass and the search all start from the same `CompiledRequest`.
 """
 
+from msgspec import msgpack
 from msgspec.structs import replace
 
 from slotwise.model.base import Value
@@ -17,6 +18,10 @@ from slotwise.solver.matching_offers import (
     with_free_units,
 )
 from slotwise.state.host import HostState
+from slotwise.state.host_shape import HostShape, attributes_beyond_shape
+from slotwise.state.interning import derived_by_key
+
+_KEPT_NEED_BYTES = 256
 
 
 class ExactNeed(Need, frozen=True):
@@ -49,15 +54,15 @@ class CompiledRequest:
     """A request for any host of one shape. Its needs have every origin that could serve, free or not."""
 
     def __init__(self, request: Request, host: HostState) -> None:
-        self.request = request
+        self.request, shape = request, host.shape_with(attributes_beyond_shape([request]))
         self.for_vm = request.attach == "vm"
         self.needs: list[CompiledNeed] = []
         self.steps = 0
         """What a strategy spends to read the needs on one host."""
-        for name, need in request.needs.items():
-            matching = matching_origins(host, need)
-            self.needs.append(compile_need(host, request, name, matching))
-            self.steps += 8 + len(host.devices) // 4 + len(matching) * (1 + len(request.rules))
+        for name in request.needs:
+            compiled, steps = _recall_or_compile(host, shape, request, name)
+            self.needs.append(compiled)
+            self.steps += steps
         self.has_mixed_cores = len(host.shape.core_sizes) > 1 and any(need.takes_cores for need in self.needs)
         """Whether it takes cores on a host that has several sizes, so that threads cannot just be counted."""
         self.needs_a_partition = (
@@ -76,6 +81,23 @@ class CompiledRequest:
             replace(need, origins=with_free_units(host, need.origins, for_vm=self.for_vm))
             for need in self.needs
         ]
+
+
+def _recall_or_compile(
+    host: HostState, shape: HostShape, request: Request, name: str
+) -> tuple[CompiledNeed, int]:
+    """Return a compiled need and its steps. Claims repeat a few needs, so small ones stay on the shape."""
+    need = request.needs[name]
+    if len(encoded := msgpack.encode(need)) > _KEPT_NEED_BYTES:
+        return _compile_with_steps(host, request, name)
+    key = name, type(need), encoded, request.rules
+    return derived_by_key(shape, key, _compile_with_steps, host, request, name)
+
+
+def _compile_with_steps(host: HostState, request: Request, name: str) -> tuple[CompiledNeed, int]:
+    matching = matching_origins(host, request.needs[name])
+    steps = 8 + len(host.devices) // 4 + len(matching) * (1 + len(request.rules))
+    return compile_need(host, request, name, matching), steps
 
 
 def compile_need(host: HostState, request: Request, name: str, matching: list[Origin]) -> CompiledNeed:

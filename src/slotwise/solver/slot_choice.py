@@ -8,7 +8,7 @@ from slotwise.model.records.allocations import mode_of
 from slotwise.state import device_cells
 from slotwise.state.bitsets import members
 from slotwise.state.device import DeviceState
-from slotwise.state.device_shape import STARTS_COMPARED, DeviceShape
+from slotwise.state.device_shape import STARTS_COMPARED
 from slotwise.state.interning import derived
 from slotwise.state.occupancy import DeviceOccupancy
 
@@ -27,7 +27,7 @@ def best_start(occupancy: DeviceOccupancy, offer_number: int, taken_cells: int) 
     mode = mode_of(offer)
     starts = members(device_cells.clear_of(occupancy.open_starts[offer_number], offer.size, taken_cells))
     best, best_free_share = None, -1.0
-    for start in islice(starts, STARTS_COMPARED if _has_wide_units(occupancy.shape, mode) else 1):
+    for start in islice(starts, STARTS_COMPARED if mode in occupancy.shape.wide_modes else 1):
         free_share = occupancy.free_share_after(
             mode, taken_cells | device_cells.cells_covered(1 << start, offer.size)
         )
@@ -43,7 +43,7 @@ def best_slots(device: DeviceState, units_by_offer: Mapping[int, int]) -> dict[i
     leaves no room for the last.
     """
     mode = mode_of(device.offers[next(iter(units_by_offer))])
-    if not _has_wide_units(device.shape, mode) or sum(units_by_offer.values()) > STARTS_COMPARED:
+    if mode not in device.shape.wide_modes or sum(units_by_offer.values()) > STARTS_COMPARED:
         return None
     slots_by_offer: dict[int, list[int]] = {}
     taken_cells = 0
@@ -60,8 +60,3 @@ def best_slots(device: DeviceState, units_by_offer: Mapping[int, int]) -> dict[i
 def slot_choice_steps(device: DeviceState, units: int) -> int:
     """Return the most steps that `best_slots` takes for so many units."""
     return device.shape.ranking_steps * min(units, STARTS_COMPARED)
-
-
-def _has_wide_units(shape: DeviceShape, mode: str) -> bool:
-    """Return whether some unit of a mode covers several cells. If none does, all slots are equal."""
-    return any(offer.size > 1 and mode_of(offer) == mode for offer in shape.offers)

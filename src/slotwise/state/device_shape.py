@@ -6,6 +6,7 @@ from msgspec.structs import astuple
 
 from slotwise.model.base import Value
 from slotwise.model.hosts import Offer
+from slotwise.model.records.allocations import mode_of
 from slotwise.state import device_cells
 from slotwise.state.interning import InternTable
 
@@ -51,6 +52,7 @@ class DeviceShape:
         "offers_by_class",
         "ranking_steps",
         "totals",
+        "wide_modes",
     )
 
     def __init__(
@@ -71,6 +73,8 @@ class DeviceShape:
         )
         """The units that each offer gives on an idle device."""
         self.offers_by_class = _offer_numbers_by_class(self.offers)
+        self.wide_modes = {mode_of(offer) for offer in self.offers if offer.size > 1}
+        """The modes in which some unit covers several cells. In any other, all slots are equal."""
         self.ranking_steps = _ranking_steps(self.offers)
         """The most steps that it takes to choose a position for one unit."""
 

@@ -3,7 +3,7 @@
 A fleet has thousands of devices, but few models, each in few states. An `InternTable` turns equal fields
 into one object, and a `@derived` function runs once for each such object. The function is given nothing
 but that object and its other arguments, and all of them find the cached answer, so there is no separate key
-that could leave something out.
+that could leave something out. Only `derived_by_key` takes one, for arguments that have no hash.
 
 No answer and no count of steps may depend on whether something was cached.
 """
@@ -90,6 +90,17 @@ def derived_with_fleet(compute: Callable[[Context, Owner], Answer]) -> Callable[
         return answer
 
     return look_up
+
+
+def derived_by_key(
+    owner: HasDerivedAnswers, key: Hashable, compute: Callable[[*Arguments], Answer], *arguments: *Arguments
+) -> Answer:
+    """Cache an answer on its owner, where the arguments have no hash. `key` must cover all that it reads."""
+    answer: Answer | None = owner.derived_answers.get((compute, key))
+    if answer is None:
+        answer = compute(*arguments)
+        _store(owner.derived_answers, (compute, key), answer)
+    return answer
 
 
 def _store(answers: DerivedAnswers, key: Hashable, answer: object) -> None:
