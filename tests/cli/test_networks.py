@@ -21,6 +21,12 @@ def member(server, client):
         client.remove_allowance(project)
 
 
+def test_a_claim_shows_each_vfs_settings(slotwise):
+    Path("fleet.json").write_text(json.dumps({"hosts": [host("h", nic(), managed=True)]}))
+    rows = slotwise(f"plan --fleet fleet.json SRIOV_NET_VF=2,network.vlan=7,network.mac={macs(1, 2)}")
+    assert [f"slot {slot}  mac={mac(slot + 1)} vlan=7" in rows for slot in (0, 1)] == [True, True]
+
+
 def test_a_member_sets_nothing_until_an_admin_allows_it(slotwise, client, member):
     for ask in (
         lambda request: member.claim("job", request),

@@ -1,10 +1,16 @@
 """No MAC or GUID is given to two VFs."""
 
+import random
+from contextlib import suppress
+
 import pytest
 
-from slotwise import AddressTaken, BadInput
-from tests.support.memory import NOW, VF, ask
-from tests.support.networks import Networked, mac, macs, vfs
+from slotwise import AddressTaken, BadInput, Refused
+from slotwise.ledger import moves
+from slotwise.ledger.scheduling import make_solve
+from slotwise.model.claim_changes import Move
+from tests.support.memory import NOW, VF, as_host, ask, host
+from tests.support.networks import Networked, mac, macs, nic, vfs
 
 
 def settings(*numbers):
@@ -70,3 +76,71 @@ def test_a_claim_that_is_placed_again_takes_its_address_along(fleet):
 def test_a_huge_need_is_refused_before_any_address_is_picked(fleet):
     with pytest.raises(BadInput, match="up to 65,536"):
         fleet.claim(vfs(2**31 - 1, mac="02:00:00:00:00:01-02:ff:ff:ff:ff:ff"))
+
+
+def start_move(fleet, name):
+    fleet.enact(moves.start(fleet.fleet, fleet.fleet.claims["default", name], Move(), make_solve()))
+
+
+@pytest.mark.parametrize(("result", "message"), [("waiting", "being cleaned"), ("failed", "in quarantine")])
+def test_a_released_vf_keeps_its_address_until_it_is_clean(fleet, result, message):
+    name = fleet.claim(vfs(mac=mac(1)), "job")["replicas"][0]["host"]
+    fleet.release("job")
+    (order,) = fleet.orders(name)
+    assert (order.unit.project, order.unit.claim, order.unit.replica) == ("default", "job", 0)
+    fleet.say(name, result)
+    with pytest.raises(AddressTaken, match=message):
+        fleet.claim(vfs(mac=mac(1)))
+
+
+def test_a_destination_gets_an_address_of_its_own_and_the_claim_shows_both(fleet):
+    fleet.claim(vfs(mac=macs(1, 2), vlan=7), "job")
+    fleet.claim(vfs(mac=mac(9)), "fixed")
+    fleet.settle()
+    with pytest.raises(AddressTaken, match="no address to spare"):
+        start_move(fleet, "fixed")
+    start_move(fleet, "job")
+    claim = fleet.show("job")
+    shown = [
+        replica["assignments"][0]["network"] for replica in (*claim["replicas"], claim["destinations"]["0"])
+    ]
+    assert shown == [{"mac": mac(1), "vlan": 7}, {"mac": mac(2), "vlan": 7}]
+
+
+def test_only_a_managed_host_may_say_that_it_sets_vfs_up():
+    with pytest.raises(BadInput, match="settable_sriov_net_vf: holds only on a managed host"):
+        as_host(host("a", nic()))
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_after_any_history_each_vf_has_an_address_that_no_other_has(fleet, seed):
+    rng, most_in_use = random.Random(seed), 0
+    fleet.allow({"macs": macs(1, 7)})
+
+    def finish_move(name):
+        fleet.enact(moves.finish(fleet.fleet.claims["default", name], confirm=rng.random() < 0.5))
+
+    steps = [
+        lambda name: fleet.resize(
+            name, rng.randint(1, 3), remove=tuple(rng.sample(range(3), rng.randint(0, 1)))
+        ),
+        lambda name: start_move(fleet, name),
+        lambda _: fleet.say(rng.choice("ab"), rng.choice(["done", "done", "refused"])),
+        lambda _: fleet.settle(),
+        lambda _: fleet.pass_time(NOW),
+        finish_move,
+        fleet.release,
+    ]
+    for _ in range(200):
+        name = rng.choice("xyz")
+        with suppress(Refused, BadInput):
+            if ("default", name) in fleet.fleet.claims:
+                rng.choice(steps)(name)
+            else:
+                fleet.claim(
+                    vfs(rng.randint(1, 2), mac=rng.choice(["auto", macs(2, 5)])) | {"queue": True}, name
+                )
+        addresses = [order.unit.network.mac for name in "ab" for order in fleet.orders(name)]
+        assert len(set(addresses) - {None}) == len(addresses)
+        most_in_use = max(most_in_use, len(addresses))
+    assert most_in_use >= 5

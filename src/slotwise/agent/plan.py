@@ -29,7 +29,7 @@ from slotwise.agent.journal import JournalEntry
 from slotwise.agent.report_text import trim_for_report
 from slotwise.model.hosts import Device, Host, Offer
 from slotwise.model.networks import settable_attribute
-from slotwise.model.orders import Known, Order, Outcome, Result, Unit, UnitKey
+from slotwise.model.orders import Known, Order, Outcome, Result, UnitKey
 from slotwise.model.records.allocations import mode_of
 
 Action = Literal["prepare", "clean", "release"]
@@ -238,22 +238,10 @@ def _build_next_entry(
     # In each of these cases a tenant has had the unit, although the journal has recorded no change to it.
     if entry.stage == "noted" and (is_ready or order.was_ready or decision == "clean"):
         entry = replace(entry, stage="delivered")
-    latest_order = replace(order, unit=_as_first_prepared(order.unit, entry.order.unit))
+    # An adopted orphan stays attached as it was, whatever the adoption has guessed.
+    latest_order = replace(order, unit=replace(order.unit, attach=entry.order.unit.attach))
     cdi_names = tuple(dict.fromkeys(name for name in (*entry.cdi_names, order.cdi_name) if name))
     return _with_current_attributes(replace(entry, order=latest_order, cdi_names=cdi_names), devices)
-
-
-def _as_first_prepared(unit: Unit, noted: Unit) -> Unit:
-    """Complete an order's unit from the journal's.
-
-    An adopted orphan stays attached as it was, whatever the adoption has guessed. A cleanup that a ledger of
-    format 3 stored does not name its claim.
-    """
-    if unit.project is None:
-        unit = replace(
-            unit, project=noted.project, claim=noted.claim, replica=noted.replica, network=noted.network
-        )
-    return replace(unit, attach=noted.attach)
 
 
 def _with_current_attributes(entry: JournalEntry, devices: ObservedDevices) -> JournalEntry:

@@ -11,6 +11,7 @@ from slotwise.model.fabric_partitions import FABRIC_PARTITIONS, PARTITION_ENTRY,
 from slotwise.model.hosts import PCPU, ROOTS, Core, Device, Host, LabelChange, NumaNode
 from slotwise.model.id_ranges import format_ranges, parse_ranges
 from slotwise.model.kubernetes import ALLOCATORS, ZoneResource
+from slotwise.model.networks import settable_attribute
 
 
 def read_fleet(field: Field) -> list[Host]:
@@ -46,6 +47,8 @@ def read_host(field: Field) -> Host:
     _check_one_source_per_class(field, host)
     check_no_shared_handles(device_items, devices)
     _check_fabric_partitions(device_items, devices)
+    if not host.managed:
+        _check_nothing_is_settable(device_items, devices)
     return host
 
 
@@ -126,6 +129,14 @@ def _check_fabric_partitions(device_items: list[Field], devices: tuple[Device, .
                 raise field.error(f"partition {partition_id} has the sizes {sizes[0]} and {size}. Keep one.")
             if len(sizes) > size:
                 raise field.error(f"more than {size} GPUs are in partition {partition_id}. Correct its size.")
+
+
+def _check_nothing_is_settable(device_items: list[Field], devices: tuple[Device, ...]) -> None:
+    """Check that no NIC of a host that is not managed says that its VFs' network settings will be made."""
+    for item, device in zip(device_items, devices, strict=True):
+        for offer in device.offers:
+            if (name := settable_attribute(offer.resource_class)) in device.attributes:
+                raise item["attributes"][name].error("holds only on a managed host. Leave it out.")
 
 
 def _read_zone_resource(field: Field) -> ZoneResource:

@@ -74,6 +74,10 @@ def cleanup_for_slot(
         unit,
         claim.attach,
         claim.may_be_used(position, host_name),
+        project=claim.project,
+        claim=claim.name,
+        replica=claim.share_ids[position],
+        network=claim.vf_settings(position).get((allocation.provider, slot)),
     )
 
 

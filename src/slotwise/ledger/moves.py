@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
+from slotwise.ledger.addresses import why_no_spare_address, with_addresses_for_move
 from slotwise.ledger.claims import changeable_request, replica_ids_after, without_relaxed_rules
 from slotwise.ledger.derived_changes import next_generations
 from slotwise.ledger.hosts import find_host
@@ -79,7 +80,7 @@ def start(fleet: Fleet, claim: Consumer, move: Move, solve: Solve, *, by_admin: 
         generation=claim.generation + 1,
     )
     return Change(
-        consumers=by_uuid([moving_claim]),
+        consumers=by_uuid([with_addresses_for_move(fleet, claim, moving_claim)]),
         generations=next_generations(fleet, (unit.provider for share in new_shares for unit in share)),
     )
 
@@ -92,7 +93,7 @@ def why_immovable(claim: Consumer) -> Refused | None:
         return refusal
     if claim.preparation.deadline or not claim.shares:
         return NotReady(f"Claim {claim.name!r} is still {claim.state}. Wait for it, and then move it.")
-    return None
+    return why_no_spare_address(claim)
 
 
 def finish(claim: Consumer, *, confirm: bool) -> Change:

@@ -8,6 +8,7 @@ from msgspec import field
 from slotwise.model.base import Value
 from slotwise.model.faults import SickDevice
 from slotwise.model.handles import Handle
+from slotwise.model.networks import VfSettings
 from slotwise.model.reasons import Reason
 from slotwise.model.requests import Request, Rule
 
@@ -17,7 +18,7 @@ DEFAULT_PROJECT = "default"
 class Assignment(Value, frozen=True, omit_defaults=False):
     """One unit of a device (`device` and `slot`), or an `amount` of a counted class.
 
-    `cpus` are the threads of a `PCPU` assignment, core by core.
+    `cpus` are the threads of a `PCPU` assignment, core by core. `network` has the settings of a VF.
     """
 
     need: str
@@ -31,6 +32,7 @@ class Assignment(Value, frozen=True, omit_defaults=False):
     missing: bool = False
     handle: Handle | None = None
     cpus: tuple[int, ...] = ()
+    network: VfSettings | None = None
 
 
 class Replica(Value, frozen=True, omit_defaults=False):

@@ -10,8 +10,9 @@ from slotwise.model.claims import Assignment, Claim, Replica
 from slotwise.model.handles import Handle, mdev_uuid, pci_address
 from slotwise.model.hosts import Labels, Offer
 from slotwise.model.id_ranges import format_ranges, parse_ranges
+from slotwise.model.networks import VfSettings
 from slotwise.model.reasons import describe_reason, reason_text, reason_value
-from slotwise.model.records.allocations import Allocation, ReplicaAllocations, mode_name, mode_of
+from slotwise.model.records.allocations import Allocation, mode_name, mode_of
 from slotwise.model.records.consumers import Consumer
 from slotwise.model.records.providers import Provider
 from slotwise.model.requests import Attach
@@ -32,8 +33,8 @@ def claim_view(fleet: Fleet, consumer: Consumer) -> Claim:
         replica
         if consumer.was_ready(position, replica.host)
         else replace(replica, assignments=tuple(map(_unprepared, replica.assignments)))
-        for position, share in with_yield_points(enumerate(consumer.shares))
-        for replica in _replicas(fleet, share, consumer.attach, consumer.share_ids[position])
+        for position in with_yield_points(range(len(consumer.shares)))
+        for replica in _replicas(fleet, consumer, position)
     ]
     replica_count = len(replicas) - len(consumer.moving)
     sick_devices = sick_devices_of(consumer, fleet.providers).values()
@@ -69,15 +70,28 @@ def replica_on(host: HostState, share: Iterable[Allocation], attach: Attach, rep
     return Replica(host.name, tuple(chain.from_iterable(assignments)), replica_id)
 
 
-def _replicas(fleet: Fleet, share: ReplicaAllocations, attach: Attach, first_id: int) -> list[Replica]:
+def _replicas(fleet: Fleet, consumer: Consumer, position: int) -> list[Replica]:
     """Describe one replica. It shows as several if Placement spread its allocations over several hosts."""
     by_host: dict[str, list[Allocation]] = {}
-    for allocation in share:
+    for allocation in consumer.shares[position]:
         by_host.setdefault(fleet.host_name(allocation.provider), []).append(allocation)
-    return [
-        replica_on(fleet.hosts[name], by_host[name], attach, replica_id)
-        for replica_id, name in enumerate(by_host, first_id)
+    replicas = [
+        replica_on(fleet.hosts[name], by_host[name], consumer.attach, replica_id)
+        for replica_id, name in enumerate(by_host, consumer.share_ids[position])
     ]
+    if vf_settings := consumer.vf_settings(position):
+        return [_with_vf_settings(fleet, replica, vf_settings) for replica in replicas]
+    return replicas
+
+
+def _with_vf_settings(fleet: Fleet, replica: Replica, settings: dict[tuple[str, int], VfSettings]) -> Replica:
+    by_unit: dict[tuple[str | None, int | None], VfSettings] = {
+        (fleet.providers[provider].device, slot): network for (provider, slot), network in settings.items()
+    }
+    assignments = (
+        replace(unit, network=by_unit.get((unit.device, unit.slot))) for unit in replica.assignments
+    )
+    return replace(replica, assignments=tuple(assignments))
 
 
 def host_view(host: HostState) -> HostStatus:

@@ -31,7 +31,7 @@ NeedWord = Annotated[
     str,
     Parameter(
         help="What one replica gets, each as CLASS[:TYPE][=COUNT][,TRAIT][,ATTRIBUTE=VALUE]. "
-        "After `else`, an alternative."
+        "A VF's settings follow, as in ,network.vlan=7. After `else`, an alternative."
     ),
 ]
 

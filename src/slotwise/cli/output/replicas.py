@@ -46,9 +46,11 @@ def _device_rows(group: ReplicaGroup) -> list[Row]:
     """Return a row for each run of a replica's units that differ only in their slots."""
     rows: list[Row] = []
     for label, replica in group.replicas:
-        for (cells, _), run in groupby(replica.assignments, lambda unit: (_device_cells(unit), unit.handle)):
+        runs = groupby(replica.assignments, lambda unit: (_device_cells(unit), unit.handle, unit.network))
+        for (cells, _, network), run in runs:
             units = list(run)
-            rows.append((label, replica.host, *cells, _describe_units(units), _describe_handle(units[0])))
+            handle = " ".join(str(part) for part in (_describe_handle(units[0]), network) if part) or None
+            rows.append((label, replica.host, *cells, _describe_units(units), handle))
     return rows
 
 

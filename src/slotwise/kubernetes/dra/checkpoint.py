@@ -190,7 +190,8 @@ def _apply_outcome(hold: HeldUnit, outcome: Outcome | None) -> HeldUnit | None:
 
 def _order_with_project(hold: HeldUnit) -> Order:
     """Return the unit's order, with its namespace as its project. No project of the ledger has a slash."""
-    return replace(hold.order, unit=replace(hold.order.unit, project=f"namespace/{hold.claim.namespace}"))
+    unit = replace(hold.order.unit, project=f"namespace/{hold.claim.namespace}", claim=hold.claim.name)
+    return replace(hold.order, unit=unit)
 
 
 def _with_holds_shown(device: Device, holds: list[HeldUnit]) -> Device:
