@@ -37,7 +37,7 @@ def run_checks(root: Path, read_config: Callable[[], AgentConfig]) -> Iterator[D
         yield from _check_gpu_resets(root, surveyed)
         yield from _check_privileges(surveyed.config)
         yield from _check_programs(surveyed.config)
-    yield from (DoctorCheck(*finding) for finding in check_hgx(root, surveyed))
+    yield from check_hgx(root, surveyed)
     if root == Path("/"):  # No program of a copied tree is run.
         yield from check_virtualization(root, surveyed)
 
@@ -125,7 +125,7 @@ def _check_gpu_resets(root: Path, surveyed: Survey) -> Iterator[DoctorCheck]:
             )
             remedy = "Stop that when a reset is due, or give its rule `reset: false` to hand it on as it is."
             if monitors.intersection(DRIVER_DAEMONS):
-                remedy += " NVIDIA's persistence daemon and Fabric Manager may stay if nvidia-smi is on PATH."
+                remedy += " Fabric Manager may stay if nvidia-smi is on PATH."
             yield DoctorCheck("warning", summary.card.id, finding, remedy)
 
 

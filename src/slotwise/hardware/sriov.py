@@ -8,13 +8,11 @@ from pathlib import Path
 
 from slotwise.hardware import sysfs
 from slotwise.hardware.actuator import Hands
-from slotwise.hardware.nvidia import nvml
+from slotwise.hardware.nvidia import sriov_manage
 from slotwise.hardware.pci import function_folder, is_on_vfio, read_vf_addresses
 from slotwise.model.errors import NotYet
 
-NVIDIA_SCRIPT = "usr/lib/nvidia/sriov-manage"
 _APPEAR_SECONDS = 5
-_SCRIPT_SECONDS = 120
 
 
 def set_vf_count(hands: Hands, pf: str, count: int | str) -> None:
@@ -24,9 +22,7 @@ def set_vf_count(hands: Hands, pf: str, count: int | str) -> None:
     """
     folder = function_folder(hands.root, pf)
     if sysfs.read_link_name(folder / "driver") == "nvidia":
-        command = [str(hands.root / NVIDIA_SCRIPT), "-e" if int(count) else "-d", pf]
-        with nvml.library.exclusive_access():
-            hands.run(command, seconds=_SCRIPT_SECONDS)
+        sriov_manage.set_vfs(hands, pf, enabled=bool(int(count)))
     else:
         hands.write(folder / "sriov_numvfs", str(count))
 

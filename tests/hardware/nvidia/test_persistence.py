@@ -138,3 +138,14 @@ def test_sriov_manage_runs_without_the_daemon_from_wherever_it_is(host, script_r
         script_root is None
     )
     assert any(change.startswith("chroot") for change in host.changes) == bool(script_root)
+
+
+@pytest.mark.slow
+def test_a_card_with_vfs_goes_to_a_vm_and_back_beside_the_daemon(host):
+    host.add(types=L4, layout="typed_vfs")
+    host.persistenced = Persistenced(host)
+    bench = Bench(host, "manage: true\ndevices: [{match: {kind: gpu}, offer: [whole, vgpus]}]")
+    bench.set_up()
+    assert bench.claim("vm", WHOLE)[0]["prepared"]
+    bench.release("vm")
+    assert (len(host.vfs()), host.persistenced.held) == (8, [GPU])
