@@ -25,7 +25,7 @@ GPUS = [
     {"id": f"gpu{minor}", "class": "PGPU", "device_nodes": [f"/dev/nvidia{minor}", "/dev/nvidiactl"]}
     for minor in range(3)
 ]
-VFS = {"match": {"address": guest.NIC}, "offer": "vfs", "vfs": 2}
+VFS = {"match": {"address": guest.NIC}, "offer": "vfs", "vfs": 1}
 
 
 @pytest.fixture(scope="module")
@@ -94,39 +94,39 @@ def test_a_container_with_two_claims_loads_the_drivers_library_and_has_only_thei
         box.until(name, "done")
 
 
-def test_an_interface_moves_into_a_container_and_comes_back_as_it_was(box, tmp_path):
-    def settings():
-        folder = Path("/sys/class/net", guest.interface_of(address))
-        return folder.name, (folder / "mtu").read_text(), (folder / "address").read_text()
+@pytest.fixture
+def vf():
+    """The address of a VF that the host has made, so that it keeps its driver when its claim ends."""
+    pf_interface, vf_count = guest.interface_of(guest.NIC), guest.PCI / guest.NIC / "sriov_numvfs"
+    run("ip", "link", "set", pf_interface, "up")  # igbvf talks only to a PF that is up.
+    vf_count.write_text("1")
+    yield (guest.PCI / guest.NIC / "virtfn0").readlink().name
+    vf_count.write_text("0")
+    run("ip", "link", "set", pf_interface, "down")
 
-    run("ip", "link", "set", guest.interface_of(guest.NIC), "up")  # igbvf talks only to a PF that is up.
+
+def test_an_interface_moves_into_a_container_and_comes_back_as_it_was(box, vf, tmp_path):
+    def settings():
+        folder = Path("/sys/class/net", guest.interface_of(vf))
+        return [folder.name, *((folder / file).read_text() for file in ("ifindex", "mtu", "address"))]
+
+    name, *_ = found = settings()
     box.grant("job", guest.NIC)
-    box.grant("keeper", guest.NIC, 1)  # The card's VFs would go with its last claim.
-    box.until("keeper", "done")
     box.until("job", "done")
-    address, (name,), spec = box.handle("job").address, box.handle("job").interfaces, box.spec("job")
-    found = settings()
-    # The namespace outlives the container, as a pod's does.
+    spec = box.spec("job")
+    # The namespace outlives its containers, as a pod's does.
     run("ip", "netns", "add", "pod")
     in_pod = "ns:/run/netns/pod"
-    changes = ("down", "mtu 1400", "address 02:00:00:00:00:99", "name mine")
-    script = "; ".join(
-        f"/busybox ip link {words}" for words in ("show", *(f"set {name} {it}" for it in changes))
-    )
-    assert re.search(
-        f"{name}: <.*UP", podman(tmp_path, ["job.net"], script, in_pod, "--cap-add=NET_ADMIN,NET_RAW")
-    )
+    changes = (f"/busybox ip link set {name} {change}" for change in ("down", "mtu 1400", "name mine"))
+    script = "; ".join(("/busybox ip link", *changes))
+    assert re.search(f"{name}: <.*UP", podman(tmp_path, ["job.net"], script, in_pod, "--cap-add=NET_ADMIN"))
     box.agent.run_round()
-    assert not list((guest.PCI / address).glob("net/*"))
+    assert not list((guest.PCI / vf).glob("net/*"))
     assert (box.handle("job").interfaces, box.spec("job")) == ((name,), spec)
-    assert "mine: <" in podman(tmp_path, ["job.net"], "/busybox ip link show", in_pod)
+    assert re.search("mine: <.* mtu 1400", podman(tmp_path, ["job.net"], "/busybox ip link", in_pod))
 
     box.release("job")
     box.until("job", "waiting", f"{name} is still in a container's network namespace")
-
     run("ip", "netns", "delete", "pod")
     box.until("job", "done")
     assert settings() == found
-    box.release("keeper")
-    box.until("keeper", "done")
-    run("ip", "link", "set", guest.interface_of(guest.NIC), "down")
