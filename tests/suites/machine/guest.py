@@ -59,13 +59,15 @@ def boot(arguments, bar_bytes_by_address, address_bits, folder):
     console.touch()
     command = [
         *(ROOT / "usr/bin/qemu-system-x86_64", *backends, *map(emulate, arguments), "-machine", "accel=tcg"),
+        # The vCPUs take turns, on a clock that counts instructions. In parallel threads, a boot may stall.
+        *("-icount", "shift=5,sleep=off", "-rtc", "clock=vm"),
         *("-nodefaults", "-no-user-config", "-display", "none", "-no-reboot", "-serial", f"file:{console}"),
         *("-L", ROOT / "usr/share/qemu", "-L", ROOT / "usr/share/seabios"),
         *("-kernel", GUEST / "kernel", "-initrd", _build_initramfs(folder)),
-        *("-append", "console=ttyS0 quiet panic=-1 mitigations=off no_timer_check cryptomgr.notests"),
+        *("-append", "console=ttyS0 quiet panic=-1 mitigations=off cryptomgr.notests"),
     ]
     environment = {"LD_LIBRARY_PATH": str(ROOT / "usr/lib/x86_64-linux-gnu")}
-    subprocess.run(command, env=environment, stdin=subprocess.DEVNULL, check=True, timeout=300)
+    subprocess.run(command, env=environment, stdin=subprocess.DEVNULL, check=True, timeout=150)
     return _read_facts(console.read_text(errors="replace"), addresses)
 
 

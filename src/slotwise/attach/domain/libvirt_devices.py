@@ -94,7 +94,7 @@ class _TreeWriter:
         for position, child in enumerate(children):
             name = f"{parent_name}-{position}"
             address = _build_guest_address(parent_index, *address_port(position, len(children)))
-            # UEFI keeps I/O ports for every port that allows hot-plugging, and has enough for only ten.
+            # For each port that allows hot-plugging, OVMF keeps scarce I/O ports and part of the window.
             index = self._add_controller(model, name, build_element("target", hotplug="off"), address)
             if isinstance(child, GuestSwitch):
                 name = f"{name}-switch"
