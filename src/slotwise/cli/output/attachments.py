@@ -11,7 +11,7 @@ from slotwise.model.domains import Domain
 from slotwise.model.errors import BadInput, NotReady
 
 AttachFormat = Literal[
-    "domain", "qemu-machine", "libvirt", "libvirt-numa", "qemu", "cpuset", "cdi", "cdi-device"
+    "libvirt", "libvirt-numa", "domain", "qemu", "qemu-machine", "cpuset", "cdi", "cdi-device"
 ]
 
 
