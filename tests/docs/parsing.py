@@ -22,9 +22,13 @@ from tests.support.transcripts import steps_of
 # Only the shell's syntax is checked for these. Listing them makes a misspelt `slotwise` fail.
 _SHELL_BUILTINS = {".", "cd", "echo", "export", "kill", "wait"}
 _OTHER_PROGRAMS = {
+    "/opt/slotwise/bin/pip",
+    "apt-get",
     "cat",
     "curl",
     "helm",
+    "install",
+    "ln",
     "nvidia-ctk",
     "openstack",
     "pip",
@@ -33,6 +37,8 @@ _OTHER_PROGRAMS = {
     "python3",
     "rm",
     "sh",
+    "systemctl",
+    "virsh",
 }
 _CHART = CHECKOUT / "deploy/chart"
 
