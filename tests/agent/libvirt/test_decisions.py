@@ -9,7 +9,9 @@ from slotwise.agent.libvirt.domains import read_domain
 from slotwise.model.claims import Assignment
 from slotwise.model.handles import Handle
 from slotwise.model.hosted_replicas import HostedReplica
+from tests.support.domains import random_holdings
 from tests.support.libvirt_domains import domain_xml, pci_source, pin
+from tests.support.seeds import slow_after
 
 MDEV_UUID = "8d1f0a52-7c1e-4f0b-9b53-0f6f5d3c2a10"
 CARD = Handle("pci", address="0000:3b:00.0", companions=("0000:3b:00.1",))
@@ -48,6 +50,18 @@ def domain(extra_device="", vcpu="", **changed_parts):
 @pytest.mark.parametrize("state", ["ready", "granted"])
 def test_a_domain_starts_on_what_its_claim_holds(state):
     assert why_not_start(domain(), replace(REPLICA, state=state)) is None
+
+
+@pytest.mark.parametrize("seed", slow_after(10, range(200)))
+def test_every_domain_that_attach_writes_starts_on_its_own_replica(seed):
+    holdings = random_holdings(seed)
+    replica = replace(
+        REPLICA,
+        assignments=tuple(holdings.assignments),
+        offered_handles=tuple(unit.handle for unit in holdings.assignments if unit.handle),
+        dedicated_cpus=tuple(cpu for node in holdings.nodes for core in node.cores for cpu in core),
+    )
+    assert why_not_start(read_domain(holdings.domain().xml.encode()), replica) is None
 
 
 def test_it_may_have_devices_that_the_host_does_not_offer():
