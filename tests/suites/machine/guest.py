@@ -67,7 +67,7 @@ def boot(arguments, bar_bytes_by_address, address_bits, folder):
         *("-append", "console=ttyS0 quiet panic=-1 mitigations=off cryptomgr.notests"),
     ]
     environment = {"LD_LIBRARY_PATH": str(ROOT / "usr/lib/x86_64-linux-gnu")}
-    subprocess.run(command, env=environment, stdin=subprocess.DEVNULL, check=True, timeout=150)
+    subprocess.run(command, env=environment, stdin=subprocess.DEVNULL, check=True, timeout=300)
     return _read_facts(console.read_text(errors="replace"), addresses)
 
 

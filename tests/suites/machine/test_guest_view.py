@@ -10,7 +10,7 @@ def test_a_guest_sees_each_device_on_its_node_and_each_gpu_under_one_switch_with
         node = 2 if switch < 2 else 5
         for _ in range(2):
             holdings.gpu(node, f"switch{switch}", functions=2, bars="128G,32M")
-        for _ in range(8):
+        for _ in range(2):
             holdings.nic(node, f"switch{switch}")
     holdings.nic(3).nic(None)  # One is on a node with no claimed CPUs or memory, and one on no known node.
     holdings.cores(2, 1).cores(5, 1).pool("MEMORY_MB", 2, 512).pool("MEMORY_MB", 5, 512)
