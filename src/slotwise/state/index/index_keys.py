@@ -184,6 +184,8 @@ def _keys_counting(
 
 def _flipped_free_facts(pools: _PartChanges[PoolState], devices: _PartChanges[DeviceState]) -> set[Fact]:
     """Return the facts about what is free that these changes make true or false."""
+    if all(pool.free for pool in pools.old + pools.new):  # A pool's facts change only when it is full.
+        pools = _PartChanges([], [], pools.same + pools.new)
     flipped = _free_facts(pools.old, devices.old) ^ _free_facts(pools.new, devices.new)
     # A fact stays true if some unchanged pool or device also makes it so.
     return flipped and flipped - _free_facts(pools.same, devices.same)
