@@ -13,8 +13,9 @@ from slotwise.model.errors import SlotwiseError
 from slotwise.model.events import Event, Stamp
 from slotwise.model.receipts import Receipt
 from slotwise.model.records.registry import Change
+from slotwise.server.disconnects import HungUp, Presence, always_present
 from slotwise.server.idempotency import check_repeat, claims_in, is_final
-from slotwise.server.write_lock_shares import work_seconds
+from slotwise.server.write_lock_shares import LONG_SECONDS, Stopwatch
 from slotwise.state.fleet import DerivedState, Fleet
 from slotwise.store.restore_detection import Version
 from slotwise.store.store import Store
@@ -38,6 +39,7 @@ class Write(NamedTuple):
     actor: str
     command: Command
     idempotency: Idempotency | None = None
+    is_caller_present: Presence = always_present
 
 
 class _Batch(NamedTuple):
@@ -79,7 +81,7 @@ class BatchWriter:
     def commit(self, writes: Sequence[Write], is_time_up: Callable[[], bool] = lambda: False) -> CommitResult:
         """Catch up with other servers, decide these writes, and commit their changes.
 
-        Once `is_time_up`, no more of them are decided, so there may be fewer outcomes than writes.
+        Deciding ends once `is_time_up`, or after a long write, so there may be fewer outcomes than writes.
 
         Without any writes it locks only if it must reload, or after a failure. A restarted PostgreSQL shows
         commits that its standby may lack, and to commit a lock waits until the standby has them.
@@ -110,13 +112,14 @@ class BatchWriter:
             reloaded, missed_changes = self._catch_up(known_version, version)
             keys = [write.idempotency.receipt.key for write in writes if write.idempotency]
             batch, outcomes, cpu_seconds = _Batch([], [], [], self._store.find_receipts(keys)), [], []
-            began = work_seconds()
-            for write in writes:
-                outcomes.append(self._decide(write, batch))
-                ended = work_seconds()
-                cpu_seconds.append(ended - began)
-                began = ended
-                if is_time_up():
+            # Asking lets the other thread run, so all are asked at once, and the decisions go uninterrupted.
+            are_wanted = [write.is_caller_present() for write in writes]
+            stopwatch = Stopwatch()
+            for write, is_wanted in zip(writes, are_wanted, strict=True):
+                outcomes.append(self._decide(write, batch) if is_wanted else HungUp())
+                cpu_seconds.append(stopwatch.lap())
+                # After a long command, the other callers may have gone, so they wait for the next batch.
+                if cpu_seconds[-1] > LONG_SECONDS or is_time_up():
                     break
             self._store.add_receipts(batch.new_receipts)
             if batch.changes:

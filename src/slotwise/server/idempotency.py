@@ -9,7 +9,6 @@ from slotwise.ledger.scheduling import NeedsLongerSearch
 from slotwise.model.claims import Claim
 from slotwise.model.errors import KeyReused, NotFound, SlotwiseError, error_from_problem
 from slotwise.model.receipts import Receipt
-from slotwise.server.disconnects import HungUp
 from slotwise.state.fleet import Fleet
 
 
@@ -34,7 +33,7 @@ idempotency_key: ContextVar[IdempotencyKey | None] = ContextVar("idempotency_key
 
 def is_final(error: SlotwiseError) -> bool:
     """Return whether an error is the request's answer for good. After any other, it may be decided again."""
-    return error.status < 500 and not isinstance(error, NeedsLongerSearch | HungUp)
+    return error.status < 500 and not isinstance(error, NeedsLongerSearch)
 
 
 def claims_in(reply: object) -> tuple[str, ...]:

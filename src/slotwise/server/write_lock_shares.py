@@ -69,3 +69,25 @@ class _WorkClock(threading.local):
 
 work_seconds = _WorkClock()
 gc.callbacks.append(work_seconds.on_collection)
+
+
+class Stopwatch:
+    """Times the commands of one batch, one after another.
+
+    Reading the CPU clock is a system call, at which a busy kernel may switch tasks. So it is read only after
+    a command that the wall clock shows may have been long.
+    """
+
+    def __init__(self) -> None:
+        self._work_at_reading = work_seconds()
+        self._read_at = self._lap_began_at = time.perf_counter()
+
+    def lap(self) -> float:
+        """Return the seconds that the last command took. Any figure above `LONG_SECONDS` is CPU time."""
+        began_at, self._lap_began_at = self._lap_began_at, time.perf_counter()
+        seconds = self._lap_began_at - began_at
+        if seconds > LONG_SECONDS:
+            work_before, self._work_at_reading = self._work_at_reading, work_seconds()
+            seconds = self._work_at_reading - work_before - (began_at - self._read_at)
+            self._read_at = self._lap_began_at
+        return seconds

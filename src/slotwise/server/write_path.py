@@ -21,7 +21,7 @@ from slotwise.model.events import SERVER
 from slotwise.model.receipts import Receipt
 from slotwise.model.records.registry import Change
 from slotwise.server.batch_writer import BatchWriter, Idempotency, Write
-from slotwise.server.disconnects import HungUp, caller_presence
+from slotwise.server.disconnects import caller_presence
 from slotwise.server.fair_queue import FairQueue, current_party
 from slotwise.server.idempotency import idempotency_key
 from slotwise.server.long_polls import ANY_CHANGE, LongPolls
@@ -46,6 +46,7 @@ _SHARE_OF_A_BATCH = 4  # The most writes of one party in a batch, while another 
 _RESTING_POLL_SECONDS = 0.05
 _BATCH_SECONDS = 0.005  # The longest that a batch is decided for, while several projects write.
 _WATCHED_POLL_SECONDS = 0.1
+_LOOP_PASSES_AFTER_A_BATCH = 5  # It takes about so many to send a reply, and to read and queue a request.
 # A commit gives up the GIL at every row, and beside a search it waits a whole turn to get it back.
 _USUAL_SWITCH_SECONDS, _SWITCH_SECONDS_BESIDE_A_SEARCH = sys.getswitchinterval(), 0.0002
 
@@ -108,22 +109,15 @@ class Ledger:
 
         With `answer_repeat`, it uses this task's idempotency key.
         """
-        is_present, key = caller_presence.get(), idempotency_key.get()
-
-        def if_still_wanted(fleet: Fleet) -> tuple[Change, Callable[[], T]]:
-            if not is_present():
-                raise HungUp
-            return command(fleet)
-
+        key = idempotency_key.get()
         idempotency = (
             Idempotency(Receipt(key.digest, key.fingerprint()), answer_repeat)
             if key and answer_repeat
             else None
         )
         reply: asyncio.Future[T] = asyncio.get_running_loop().create_future()
-        self._writes.add(
-            current_party.get(), _QueuedWrite(Write(current_actor.get(), if_still_wanted, idempotency), reply)
-        )
+        write = Write(current_actor.get(), command, idempotency, caller_presence.get())
+        self._writes.add(current_party.get(), _QueuedWrite(write, reply))
         self._has_work.set()
         try:
             outcome = await reply
@@ -199,7 +193,7 @@ class Ledger:
     async def _write_loop(self) -> None:
         """Serve batches for ever.
 
-        A batch is what arrived during the last commit, so no timer delays a write.
+        A batch is what arrived during the last commit and its replies, so no timer delays a write.
         """
         while True:
             head_checks, self._head_checks = self._head_checks, []
@@ -208,6 +202,9 @@ class Ledger:
                 self._no_writes.set()
             if batch or head_checks:
                 await self._serve_batch(batch, head_checks)
+                # Busy callers ask again as soon as they have a reply, and one large batch costs less than two.
+                for _ in range(_LOOP_PASSES_AFTER_A_BATCH if len(batch) > 1 else 0):
+                    await asyncio.sleep(0)
             else:
                 self._has_work.clear()
                 with suppress(TimeoutError):

@@ -2,6 +2,7 @@
 
 import asyncio
 import gc
+import time
 from contextlib import suppress
 from contextvars import Context
 
@@ -10,7 +11,7 @@ import pytest
 from slotwise import NoFit, NotFound, SlotwiseError
 from slotwise.model.access import AGENTS
 from slotwise.model.records.registry import Change
-from slotwise.server import batch_writer, operations, write_lock_shares
+from slotwise.server import operations, write_lock_shares
 from slotwise.server.fair_queue import SERVER_PARTY, current_party
 from slotwise.server.http.tracing import act_for
 from slotwise.server.write_lock_shares import LONG_SECONDS, WritePacing
@@ -55,13 +56,14 @@ def test_a_collection_is_charged_to_nobody(monkeypatch):
 
 def test_others_pass_a_resting_project_which_then_gets_its_turn(store, monkeypatch):
     spent, order = [0.0], []
-    monkeypatch.setattr(batch_writer, "work_seconds", lambda: spent[0])
+    monkeypatch.setattr(write_lock_shares, "work_seconds", lambda: spent[0])
     monkeypatch.setattr(write_lock_shares, "_ACTIVE_SECONDS", 600)
     monkeypatch.setattr(write_lock_shares, "_LONGEST_REST_SECONDS", 600)
 
     async def write(ledger, whose, cpu_seconds=0):
         def decide(_):
             spent[0] += cpu_seconds
+            time.sleep(2 * LONG_SECONDS if cpu_seconds else 0)
             order.append(whose)
             return Change()
 

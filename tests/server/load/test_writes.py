@@ -11,6 +11,7 @@ from slotwise.model.records.registry import Change
 from slotwise.server import operations
 from slotwise.server.batch_writer import BatchWriter, Write
 from slotwise.server.disconnects import HungUp, caller_presence
+from slotwise.server.write_lock_shares import LONG_SECONDS, work_seconds
 from slotwise.server.write_path import Ledger
 from tests.server.load.services import native_api
 from tests.server.load.wire import connect, request
@@ -51,9 +52,15 @@ def test_a_reply_that_raises_fails_only_its_own_request(store):
 def test_a_caller_that_leaves_while_its_write_waits_changes_nothing(store):
     callers = ["one"]
 
+    def outlast_the_caller(_):
+        deadline = work_seconds() + 2 * LONG_SECONDS
+        while work_seconds() < deadline:
+            callers.clear()
+        return Change()
+
     async def scenario():
         async with running(store) as ledger:
-            before = asyncio.create_task(ledger.change(lambda _: callers.clear() or Change()))
+            before = asyncio.create_task(ledger.change(outlast_the_caller))
             await asyncio.sleep(0)
             caller_presence.set(lambda: bool(callers))
             with pytest.raises(HungUp):
