@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from slotwise.agent.config import AgentConfig
+from slotwise.agent.containers.checks import check_containers
 from slotwise.agent.doctor_checks import DoctorCheck
 from slotwise.agent.hgx_checks import check_hgx
 from slotwise.agent.kinds.pci.gpu_resets import find_blocking_monitors
@@ -33,6 +34,8 @@ def run_checks(root: Path, read_config: Callable[[], AgentConfig]) -> Iterator[D
     if has_iommu:
         yield _check_vfio_module(root, surveyed.config)
     yield from _check_devices(surveyed, has_iommu)
+    if root == Path("/"):  # A copied tree has no libraries.
+        yield from check_containers(root, surveyed)
     if surveyed.config.manage:
         yield from _check_gpu_resets(root, surveyed)
         yield from _check_privileges(surveyed.config)
