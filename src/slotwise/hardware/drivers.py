@@ -19,7 +19,7 @@ from slotwise.hardware.nvidia import nvml, persistence, unbind_lock
 from slotwise.hardware.pci import function_folder, is_on_vfio
 from slotwise.model.errors import DeviceFault, InUse
 
-_GENERIC_VFIO_DRIVER = "vfio-pci"
+GENERIC_VFIO_DRIVER = "vfio-pci"
 
 
 class _VariantDriver(NamedTuple):
@@ -34,7 +34,7 @@ def bind_to_vfio(hands: Hands, address: str) -> None:
     folder = function_folder(hands.root, address)
     if is_on_vfio(folder):
         return
-    module = _choose_vfio_module(hands.root, sysfs.read_text(folder / "modalias") or "")
+    module = choose_vfio_module(hands.root, sysfs.read_text(folder / "modalias") or "")
     if not (hands.root / "sys/bus/pci/drivers" / _read_driver_name(hands.root, module)).exists():
         hands.run(["modprobe", module])
     driver = _read_driver_name(hands.root, module)
@@ -161,12 +161,12 @@ def _read_override(folder: Path) -> str:
     return (sysfs.read_text(folder / "driver_override") or "").replace("(null)", "")
 
 
-def _choose_vfio_module(root: Path, modalias: str) -> str:
+def choose_vfio_module(root: Path, modalias: str) -> str:
     """Return the module of the variant VFIO driver for a device's `modalias`, or else the generic one."""
     for variant in _read_variant_drivers(root):
         if fnmatchcase(f"vfio_{modalias}", variant.alias_pattern):
             return variant.module
-    return _GENERIC_VFIO_DRIVER
+    return GENERIC_VFIO_DRIVER
 
 
 def _read_driver_name(root: Path, module: str) -> str:

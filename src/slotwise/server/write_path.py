@@ -202,7 +202,7 @@ class Ledger:
                 self._no_writes.set()
             if batch or head_checks:
                 await self._serve_batch(batch, head_checks)
-                # Busy callers ask again as soon as they have a reply, and one large batch costs less than two.
+                # Busy callers ask again once they have a reply, and one large batch costs less than two.
                 for _ in range(_LOOP_PASSES_AFTER_A_BATCH if len(batch) > 1 else 0):
                     await asyncio.sleep(0)
             else:

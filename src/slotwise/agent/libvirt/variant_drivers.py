@@ -6,7 +6,7 @@ from pathlib import Path
 
 from slotwise.agent.survey import Survey
 from slotwise.hardware import sysfs
-from slotwise.hardware.drivers import _GENERIC_VFIO_DRIVER, _choose_vfio_module
+from slotwise.hardware.drivers import GENERIC_VFIO_DRIVER, choose_vfio_module
 from slotwise.hardware.pci import PciFunction, function_folder
 from slotwise.model.hosts import Offer
 
@@ -23,9 +23,9 @@ def find_variant_drivers(root: Path, surveyed: Survey) -> dict[str, str]:
                     yield function.driver
                 # On other hosts libvirt binds the function, to a driver that it knows.
                 elif surveyed.config.manage and not handle.keep_driver:
-                    yield _choose_vfio_module(root, _read_modalias(root, function))
+                    yield choose_vfio_module(root, _read_modalias(root, function))
         if offer.mode == "vfs" and not offer.handles and card_function and surveyed.config.manage:
-            yield _choose_vfio_module(root, _predict_vf_modalias(root, card_function))
+            yield choose_vfio_module(root, _predict_vf_modalias(root, card_function))
 
     return {
         summary.device.id: driver
@@ -33,7 +33,7 @@ def find_variant_drivers(root: Path, surveyed: Survey) -> dict[str, str]:
         if summary.device
         for offer in summary.device.offers
         for driver in find_drivers(offer, summary.card.function)
-        if driver and driver != _GENERIC_VFIO_DRIVER
+        if driver and driver != GENERIC_VFIO_DRIVER
     }
 
 
