@@ -21,12 +21,15 @@ def names_in(spec):
     return [device["name"] for device in spec["devices"]]
 
 
-@pytest.mark.parametrize("requests", [(None, None), ("first", "second")], ids=["claims", "requests"])
+@pytest.mark.parametrize(
+    ("requests", "suffix"),
+    [((None, None), ".combined"), (("first", "second"), "")],
+    ids=["claims", "requests"],
+)
 @pytest.mark.parametrize("gpu", [nvidia, amd])
-def test_no_cdi_device_hides_the_gpus_of_another(gpu, requests):
-    given = edits_given(
-        (cdi_spec("a", [gpu(0)], requests[0]), "a"), (cdi_spec("b", [gpu(1)], requests[1]), "b")
-    )
+def test_no_cdi_device_hides_the_gpus_of_another(gpu, requests, suffix):
+    first, second = cdi_spec("a", [gpu(0)], requests[0]), cdi_spec("b", [gpu(1)], requests[1])
+    given = edits_given((first, f"a{suffix}"), (second, f"b{suffix}"))
     assert given["nodes"] == {*gpu(0).device_nodes, *gpu(1).device_nodes}
     lists = {name: value for name, value in given["env"].items() if name.endswith("_VISIBLE_DEVICES")}
     assert lists == ({"NVIDIA_VISIBLE_DEVICES": "void"} if gpu is nvidia else {})
@@ -40,21 +43,23 @@ def test_each_request_of_a_pod_has_variables_of_its_own():
     }
 
 
-def test_the_variant_only_lists_all_the_gpus_of_each_vendor():
-    spec = cdi_spec("job", [nvidia(0), amd(128), nvidia(3), amd(129)])
-    plain, only = edits_given((spec, "job")), edits_given((spec, "job.only"))
+@pytest.mark.parametrize(
+    ("request_name", "names"), [(None, ("job.combined", "job")), ("gpu", ("job", "job.only"))]
+)
+def test_a_claim_and_a_requests_variant_only_list_all_the_gpus_of_each_vendor(request_name, names):
+    spec = cdi_spec("job", [nvidia(0), amd(128), nvidia(3), amd(129)], request_name)
+    plain, only = (edits_given((spec, name)) for name in names)
     lists = {"CUDA_VISIBLE_DEVICES": "GPU-0,GPU-3", "ROCR_VISIBLE_DEVICES": "GPU-128,GPU-129"}
     assert only == plain | {"env": plain["env"] | lists}
 
 
-@pytest.mark.parametrize("request_name", [None, "gpu"])
-def test_there_is_no_variant_only_if_a_gpu_has_no_name(request_name):
-    assert "job.only" not in names_in(cdi_spec("job", [nvidia(0), amd(128, is_named=False)], request_name))
+def test_there_is_no_variant_only_if_a_gpu_has_no_name():
+    assert "job.only" not in names_in(cdi_spec("job", [nvidia(0), amd(128, is_named=False)], "gpu"))
 
 
 def test_a_request_has_every_variant_since_its_claim_may_ask_for_any():
     disk = Handle("pci", device_nodes=("/dev/nvme0n1",))
-    assert names_in(cdi_spec("job", [disk])) == ["job"]
+    assert names_in(cdi_spec("job", [disk])) == ["job", "job.combined"]
     assert names_in(cdi_spec("job", [disk], "disk")) == ["job", "job.net", "job.only"]
 
 

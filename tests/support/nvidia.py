@@ -1,11 +1,9 @@
 """Hands that play NVIDIA's driver on a sysfs tree, as its guides describe it."""
 
 import json
-import re
 import shutil
 import sys
 from contextlib import contextmanager
-from pathlib import Path
 
 from slotwise.hardware.nvidia import nvml, probe
 from slotwise.hardware.sysfs import read_link_name
@@ -230,9 +228,5 @@ class Driver(Kernel):
     def on_run(self, command, variables, seconds):
         if command[0].endswith("sriov-manage"):
             self.enable_vfs() if command[1] == "-e" else self.disable_vfs()
-        elif command[:2] == ["nvidia-modprobe", "-u"]:
-            self.touch("dev/nvidia-uvm")
-        elif command[:2] == ["nvidia-modprobe", "-f"]:
-            self.touch("dev/nvidia-caps/nvidia-cap" + re.search(r"\d+", Path(command[2]).read_text())[0])
         else:
             super().on_run(command, variables, seconds)

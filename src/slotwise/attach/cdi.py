@@ -1,11 +1,14 @@
 """Builds the Container Device Interface (CDI) specs that give a container its devices.
 
 A spec has one CDI device with all of a replica's units. A *variant* of it has the same name and a suffix,
-and adds something that not every container wants:
+and suits only some containers:
 
-    job-1f2e3d4c-0        the device nodes and Slotwise's variables
-    job-1f2e3d4c-0.net    those, and the network interfaces, which leave the host
-    job-1f2e3d4c-0.only   those, and the lists that keep CUDA and ROCm to these GPUs
+    job-1f2e3d4c-0            the device nodes, and the variables
+    job-1f2e3d4c-0.net        those, and the network interfaces, which leave the host
+    job-1f2e3d4c-0.combined   the same without the lists that keep CUDA and ROCm to these GPUs
+
+Of several CDI devices, the last one's list would hide the GPUs of the others. A pod's container often has
+several, one for each request. So a request's device has no lists, and its variant `only` adds them.
 """
 
 import re
@@ -22,6 +25,7 @@ from slotwise.model.handles import NVIDIA_CONTROL_NODE, RDMA_CM_NODE, Handle, ha
 
 CDI_KIND = "slotwise.local/claim"
 CdiVariant = Literal["net", "only"]
+"""The variants that a Kubernetes claim can ask for."""
 
 
 class HostEdits(NamedTuple):
@@ -49,7 +53,7 @@ def cdi_marker(name: str) -> str:
     return f"/dev/slotwise/{name}"
 
 
-def variant_name(name: str, variant: CdiVariant) -> str:
+def variant_name(name: str, variant: CdiVariant | Literal["combined"]) -> str:
     return f"{name}.{variant}"
 
 
@@ -89,7 +93,6 @@ def cdi_spec(
     The units are those of a replica, or those of the named `request` of a Kubernetes claim.
     """
     variables = build_variables(handles)
-    # Of several CDI devices, the last one's value stands, and its list would hide the GPUs of the others.
     gpu_lists = {variable: variables.pop(variable) for variable in GPU_LISTS if variable in variables}
     if any(map(needs_nvidia_libraries, handles)):
         variables["NVIDIA_VISIBLE_DEVICES"] = "void"  # NVIDIA's runtime then adds no GPU that an image names.
@@ -100,14 +103,18 @@ def cdi_spec(
         ),
         mounts=(CdiMount("/dev/null", cdi_marker(name), ("bind",)),),
     )
-    edits_by_name = {name: edits}
+    with_lists = replace(edits, env=edits.env + _format_variables(gpu_lists))
+    plain = edits if request else with_lists
+    edits_by_name = {name: plain}
     # A Kubernetes claim may ask for a variant for all its requests, even those to which it adds nothing.
     if host_edits.interface_hooks or request:
-        edits_by_name[variant_name(name, "net")] = replace(edits, hooks=host_edits.interface_hooks)
-    if (gpu_lists or request) and not find_unnamed_gpus(handles):
-        edits_by_name[variant_name(name, "only")] = replace(
-            edits, env=edits.env + _format_variables(gpu_lists)
+        edits_by_name[variant_name(name, "net")] = replace(
+            edits_by_name[name], hooks=host_edits.interface_hooks
         )
+    if not request:
+        edits_by_name[variant_name(name, "combined")] = edits
+    elif not find_unnamed_gpus(handles):
+        edits_by_name[variant_name(name, "only")] = with_lists
     spec: dict[str, Any] = {
         "cdiVersion": "0.5.0",
         "kind": CDI_KIND,

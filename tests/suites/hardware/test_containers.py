@@ -85,7 +85,7 @@ def test_a_container_with_two_claims_loads_the_drivers_library_and_has_only_thei
     for name in ("first", "second"):
         box.until(name, "done")
     script = "echo /dev/nvidia* $NVIDIA_VISIBLE_DEVICES; LD_PRELOAD=libcuda.so.1 /cat /proc/self/maps"
-    nodes, _, mapped_files = podman(rootfs, ["first", "second"], script).partition("\n")
+    nodes, _, mapped_files = podman(rootfs, ["first.combined", "second.combined"], script).partition("\n")
     assert nodes == "/dev/nvidia0 /dev/nvidia2 /dev/nvidiactl void"
     assert f"{LIBRARIES}/libcuda.so.{DRIVER_VERSION}" in mapped_files
     assert not Path(SOCKET).exists()  # So the container started although the toolkit's spec mounts it.

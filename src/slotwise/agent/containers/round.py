@@ -4,9 +4,9 @@ A CDI name gets a spec only once all of its units are delivered and have all tha
 must not start with only some of its devices. What a unit lacks decides how its order stands:
 
     it lacks             and its tenant             so the order is
-    NVIDIA's libraries   cannot have had it yet     refused, before the device is touched
-    NVIDIA's libraries   may have it                waiting, until the toolkit's spec is generated again
-    NVIDIA's libraries   needs no spec              done
+    NVIDIA's libraries   is a new pod               refused, before the device is touched
+    NVIDIA's libraries   is a pod that may run      waiting, until the toolkit's spec is generated again
+    NVIDIA's libraries   is a claim of the ledger   done, and `attach` gives the reason for the missing spec
     a device node                                   waiting, while the agent makes the node
 """
 
