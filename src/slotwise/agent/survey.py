@@ -163,7 +163,7 @@ def _build_host(
         machine_aliases=tuple(machine_ids[1:]),
         managed=config.manage,
         traits=config.traits,
-        attributes=found_attributes | config.attributes,
+        attributes=machine.processor | found_attributes | config.attributes,
         resources=config.resources,
         numa=numa_nodes,
         devices=tuple(devices),

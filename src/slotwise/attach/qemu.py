@@ -25,10 +25,9 @@ def build_qemu_arguments(
     """
     options: list[Option] = []
     has_vcpus = any(share.vcpus for share in shares.values())
-    has_memory = any(share.backing for share in shares.values())
-    if layout and has_vcpus and (has_memory or any(share.dedicated_cpus for share in shares.values())):
+    if layout and has_vcpus:
         options.append(smp_option(layout))
-    if layout and has_memory:
+    if layout and any(share.backing for share in shares.values()):
         options += memory_options(layout.cells, with_vcpus=has_vcpus)
     for handle in handles:
         options += (("-device", describe_vfio_device(function)) for function in list_functions(handle))
