@@ -108,9 +108,7 @@ def cdi_spec(
     edits_by_name = {name: plain}
     # A Kubernetes claim may ask for a variant for all its requests, even those to which it adds nothing.
     if host_edits.interface_hooks or request:
-        edits_by_name[variant_name(name, "net")] = replace(
-            edits_by_name[name], hooks=host_edits.interface_hooks
-        )
+        edits_by_name[variant_name(name, "net")] = replace(plain, hooks=host_edits.interface_hooks)
     if not request:
         edits_by_name[variant_name(name, "combined")] = edits
     elif not find_unnamed_gpus(handles):

@@ -31,7 +31,7 @@ _REQUEST = Request(
     hosts=HostSelector(traits=("CUSTOM_EXAMPLE",)),
 )
 NEXT_STEPS = (
-    ("attach example-train", "the libvirt XML; or --format qemu, --format cdi"),
+    ("attach example-train", "the libvirt XML; or --format domain, --format cdi"),
     ("claim train-42 PGPU=2 SRIOV_NET_VF=1 --same numa", "a claim of your own"),
     ("claim slices VGPU:3g.40gb VGPU:1g.10gb=2 --same device", "MIG slices of one card"),
     ("claim big PGPU=6 --same numa", "a refusal, explained"),
