@@ -107,7 +107,9 @@ class Driver(Kernel):
                 empty | {"address": address, "minor": minor, "mig": "off", "mixed": False} | more
             )
         files = {"sriov_totalvfs": vfs, "driver_override": "(null)"}
-        self.sysfs.pci(address, ids, "0302", driver="nvidia", group=minor + 1, **dict(position), **files)
+        self.sysfs.pci(
+            address, ids, "0302", driver="nvidia", group=minor + 1, **dict(position), **{"reset": ""} | files
+        )
         self.touch(f"proc/driver/nvidia/gpus/{address}/information", f"Device Minor: \t {minor}\n")
         self.touch(f"dev/nvidia{minor}")
         self.refresh()

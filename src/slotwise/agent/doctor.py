@@ -18,6 +18,7 @@ from slotwise.hardware.device_users import DRIVER_DAEMONS, DeviceUsers
 from slotwise.model.errors import BadInput
 from slotwise.model.hosts import Device
 
+_GENERAL_REMEDY = "Remove that cause, or exclude the device in the config."
 _GROUP_REMEDY = "Offer the other members too, bind them to pci-stub, or move the card to a slot with ACS."
 
 
@@ -108,11 +109,11 @@ def _find_device_problems(device: Device, has_iommu: bool) -> Iterator[DoctorChe
         yield DoctorCheck("fault", device.id, device.fault, remedy)
     for offer in device.offers:
         if offer.barred:
-            remedy = "End that use, or exclude it in the config."
-            yield DoctorCheck("warning", device.id, offer.barred, remedy)
+            yield DoctorCheck("warning", device.id, offer.barred, _GENERAL_REMEDY)
         # A missing IOMMU has its own check, and no remedy would let a part such as a MIG instance go to a VM.
         if offer.not_for_vm and has_iommu and offer.mode not in CONTAINER_ONLY_MODES:
-            yield DoctorCheck("warning", device.id, f"not for a VM: {offer.not_for_vm}", _GROUP_REMEDY)
+            remedy = _GROUP_REMEDY if "IOMMU group" in offer.not_for_vm else _GENERAL_REMEDY
+            yield DoctorCheck("warning", device.id, f"not for a VM: {offer.not_for_vm}", remedy)
 
 
 def _check_gpu_resets(root: Path, surveyed: Survey) -> Iterator[DoctorCheck]:

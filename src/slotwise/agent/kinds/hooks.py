@@ -58,9 +58,9 @@ class LifecycleHooks(Value, frozen=True):
         )
 
     def require_erased(self, unit: Unit, *, can_erase: bool = False) -> None:
-        """Raise `DeviceFault`, which quarantines a drive, if it may still hold its tenant's data.
+        """Raise `DeviceFault`, which quarantines a drive or an FPGA, if it may still hold its tenant's data.
 
-        This is the last step of cleaning a drive. `can_erase` says whether `erase: true` works on it.
+        This is the last step of cleaning one. `can_erase` says whether `erase: true` works on it.
         """
         if unit.is_new or self.clean or self.erase is False or (self.erase and can_erase):
             return

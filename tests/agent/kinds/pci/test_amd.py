@@ -101,6 +101,14 @@ def test_a_gpu_keeps_its_hive_in_a_vm_and_gets_its_mode_back(tmp_path):
     assert bench.capacity(EIGHTH, "container") == 8
 
 
+def test_a_gpu_that_the_kernel_cannot_reset_is_quarantined_after_its_vm(tmp_path):
+    bench = Bench(Mi300xKernel(tmp_path, "SPX"), GPUS)
+    (bench.hands.folder(FIRST) / "reset").unlink()
+    bench.claim("vm", GPU)
+    with pytest.raises(DeviceFault, match="no way to reset it"):
+        bench.release("vm")
+
+
 def test_the_reset_after_a_tenant_of_the_whole_keeps_the_mode(tmp_path):
     bench = Bench(Mi300xKernel(tmp_path, "CPX"), GPUS)
     bench.claim("whole", GPU, "container")

@@ -98,7 +98,7 @@ def test_a_controller_with_a_claim_of_its_own_does_not_join_the_held_gpu(tmp_pat
 
 def test_a_display_that_an_earlier_release_gave_as_a_gpu_is_one_until_it_is_released(tmp_path):
     tree = Sysfs(tmp_path)
-    display = tree.pci(GRAPHICS, "1002:515e", "0300", driver="radeon", group=10)
+    display = tree.pci(GRAPHICS, "1002:515e", "0300", driver="radeon", group=10, reset="")
     tree.write("bus/pci/drivers/radeon")
     bench = Bench(Kernel(tree), "manage: true\ndevices: [{match: {address: '*'}, class: PGPU}]")
     bench.claim("vm", GPU)

@@ -1,5 +1,7 @@
 """FPGAs, on sysfs trees that follow their drivers' documentation."""
 
+from contextlib import nullcontext
+
 import pytest
 
 from slotwise import BadInput
@@ -8,6 +10,7 @@ from tests.support.bench import Bench, Kernel, Killed
 from tests.support.sysfs import Sysfs
 
 CARD, FPGA = "0000:05:00.1", {"class": "FPGA"}
+TRUSTING = "allow_flashing: true, erase: false"
 AES = FPGA | {"type": "aes"}
 # The driver, its folder, where in that the function and the shell are, and the tenant's node.
 DRIVERS = {
@@ -56,9 +59,7 @@ def board(request, tmp_path):
 def programmable(board, script=None):
     script = script or f"echo $SLOTWISE_TYPE-$SLOTWISE_LOCATION > {board.function}"
     images = f"{{aes: &load [sh, -c, '{script}'], zip: *load}}"
-    return Bench(
-        board, f"manage: true\ndevices: [{{match: {{kind: fpga}}, images: {images}, allow_flashing: true}}]"
-    )
+    return Bench(board, f"manage: true\ndevices: [{{match: {{kind: fpga}}, images: {images}, {TRUSTING}}}]")
 
 
 def runs(board):
@@ -84,6 +85,14 @@ def test_no_tenant_gets_a_card_that_it_could_flash_unless_the_rule_allows_it(boa
     assert is_xilinx or "allow_flashing: true" in bench.offers[None].not_for_vm
     allowed = Bench(board, f"manage: {manage}\ndevices: [{{match: {{kind: fpga}}, allow_flashing: true}}]")
     assert allowed.capacity(FPGA) == 1
+
+
+@pytest.mark.parametrize("setting", ["", "erase: false", "clean: 'true'"])
+def test_a_card_is_not_handed_on_with_its_tenants_data_unless_the_rule_says_so(board, setting):
+    bench = Bench(board, f"manage: true\ndevices: [{{match: {{kind: fpga}}, {setting}}}]")
+    bench.claim("a", FPGA, "container")
+    with nullcontext() if setting else pytest.raises(DeviceFault, match="last tenant's data"):
+        bench.release("a")
 
 
 def test_a_card_that_a_stranger_uses_is_not_offered(board):

@@ -167,7 +167,7 @@ class PciKind(Kind):
         _choose_provisioner(context, unit).prepare(context, unit, hands)
 
     def clean(self, unit: Unit, hands: Hands) -> None:
-        """Clean a unit, and then quarantine it if it is for one use only, or is a drive that has its data."""
+        """Clean a unit, and then quarantine it if it is for one use only, or may have its tenant's data."""
         context = self._require_context(unit)
         if unit.whole and (fabric := self._find_fabric(context)):
             fabric.give_back(context, hands, was_used=not unit.is_new)
@@ -176,7 +176,7 @@ class PciKind(Kind):
         rule = selection.whole_rule if unit.whole else selection.vf_rules.get(unit.slot)
         if rule and rule.one_time_use and _is_plain_function(unit):
             raise DeviceFault("it is one_time_use. Once you have cleaned it, restore it with --skip-cleaning")
-        if rule and function and function.is_storage:
+        if rule and function and (function.is_storage or function.kind == "fpga"):  # No reset wipes either.
             rule.hooks.require_erased(unit, can_erase=unit.whole and function.kind == "nvme")
 
     def release(self, unit: Unit, hands: Hands) -> None:

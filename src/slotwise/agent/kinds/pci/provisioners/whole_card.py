@@ -99,6 +99,8 @@ def clean(context: CardContext, unit: Unit, hands: Hands) -> None:
         _erase_drive(context, rule, hands)
     release(context, unit, hands)
     rule.hooks.run_clean(unit, hands, card.name)
+    if unit.attach == "vm" and not unit.is_new and rule.hooks.reset and not rule.hooks.clean:
+        _require_reset_method(context)
 
 
 def release(context: CardContext, unit: Unit, hands: Hands) -> None:
@@ -152,6 +154,17 @@ def _erase_drive(context: CardContext, rule: DeviceRule, hands: Hands) -> None:
     nvme.await_namespaces(hands, folder)
     _require_card_idle(context)  # A use of its namespaces can be seen only now.
     nvme.erase(hands, folder, rule.hooks.timeout_seconds)
+
+
+def _require_reset_method(context: CardContext) -> None:
+    """Raise `DeviceFault` for a GPU that the kernel cannot reset. With companions, VFIO resets their bus."""
+    card = context.card
+    has_method = card.companions or (function_folder(context.root, card.name) / "reset").exists()
+    if card.function and card.function.kind == "gpu" and not has_method:
+        raise DeviceFault(
+            "the kernel has no way to reset it after its VM. Give its rule a `clean` command, or "
+            "`reset: false` to hand it on as it is, and then restore it"
+        )
 
 
 def _require_card_idle(context: CardContext) -> None:
