@@ -108,7 +108,7 @@ class Driver(Kernel):
             )
         files = {"sriov_totalvfs": vfs, "driver_override": "(null)"}
         self.sysfs.pci(
-            address, ids, "0302", driver="nvidia", group=minor + 1, **dict(position), **{"reset": ""} | files
+            address, ids, "0302", driver="nvidia", group=minor + 1, **{"reset": "", **dict(position), **files}
         )
         self.touch(f"proc/driver/nvidia/gpus/{address}/information", f"Device Minor: \t {minor}\n")
         self.touch(f"dev/nvidia{minor}")
