@@ -7,8 +7,9 @@ from slotwise.model.records.registry import Change, written
 
 def find_dangling_references(stored: Change) -> Iterator[str]:
     """Yield a sentence for each provider without its parent, and each allocation without its provider."""
-    provider_uuids = {provider.uuid for provider in written(stored.providers)}
-    for provider in written(stored.providers):
+    providers = written(stored.providers)
+    provider_uuids = {provider.uuid for provider in providers}
+    for provider in providers:
         if provider.root not in provider_uuids or (provider.parent or provider.root) not in provider_uuids:
             yield f"provider {provider.name} has lost its parent"
     for claim in written(stored.consumers):

@@ -17,8 +17,7 @@ from slotwise.model.records.registry import (
 )
 from slotwise.model.records.stored_form import StoredForm
 from slotwise.store import schema
-
-_ROWS_AT_A_TIME = 4096
+from slotwise.store.statement_runners import runner_of
 
 
 def load_records(connection: sa.Connection) -> Change:
@@ -45,7 +44,7 @@ def _load_kind(connection: sa.Connection, kind: RecordKind) -> Any:
 
 
 def _rows(connection: sa.Connection, *columns: sa.ColumnElement[Any]) -> Iterator[Sequence[Any]]:
-    return chain.from_iterable(connection.execute(sa.select(*columns)).partitions(_ROWS_AT_A_TIME))
+    return chain.from_iterable(runner_of(connection).fetch_in_chunks(sa.select(*columns)))
 
 
 class _SharedValues(dict[bytes, object]):

@@ -1,7 +1,7 @@
-"""Runs the few statements that every write needs, with as little overhead as each database allows."""
+"""Runs the statements of every write and every start, with as little overhead as each database allows."""
 
 import sqlite3
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import lru_cache
 from typing import Any
 
@@ -9,6 +9,8 @@ import sqlalchemy as sa
 from sqlalchemy.dialects import sqlite
 
 Row = dict[str, Any]
+
+_ROWS_AT_A_TIME = 4096
 
 
 class StatementRunner:
@@ -23,6 +25,9 @@ class StatementRunner:
 
     def fetch_all(self, statement: sa.Executable, row: Row) -> Sequence[Sequence[Any]]:
         return self._connection.execute(statement, row).all()
+
+    def fetch_in_chunks(self, statement: sa.Executable) -> Iterator[Sequence[Sequence[Any]]]:
+        return self._connection.execute(statement).partitions(_ROWS_AT_A_TIME)
 
 
 class SqliteStatementRunner(StatementRunner):
@@ -40,6 +45,15 @@ class SqliteStatementRunner(StatementRunner):
         text, constants = _compile(statement, *row)
         try:
             return self._driver().execute(text, constants | row).fetchall()
+        except sqlite3.Error as error:
+            raise _as_sqlalchemy_error(text, error) from error
+
+    def fetch_in_chunks(self, statement: sa.Executable) -> Iterator[Sequence[Sequence[Any]]]:
+        text, constants = _compile(statement)
+        try:
+            cursor = self._driver().execute(text, constants)
+            while rows := cursor.fetchmany(_ROWS_AT_A_TIME):
+                yield rows
         except sqlite3.Error as error:
             raise _as_sqlalchemy_error(text, error) from error
 

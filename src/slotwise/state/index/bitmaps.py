@@ -1,6 +1,6 @@
 """The two kinds of bitmap in the index. A set of hosts is a Python integer, with one bit for each host."""
 
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Collection, Hashable, Iterator
 from functools import lru_cache, reduce
 from itertools import zip_longest
 from math import frexp, ldexp
@@ -125,12 +125,12 @@ class FactBitmaps:
             if not sets_by_value:
                 del self._families[family]
 
-    def add(self, family: Hashable, value: Hashable, positions: Sequence[int]) -> None:
-        """Make a fact true of the hosts at some positions, which are in rising order."""
-        sets_by_value, first = self._writable(family), positions[0]
+    def add(self, family: Hashable, value: Hashable, positions: Collection[int]) -> None:
+        """Make a fact true of the hosts at some positions."""
+        sets_by_value, first = self._writable(family), min(positions)
         shift, bits = sets_by_value.get(value, (first, 0))
         new_shift = min(shift, first)
-        added = mask_of(position - new_shift for position in positions)
+        added = mask_of([position - new_shift for position in positions])
         sets_by_value[value] = new_shift, bits << (shift - new_shift) | added
 
     def hosts(self, family: Hashable, value: Hashable) -> int:

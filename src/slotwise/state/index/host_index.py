@@ -107,18 +107,22 @@ class HostIndex:
 
     def _add_hosts(self, hosts: Iterable[HostState]) -> None:
         """Add hosts that it does not have. Each bitmap changes once, however many of them it concerns."""
-        positions_by_fact: defaultdict[index_keys.Fact, list[int]] = defaultdict(list)
+        positions_by_group: defaultdict[frozenset[index_keys.Fact], list[int]] = defaultdict(list)
         positions_by_amount: defaultdict[tuple[Hashable, int], list[int]] = defaultdict(list)
         for host in hosts:
             position = self._assign_position(host.name)
             self._hosts[position] = host
-            for fact in index_keys.all_facts(host):
-                positions_by_fact[fact].append(position)
+            for group in index_keys.fact_groups(host):
+                positions_by_group[group].append(position)
             for key_and_amount in index_keys.all_quantities(host).items():
                 positions_by_amount[key_and_amount].append(position)
             self._recount_models(NO_HOST, host)
-        for (family, value), positions in positions_by_fact.items():
-            self.facts.add(family, value, positions)
+        positions_by_fact: defaultdict[index_keys.Fact, set[int]] = defaultdict(set)
+        for group, positions in positions_by_group.items():
+            for fact in group:
+                positions_by_fact[fact].update(positions)
+        for (family, value), hosts_with_fact in positions_by_fact.items():
+            self.facts.add(family, value, hosts_with_fact)
         for (key, amount), positions in positions_by_amount.items():
             self.quantities.change(key, mask_of(positions), 0, amount)
 

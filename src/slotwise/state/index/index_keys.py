@@ -5,6 +5,7 @@ Every quantity is an upper bound, so no filter loses a fit.
 
 from collections.abc import Hashable, Iterable, Iterator, Sequence
 from functools import lru_cache
+from itertools import chain
 from typing import Generic, NamedTuple, TypeVar
 
 from slotwise.model.base import Value
@@ -192,9 +193,13 @@ def _flipped_free_facts(pools: _PartChanges[PoolState], devices: _PartChanges[De
 
 
 def all_facts(host: HostState) -> set[Fact]:
-    facts = _free_facts(host.pools, host.devices)
-    facts.update(_host_facts(host), _offer_facts(host.shape), _withheld_facts(host), _tree_facts(host))
-    return facts
+    return set().union(*fact_groups(host))
+
+
+def fact_groups(host: HostState) -> set[frozenset[Fact]]:
+    """Return a host's facts, in groups that may overlap. Hosts that are alike have most groups in common."""
+    particular = frozenset(chain(_host_facts(host), _withheld_facts(host), _tree_facts(host)))
+    return {particular, _offer_facts(host.shape), *_free_fact_groups(host.pools, host.devices)}
 
 
 def _host_facts(host: HostState) -> Iterator[Fact]:
@@ -208,7 +213,7 @@ def _host_facts(host: HostState) -> Iterator[Fact]:
 
 
 @derived
-def _offer_facts(shape: HostShape) -> set[Fact]:
+def _offer_facts(shape: HostShape) -> frozenset[Fact]:
     facts: set[Fact] = {(CORE_SIZE, size) for size in shape.core_sizes}
     for pool in shape.pools:
         facts.add(((OFFERS, pool.resource_class), None))
@@ -220,7 +225,7 @@ def _offer_facts(shape: HostShape) -> set[Fact]:
             facts.add((UNIT_KIND, (offer.resource_class, offer.type, device.product)))
             if offer.resource_class == PCPU:  # A child of Nova's root may have some, which count as units.
                 facts.add((CORE_SIZE, 1))
-    return facts
+    return frozenset(facts)
 
 
 def _withheld_facts(host: HostState) -> Iterator[Fact]:
@@ -259,17 +264,19 @@ def _tree_facts(host: HostState) -> Iterator[Fact]:
 
 def _free_facts(pools: Iterable[PoolState], devices: Iterable[DeviceState]) -> set[Fact]:
     """Return the facts about what is free. These are the only ones that a claim changes."""
-    facts: set[Fact] = set()
+    return set().union(*_free_fact_groups(pools, devices))
+
+
+def _free_fact_groups(pools: Iterable[PoolState], devices: Iterable[DeviceState]) -> list[frozenset[Fact]]:
+    groups = []
     for pool in pools:
         if pool.free:
-            facts |= _unit_facts(pool.resource_class, pool.traits, tuple(pool.attributes.items()))
+            groups.append(_unit_facts(pool.resource_class, pool.traits, tuple(pool.attributes.items())))
     for device in devices:
         if supply := device.occupancy.supply:
-            attributes = tuple(device.attributes.items())
-            facts |= _device_facts(
-                supply, device.is_idle, device.shape.model, device.provider.traits, attributes
-            )
-    return facts
+            traits, attributes = device.provider.traits, tuple(device.attributes.items())
+            groups.append(_device_facts(supply, device.is_idle, device.shape.model, traits, attributes))
+    return groups
 
 
 @lru_cache(maxsize=1024)
