@@ -10,6 +10,7 @@ from alembic.autogenerate import compare_metadata
 from alembic.runtime.migration import MigrationContext
 
 from slotwise import BadInput, Unavailable
+from slotwise.ledger.allowances import allowance_of
 from slotwise.ledger.queue import waiting_reasons
 from slotwise.model.access import digest_of
 from slotwise.model.events import EventQuery
@@ -144,6 +145,17 @@ def test_a_waiting_claim_of_format_3_or_4_keeps_its_reason_until_it_is_renewed(p
         )
     )
     assert fleet.claims["default", "job"].reason.cause.code == "host_cordoned"
+
+
+def test_a_ledger_of_format_5_opens_whole(path):
+    with closing(sqlite3.connect(path)) as database:
+        database.executescript((STORED_FORMATS / "5.sql").read_text())
+    with sqlite.connect(str(path)) as connection:
+        fleet = Ledger(Store(connection)).fleet
+    cores, vf = claim_view(fleet, fleet.claims["lab", "vm"]).replicas[0].assignments
+    assert (cores.cpus, vf.network.mac, vf.network.vlan) == ((2, 6), "02:00:00:00:10:00", 105)
+    assert [pool.free_cores for pool in fleet.hosts["box"].pools] == [((3, 7),)]
+    assert allowance_of(fleet, "lab").macs == ("02:00:00:00:10:00-02:00:00:00:10:ff",)
 
 
 def test_a_server_stops_serving_once_a_newer_one_has_migrated(path):
