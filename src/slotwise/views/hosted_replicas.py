@@ -32,9 +32,11 @@ def hosted_replica_view(
 
 
 def _offered_handles(host: HostState) -> Iterator[Handle]:
-    """Yield the handle of each whole device, and of each other unit that the host has reported one for."""
+    """Yield the handle of each whole device, and of each other unit that is held or has a reported one."""
     for device in host.devices:
         for offer in device.provider.offers:
-            for slot in offer.slots if offer.whole else offer.handles:
+            allocations = (held.allocation for held in device.holdings if held.allocation.type == offer.type)
+            held_slots = {slot for allocation in allocations for slot in allocation.slots}
+            for slot in offer.slots if offer.whole else sorted(held_slots.union(offer.handles)):
                 if handle := handle_of(host.name, device.provider, offer, slot):
                     yield handle

@@ -114,6 +114,23 @@ def test_a_domain_that_takes_more_than_its_claim_neither_starts_nor_ends_it(chan
     assert words in why_not_release(domain(**change), REPLICA).detail
 
 
+@pytest.mark.parametrize(
+    "change",
+    [
+        {"vcpu": "<vcpu>3</vcpu>"},
+        {"vcpu": "<vcpu>2</vcpu><iothreads>1</iothreads>"},
+        {"pins": pin("vcpupin", "2") + pin("vcpupin", "10")},
+    ],
+)
+def test_an_unpinned_thread_may_not_reach_the_cores_of_others(change):
+    assert "CPUs 3,11, on which the domain's unpinned" in why_not_start(domain(**change), REPLICA).detail
+    assert why_not_start(domain(**change), replace(REPLICA, dedicated_cpus=(2, 10))) is None
+
+
+def test_the_cpuset_of_vcpu_pins_every_thread_that_has_no_pin():
+    assert why_not_start(domain(vcpu="<vcpu cpuset='0-1'>3</vcpu><iothreads>1</iothreads>"), REPLICA) is None
+
+
 @pytest.mark.parametrize("xml", [b"", domain_xml("vm", "a-uuid", devices=pci_source("0000:zz:00.0"))])
 def test_what_is_no_domain_is_bad_input(xml):
     with pytest.raises(BadInput, match="virsh dumpxml"):

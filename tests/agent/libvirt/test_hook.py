@@ -123,6 +123,18 @@ def test_a_domain_with_another_claims_device_does_not_start(client, libvirt):
     assert f"has {device_id} without the claim" in libvirt.start(domain_of(claim, other.replicas[0]))
 
 
+def test_a_domain_with_another_claims_mdev_does_not_start_though_the_host_reports_no_handles(client, libvirt):
+    vgpu = {"class": "VGPU", "type": "small"}
+    client.report(host("here", device(ADDRESSES[0], vgpu | {"count": 4})))
+    claim, other = (client.claim(name, ask(g=vgpu)) for name in ("job", "other"))
+    own, theirs = (client.attachment(name).libvirt for name in ("job", "other"))
+    mdev_uuid = other.replicas[0].assignments[0].handle.uuid
+    assert f"has mdev {mdev_uuid} without" in libvirt.start(
+        domain_xml("vm", claim.uuid, devices=own + theirs)
+    )
+    assert not libvirt.start(domain_xml("vm", claim.uuid, devices=own))
+
+
 @pytest.mark.parametrize("operation", ["prepare", "reconnect"])
 def test_a_second_domain_on_one_replica_neither_starts_nor_releases_it(client, libvirt, operation):
     claim = client.claim("job", HERE)

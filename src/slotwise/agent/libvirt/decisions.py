@@ -25,10 +25,18 @@ def why_not_start(domain: ClaimedDomain, replica: HostedReplica) -> Refused | No
         return NotReady(f"{claim} is {replica.state}, and not ready{cause}. See `slotwise show --wait`.")
     if missing := sorted({str(unit.device) for unit in replica.assignments if unit.missing and unit.device}):
         return NotReady(f"{claim} holds {', '.join(missing)}, which this host no longer reports.")
+    update_advice = (
+        "Update the domain with: "
+        f"slotwise attach {replica.claim} --project {replica.project} --replica {replica.id} --into FILE"
+    )
     if differences := [*_find_unheld(domain, replica), *_find_unused(domain, replica)]:
         return Refused(
-            f"{claim} does not match the domain, which {', and '.join(differences)}. Update the domain with: "
-            f"slotwise attach {replica.claim} --project {replica.project} --replica {replica.id} --into FILE"
+            f"{claim} does not match the domain, which {', and '.join(differences)}. {update_advice}"
+        )
+    if domain.has_unpinned_thread and (cpus := set(replica.dedicated_cpus) - _held_cpus(replica)):
+        return Refused(
+            f"{claim} does not hold the dedicated CPUs {format_ranges(cpus)}, on which the domain's unpinned "
+            f"threads would run. If the host reports no cpuset, claim again with only PCPU. {update_advice}"
         )
     return None
 

@@ -21,6 +21,7 @@ class ClaimedDomain(Value, frozen=True):
     devices: frozenset[str]
     pinned_cpus: frozenset[int]
     """The host's CPUs to which any of its threads is pinned."""
+    has_unpinned_thread: bool
 
 
 def read_domain(xml: bytes) -> ClaimedDomain | None:
@@ -29,12 +30,12 @@ def read_domain(xml: bytes) -> ClaimedDomain | None:
         domain = ElementTree.fromstring(xml)
         if (claim := read_claim_metadata(domain)) is None:
             return None
-        devices = frozenset(_read_devices(domain))
+        devices, has_unpinned_thread = frozenset(_read_devices(domain)), _has_unpinned_thread(domain)
     except (ElementTree.ParseError, ValueError) as error:
         raise BadInput(f"This is not a domain as `virsh dumpxml` prints one: {error}.") from None
     pins = (*domain.iterfind("vcpu[@cpuset]"), *domain.iterfind("cputune/*[@cpuset]"))
     pinned_cpus = frozenset(cpu for pin in pins for cpu in parse_ranges(pin.get("cpuset")))
-    return ClaimedDomain(domain.findtext("name", ""), claim, devices, pinned_cpus)
+    return ClaimedDomain(domain.findtext("name", ""), claim, devices, pinned_cpus, has_unpinned_thread)
 
 
 def name_devices(handles: Iterable[Handle]) -> set[str]:
@@ -47,6 +48,18 @@ def name_devices(handles: Iterable[Handle]) -> set[str]:
         if usb := find_usb_address(handle):
             names.add(_name_usb_device(usb.bus, usb.device))
     return names
+
+
+def _has_unpinned_thread(domain: ElementTree.Element) -> bool:
+    """Return whether some thread may run on any CPU. One without a pin has the cpuset of `<vcpu>`."""
+    if domain.find("vcpu[@cpuset]") is not None:
+        return False
+    threads_by_pin = {
+        "vcpupin": int(domain.findtext("vcpu", "1")),
+        "emulatorpin": 1,
+        "iothreadpin": int(domain.findtext("iothreads", "0")),
+    }
+    return any(len(domain.findall(f"cputune/{pin}")) < threads for pin, threads in threads_by_pin.items())
 
 
 def _read_devices(domain: ElementTree.Element) -> Iterator[str]:

@@ -219,7 +219,10 @@ def _write_notes(
     if not any(share.vcpus for share in shares.values()):
         yield f"the claim holds no CPUs, so the VM's {len(pins)} vCPUs are not counted. Claim VCPU or PCPU."
     if not all(pins) and any(node.cores for node in host_nodes):
-        yield "no NUMA node reports a cpuset, so shared vCPUs may run on dedicated cores. Claim PCPU instead."
+        yield (
+            "no NUMA node reports a cpuset, so shared vCPUs are not kept off dedicated cores, and the "
+            "libvirt hook refuses the domain. Claim only PCPU, or report the shared CPUs."
+        )
     guest_kib = sum(cell.memory.kib for cell in cells)
     claimed_kib = sum(share.kib_by_page_size.total() for share in shares.values())
     if not claimed_kib:
