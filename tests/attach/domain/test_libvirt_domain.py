@@ -79,6 +79,18 @@ def test_a_claim_without_cpus_or_memory_keeps_the_domains():
     ]
 
 
+def test_a_domain_that_gives_its_memory_only_in_cells_keeps_their_sum():
+    cells = "<cell memory='64' unit='GiB'/><cell memory='1048576'/><cell memory='0'/>"
+    xml = Holdings().gpu(0).xml(f"<domain type='kvm'><cpu><numa>{cells}</numa></cpu></domain>")
+    assert xml.findtext("memory") == str(65 * 2**20)
+
+
+@pytest.mark.parametrize("filler", [" " * 10_000, "stray text"], ids=["spaces", "text"])
+def test_what_stands_before_the_first_element_is_not_copied_for_each_new_one(filler):
+    merged = holdings().domain(f"<domain type='kvm'>\n{filler}<name>own</name></domain>").xml
+    assert merged.count(filler) == 1
+
+
 def test_other_tuning_stays_and_so_do_the_comments_in_what_is_replaced():
     own = own_domain(
         "<cputune><shares>2048</shares><vcpupin vcpu='0' cpuset='9'/>"
@@ -173,6 +185,13 @@ def test_an_installed_bios_guest_keeps_its_bios_unless_a_bar_needs_uefi():
             "MAC and VLAN",
         ),
         (holdings().domain(DUMPED_DOMAIN).xml.replace("bus='0x03'", "bus='0x07'"), "<disk> on bus 7"),
+        (
+            own_domain(
+                among=f"<controller type='pci' index='0x{'f' * 5000}'><alias name='ua-slotwise-0'/>"
+                f"</controller><disk><address type='pci' bus='0x{'f' * 5000}'/></disk>"
+            ),
+            "Remove its <address>",
+        ),
     ],
     ids=lambda value: value if len(value) < 60 else "",
 )

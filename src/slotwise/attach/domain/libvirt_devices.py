@@ -224,6 +224,7 @@ def _read_number(text: str | None) -> int:
     """Read a number as libvirt does: in hex after `0x`, and in octal after `0`. Other text reads as -1."""
     digits = (text or "").strip().lower()
     try:
-        return int(digits, 16 if digits.startswith("0x") else 8 if digits.startswith("0") else 10)
+        number = int(digits, 16 if digits.startswith("0x") else 8 if digits.startswith("0") else 10)
     except ValueError:
         return -1
+    return number if number.bit_length() <= 32 else -1

@@ -57,12 +57,10 @@ def merge_machine(domain: Element, machine: GuestMachine, metadata: ClaimMetadat
 
 def find_claim_elements(domain: Element) -> list[Element]:
     """Return the `<slotwise:claim>` of a domain, under whatever prefix it has."""
-    return [
-        child
-        for metadata in domain.findall("metadata")[:1]
-        for child in metadata
-        if _has_name(child, CLAIM_NAMESPACE, "claim", domain.attrib | metadata.attrib)
-    ]
+    if (metadata := domain.find("metadata")) is None:
+        return []
+    outer_attributes = domain.attrib | metadata.attrib
+    return [child for child in metadata if _has_name(child, CLAIM_NAMESPACE, "claim", outer_attributes)]
 
 
 def _has_name(node: Element, namespace: str, local_name: str, outer_attributes: dict[str, str]) -> bool:

@@ -6,6 +6,7 @@ from xml.etree.ElementTree import Element
 from slotwise.attach.domain.cells import GuestSize
 from slotwise.attach.domain.machine import ARCHITECTURE, GuestMachine
 from slotwise.attach.domain.mmio_window import DEFAULT_WINDOW_BYTES
+from slotwise.attach.domain.xml_document import ASK_FOR_DUMP, build_element
 from slotwise.attach.pools import KIB_PER_MIB, format_size
 from slotwise.model.errors import BadInput
 
@@ -24,14 +25,18 @@ _CONFLICTS_WITH_HUGEPAGES = {
 def read_guest_size(domain: Element) -> GuestSize:
     """Return the vCPUs and the memory that a domain has, or the defaults for what it does not say."""
     if domain.tag != "domain":
-        raise BadInput(
-            f"The XML starts with <{domain.tag}>, not <domain>. Give what `virsh dumpxml --inactive` prints."
-        )
+        raise BadInput(f"The XML starts with <{domain.tag}>, not <domain>. {ASK_FOR_DUMP}")
     size = GuestSize()
     if (vcpu := domain.find("vcpu")) is not None:
         size = size._replace(vcpus=_read_count(vcpu))
-    if sizes := domain.findall("memory")[:1]:
-        size = size._replace(memory_kib=max(_read_kib(sizes[0]), KIB_PER_MIB))
+    # A domain may leave out <memory>, and libvirt then adds up its cells.
+    cell_sizes = [
+        build_element("cell", cell.get("memory", ""), unit=cell.get("unit"))
+        for cell in domain.iterfind("cpu/numa/cell")
+        if cell.get("memory") != "0"
+    ]
+    if sizes := domain.findall("memory")[:1] or cell_sizes:
+        size = size._replace(memory_kib=max(sum(map(_read_kib, sizes)), KIB_PER_MIB))
     return size
 
 

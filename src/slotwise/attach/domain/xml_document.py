@@ -12,12 +12,16 @@ from xml.parsers import expat
 from slotwise.model import limits
 from slotwise.model.errors import BadInput
 
+# Without --security-info, the dump lacks the password of the domain's display.
+ASK_FOR_DUMP = "Give what `virsh dumpxml --inactive --security-info` prints."
+
 _TAG = re.compile(rb"""<(?:[^>"']|"[^"]*"|'[^']*')*>""")
 _DECLARED_ENCODING = re.compile(r"""\A(\s*<\?xml[^>]*encoding\s*=\s*["'])(?!utf-8)[^"']*""", re.IGNORECASE)
 _TEXT_ESCAPES = {"&": "&amp;", "<": "&lt;", ">": "&gt;", "\r": "&#13;"}
 _ATTRIBUTE_ESCAPES = _TEXT_ESCAPES | {"'": "&apos;", '"': "&quot;", "\n": "&#10;", "\t": "&#9;"}
 _TEXT_TABLE, _ATTRIBUTE_TABLE = str.maketrans(_TEXT_ESCAPES), str.maketrans(_ATTRIBUTE_ESCAPES)
 _INDENT = "  "
+_LINE_START = re.compile(r"\n[ \t]{0,128}\Z")  # It is bounded, since each new child gets a copy.
 _MAX_NODES = 20_000
 
 
@@ -27,7 +31,7 @@ class XmlDocument:
     def __init__(self, text: str) -> None:
         self._source = text.removeprefix("\ufeff").lstrip()
         if not self._source:
-            raise BadInput("The domain's XML is empty. Give what `virsh dumpxml --inactive` prints.")
+            raise BadInput(f"The domain's XML is empty. {ASK_FOR_DUMP}")
         self._bytes = self._source.replace("\r\n", "\n").encode()
         self._start_tags: dict[Element, tuple[dict[str, str], str]] = {}
         self._root_start = self._root_end = 0
@@ -88,8 +92,8 @@ class XmlDocument:
         """Put each new child on a line of its own. Children that were there keep the space before them."""
         children_as_read = self._children_as_read.get(parent, [])
         leads = [parent.text, *(child.tail for child in children_as_read)]
-        was_indented = children_as_read and "\n" in (parent.text or "")
-        child_start = "\n" + (parent.text or "").rpartition("\n")[2] if was_indented else line_start + _INDENT
+        own_start = _LINE_START.search(parent.text or "") if children_as_read else None
+        child_start = own_start[0] if own_start else line_start + _INDENT
         for child in parent:
             self._indent_edits(child, child_start)
         if list(parent) != children_as_read:
