@@ -9,7 +9,7 @@ from slotwise.ledger import claims
 from slotwise.ledger.quotas_and_profiles import set_profile, set_quota
 from slotwise.ledger.scheduling import make_solve
 from slotwise.model.claim_changes import Batch
-from tests.support.memory import GPU, NOW, VF, as_request, ask, device, host, picked
+from tests.support.memory import GPU, NOW, VF, as_host, as_request, ask, device, host, picked
 from tests.support.networks import Networked, mac, macs, nic, vfs
 
 ALLOWANCE = {"vlans": "100-109", "macs": macs(1, 9), "max_rate": 500}
@@ -77,6 +77,33 @@ def test_confinement_follows_the_vf_and_not_its_class():
     assert fleet.ordered("job") == {0: ["", "", f"guid={GUID}", "vlan=7"]}
     with pytest.raises(NoFit):  # The only other Ethernet VFs are those that nothing would put on the VLAN.
         fleet.claim(vfs())
+
+
+def test_a_claim_that_waits_for_infiniband_gets_no_untagged_ethernet_vf_of_a_later_host():
+    fleet = Networked(host("a", nic("ib", "infiniband", count=1)))
+    fleet.allow({"vlans": 7})
+    fleet.claim(vfs(), "first")
+    waiting = fleet.claim(vfs() | {"queue": True}, "next")
+    assert fleet.claim(vfs() | {"queue": True}, "next") == waiting
+    fleet.add(as_host(host("b", nic(), managed=True)))
+    fleet.settle()
+    fleet.pass_time(NOW)
+    assert fleet.show("next")["state"] == "waiting"
+    fleet.release("first")
+    fleet.settle()
+    fleet.pass_time(NOW)
+    assert picked(fleet.show("next")) == [("a", "ib")]
+
+
+def test_a_confined_project_does_not_wait_without_settings_for_what_may_turn_out_to_be_a_vf():
+    fleet = Networked(host("a", device("drive", {"class": "CUSTOM_DRIVE"}, kind="nvme")))
+    fleet.allow({"vlans": 7})
+    unknown, drives = {"class": "CUSTOM_FAST"}, {"class": "CUSTOM_DRIVE", "count": 2}
+    for need in (unknown, drives | {"else": [unknown]}):
+        with pytest.raises(Forbidden, match="cannot wait for a CUSTOM_FAST"):
+            fleet.claim(ask(it=need) | {"queue": True})
+    for need in (drives, unknown | {"network": {"vlan": 7}}, GPU, VF):
+        assert fleet.claim(ask(it=need) | {"queue": True})["state"] == "waiting"
 
 
 def test_a_project_that_may_go_untagged_gets_no_vlan(fleet):

@@ -4,7 +4,8 @@ An allowance also confines. A need that could get a NIC's VF, and leaves a setti
 allowance. Otherwise a project could leave its VLANs just by naming none.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from typing import get_args
 
 from msgspec.structs import asdict, replace
 
@@ -26,6 +27,7 @@ from slotwise.model.records.registry import Change
 from slotwise.model.requests import Need, Request
 from slotwise.solver.matching_offers import matching_origins
 from slotwise.state.fleet import Fleet
+from slotwise.state.host import HostState
 from slotwise.state.index import index_keys
 from slotwise.state.index.host_index import HostIndex
 
@@ -51,7 +53,10 @@ def admit_request(fleet: Fleet, project: str, request: Request) -> Request:
     if (allowance := allowance_of(fleet, project)) is None:
         return request
     _require_within(allowance, project, request)
-    return with_default_settings(fleet, project, request)
+    admitted = with_default_settings(fleet, project, request)
+    if request.queue and _confines(allowance):
+        _require_known_units(fleet.hosts, project, admitted)
+    return admitted
 
 
 def require_member_may_ask(fleet: Fleet, project: str, request: Request) -> None:
@@ -88,7 +93,38 @@ def _with_defaults(need: Need, allowance: Allowance, index: HostIndex) -> Need:
         _default_network(allowance, link_layer),
         **{name: value for name, value in given.items() if value is not None},
     )
-    return need if network == Network() else need.with_network(network)
+    if network != Network():
+        return need.with_network(network)
+    return _kept_to(need, link_layer, index) if _confines(allowance) else need
+
+
+def _confines(allowance: Allowance) -> bool:
+    return any(_default_network(allowance, link_layer) != Network() for link_layer in get_args(LinkLayer))
+
+
+def _kept_to(need: Need, link_layer: LinkLayer, index: HostIndex) -> Need:
+    """Keep a need that has no settings to its kind of VF. The queue or a move could give it the other."""
+
+    def keep(choice: Need) -> Need:
+        if choice.resource_class != _NIC_VF_CLASS and not any(_find_nics_with_vfs(choice, index)):
+            return choice
+        return replace(choice, where=choice.where | {settable_attribute(choice.resource_class): link_layer})
+
+    return replace(keep(need), otherwise=tuple(map(keep, need.otherwise)))
+
+
+def _require_known_units(index: HostIndex, project: str, request: Request) -> None:
+    """Refuse to queue a need without settings for units that no host has yet, since those may be VFs."""
+    for name, need in request.needs.items():
+        for choice in (need, *need.otherwise):
+            if need.network or not _is_general_class(choice.resource_class):
+                continue
+            if not any(matching_origins(host, choice) for host in _hosts_with_class(choice, index)):
+                raise Forbidden(
+                    f"Need {name!r} cannot wait for a {choice.resource_class} that no host has yet, which "
+                    f"could be a VF outside the allowance of project {project!r}. Claim it once a host has "
+                    "one, or give the need its `network`."
+                )
 
 
 def _default_network(allowance: Allowance, link_layer: LinkLayer) -> Network:
@@ -122,9 +158,9 @@ def _find_link_layer(need: Need, index: HostIndex) -> LinkLayer | None:
 def _find_nics_with_vfs(need: Need, index: HostIndex) -> Iterator[Provider]:
     """Yield the NICs whose VFs match a need, free or not. A config may give them a class of its own."""
     resource_class = need.resource_class
-    if resource_class not in (_NIC_VF_CLASS, "PCI_DEVICE") and not resource_class.startswith("CUSTOM_"):
+    if resource_class != _NIC_VF_CLASS and not _is_general_class(resource_class):
         return
-    for host in index.walk(index.facts.hosts((index_keys.OFFERS, resource_class), None)):
+    for host in _hosts_with_class(need, index):
         for position, offer_number in matching_origins(host, need):
             if offer_number is None:
                 continue
@@ -132,6 +168,15 @@ def _find_nics_with_vfs(need: Need, index: HostIndex) -> Iterator[Provider]:
             is_part_of_nic = device.attributes.get("kind") == "nic" and not device.offers[offer_number].whole
             if is_part_of_nic or resource_class == _NIC_VF_CLASS:
                 yield device.provider
+
+
+def _is_general_class(resource_class: str) -> bool:
+    """Return whether a config may give this class to any unit, and so to a NIC's VFs."""
+    return resource_class == "PCI_DEVICE" or resource_class.startswith("CUSTOM_")
+
+
+def _hosts_with_class(need: Need, index: HostIndex) -> Iterable[HostState]:
+    return index.walk(index.facts.hosts((index_keys.OFFERS, need.resource_class), None))
 
 
 def _is_infiniband(nic: Provider, resource_class: str) -> bool:
