@@ -6,10 +6,10 @@ from contextlib import suppress
 import pytest
 
 from slotwise import AddressTaken, BadInput, Refused
-from slotwise.ledger import moves
+from slotwise.ledger import addresses, moves
 from slotwise.ledger.scheduling import make_solve
 from slotwise.model.claim_changes import Move
-from tests.support.memory import NOW, VF, as_host, ask, host
+from tests.support.memory import NOW, VF, as_host, as_request, ask, host
 from tests.support.networks import Networked, mac, macs, nic, vfs
 
 
@@ -78,6 +78,24 @@ def test_a_huge_need_is_refused_before_any_address_is_picked(fleet):
         fleet.claim(vfs(2**31 - 1, mac="02:00:00:00:00:01-02:ff:ff:ff:ff:ff"))
 
 
+def test_the_claims_of_one_change_pass_each_address_once(fleet, monkeypatch):
+    fleet.claim(vfs(4, mac=macs(1, 4)))
+    passed = []
+    monkeypatch.setattr(
+        addresses, "format_address", lambda number, _: passed.append(number) or mac(number % 256)
+    )
+    picker, request = addresses.AddressPicker(fleet.fleet, "default"), as_request(vfs(mac=macs(1, 9)))
+    assert [picker.pick(request, 1) for _ in range(3)] == [[{"nic": (mac(number),)}] for number in (5, 6, 7)]
+    assert len(passed) == 7
+
+
+@pytest.mark.parametrize(("most", "count"), [(0, 0), (2, 2), (3, 3), (4, 3), (50, 3)])
+def test_capacity_is_cut_to_the_free_addresses(fleet, most, count):
+    fleet.claim(vfs(2, mac=macs(3, 4)))
+    request = as_request(vfs(2, mac=macs(1, 9)))
+    assert addresses.AddressPicker(fleet.fleet, "default").count_replicas(request, most) == count
+
+
 def start_move(fleet, name):
     fleet.enact(moves.start(fleet.fleet, fleet.fleet.claims["default", name], Move(), make_solve()))
 
@@ -140,7 +158,7 @@ def test_after_any_history_each_vf_has_an_address_that_no_other_has(fleet, seed)
                 fleet.claim(
                     vfs(rng.randint(1, 2), mac=rng.choice(["auto", macs(2, 5)])) | {"queue": True}, name
                 )
-        addresses = [order.unit.network.mac for name in "ab" for order in fleet.orders(name)]
-        assert len(set(addresses) - {None}) == len(addresses)
-        most_in_use = max(most_in_use, len(addresses))
+        in_use = [order.unit.network.mac for name in "ab" for order in fleet.orders(name)]
+        assert len(set(in_use) - {None}) == len(in_use)
+        most_in_use = max(most_in_use, len(in_use))
     assert most_in_use >= 5

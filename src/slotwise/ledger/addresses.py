@@ -36,6 +36,8 @@ class AddressPicker:
         self._fleet, self._project, self._freed_uuids = fleet, project, {claim.uuid for claim in freed}
         self._allowance = allowance_of(fleet, project) or Allowance()
         self._picked: dict[str, str] = {}  # This has the need's name for each address that was picked.
+        # Claims with the same choices go on from one another, so that a batch passes each address once.
+        self._untried: dict[tuple[str, ...], Iterator[str]] = {}
 
     def give(self, claim: Consumer, request: Request, replica_ids: Sequence[int]) -> Consumer:
         """Return the claim with addresses for just these replicas. Those that have some keep them."""
@@ -69,9 +71,12 @@ class AddressPicker:
                 return True
             finally:
                 self._picked.clear()
+                self._untried.clear()
             return False
 
-        return bisect_left(range(1, most + 1), True, key=is_short) if has_addresses(request) else most
+        if not (has_addresses(request) and most and is_short(most)):
+            return most
+        return bisect_left(range(1, most), True, key=is_short)
 
     @cached_property
     def _holders(self) -> dict[str, str]:
@@ -79,7 +84,7 @@ class AddressPicker:
 
     def _take(self, need_name: str, network: Network, count: int) -> list[str]:
         taken = []
-        for address in self._list_choices(network):
+        for address in self._untried.setdefault(self._choices(network), self._list_choices(network)):
             if address not in self._holders and address not in self._picked:
                 self._picked[address] = need_name
                 taken.append(address)
@@ -87,7 +92,7 @@ class AddressPicker:
                     return taken
         raise self._shortage_error(need_name, network, count, taken)
 
-    def _choices(self, network: Network) -> Sequence[str]:
+    def _choices(self, network: Network) -> tuple[str, ...]:
         is_auto = network.addresses == (AUTO,)
         return self._allowance.addresses(network.address_kind) if is_auto else network.addresses
 
