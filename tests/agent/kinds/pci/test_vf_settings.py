@@ -6,8 +6,8 @@ from copy import deepcopy
 import pytest
 
 from slotwise import NoFit
-from tests.support.networks import mac
-from tests.support.nics import PF, Died, Nic
+from tests.support.networks import mac, vfs
+from tests.support.nics import NO_MAC, PF, Died, Nic
 from tests.support.rounds import Rounds
 from tests.support.sysfs import Sysfs
 
@@ -109,6 +109,22 @@ def test_a_claim_waits_for_a_busy_driver_and_for_an_address_that_another_vf_has(
     assert [outcome.result for outcome in rounds.run()] == ["waiting"]
     nic.errors = {}
     assert [outcome.result for outcome in rounds.run()] == ["done"]
+
+
+def test_a_claim_that_is_placed_again_waits_while_the_vf_that_it_left_has_its_address(start):
+    nic, rounds = start()
+    rounds.ledger.claim(vfs(mac=mac(1), rate=10) | {"replace": True}, "job")
+    nic.errors = {"max_tx_rate": "Invalid argument"}
+    rounds.run()
+    nic.set(0, "mac", mac(1))
+    nic.set(0, "vlan", "9")
+    nic.errors = {"vlan": "Device or resource busy"}  # This holds up the cleaning.
+    rounds.run()
+    assert "VF 0 of pf0 has the address" in rounds.ledger.show("job")["pending"]["box"]
+    nic.errors = {}
+    rounds.run()
+    assert rounds.ledger.show("job")["state"] == "ready"
+    assert [vf["address"] for vf in nic.vfs] == [NO_MAC, mac(1)]
 
 
 def test_a_vf_that_cannot_be_restored_is_quarantined(start):

@@ -195,11 +195,12 @@ def _require_address_unused(
 ) -> None:
     """Raise `NotYet` if another VF of the port has the unit's address, as one that was set by hand may.
 
-    The claim's own VFs do not count: when it is placed again, they may swap their addresses.
+    A claim that is placed again may swap its VFs' addresses, so one that is to get another does not count.
+    One that it has given up does, until it is clean.
     """
     address = unit.network and (unit.network.mac or unit.network.guid)
     siblings = (other for other in hands.others if (other.grant, other.device) == (unit.grant, unit.device))
-    own_slots = {unit.slot, *(sibling.slot for sibling in siblings)}
+    own_slots = {unit.slot, *(sibling.slot for sibling in siblings if sibling.network != unit.network)}
     for index, settings in settings_by_index.items():
         if index not in own_slots and address in settings.values():
             raise NotYet(f"VF {index} of {port.interface} has the address {address} already")
