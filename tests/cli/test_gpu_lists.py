@@ -4,10 +4,11 @@ import msgspec
 import pytest
 
 from slotwise.cli.commands import exec as exec_command
-from slotwise.cli.gpu_lists import complete_gpu_lists
+from slotwise.cli.gpu_lists import complete_gpu_lists, hide_unclaimed_gpus
 from slotwise.model.handles import Handle
 from tests.support.amd import Mi300xKernel
 from tests.support.bench import Bench, add_nodes
+from tests.support.memory import device, host
 
 ROCM = "ROCR_VISIBLE_DEVICES"
 ECHO = f"-c agent.yaml -- sh -c 'printenv {ROCM} > seen'"
@@ -53,6 +54,9 @@ def test_an_nvidia_gpu_is_listed_without_nvml_if_its_driver_knows_its_uuid(tmp_p
     )
     assert complete_gpu_lists(tmp_path, [second]) == ({"CUDA_VISIBLE_DEVICES": known}, [])
     assert complete_gpu_lists(tmp_path, [first]) == ({}, ["CUDA_VISIBLE_DEVICES"])
+    assert hide_unclaimed_gpus(tmp_path, []) == {"CUDA_VISIBLE_DEVICES": ""}
+    for node in ("/dev/nvidiactl", "/dev/nvidia0", "/dev/kfd"):
+        assert hide_unclaimed_gpus(tmp_path, [Handle("pci", device_nodes=(node,))]) == {}
 
 
 @pytest.fixture
@@ -77,4 +81,10 @@ def test_a_command_that_starts_a_container_sees_no_gpu_itself(slotwise, partitio
     assert "There is no CDI device" in slotwise(f"exec VGPU=1 --for-container {ECHO}", expect=1)
     monkeypatch.setattr(exec_command, "_fetch_variables", lambda *_: {"SLOTWISE_CDI_DEVICE": "kind=name"})
     slotwise(f"exec VGPU=1 --for-container {ECHO}")
+    assert (tmp_path / "seen").read_text() == "\n"
+
+
+def test_a_command_that_has_claimed_no_gpu_sees_none(slotwise, client, partitioned, tmp_path):
+    client.report(host("box", device("drive", {"class": "PCI_DEVICE"})))
+    slotwise(f"exec PCI_DEVICE=1 {ECHO}")
     assert (tmp_path / "seen").read_text() == "\n"

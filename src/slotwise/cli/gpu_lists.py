@@ -34,6 +34,21 @@ def complete_gpu_lists(root: Path, handles: Sequence[Handle]) -> GpuLists:
     return lists
 
 
+def hide_unclaimed_gpus(root: Path, handles: Sequence[Handle]) -> dict[str, str]:
+    """Return an empty list for each vendor that has GPUs on this machine, but none in the claim."""
+    own_nodes = {node for handle in handles for node in handle.device_nodes}
+    if GPU_LISTS[ROCM_LIST] in own_nodes:
+        return {}  # HIP reads CUDA's list too, so an empty one could hide the claim's AMD GPUs.
+    return {
+        variable: ""
+        for variable, shared_node in GPU_LISTS.items()
+        if shared_node not in own_nodes
+        and not any(variable in handle.variables for handle in handles)
+        and (gpu_nodes := _UUID_READERS[variable](root))
+        and own_nodes.isdisjoint(gpu_nodes)
+    }
+
+
 def _name_gpus(gpus: Sequence[Handle], variable: str, uuids_by_node: Mapping[str, str | None]) -> list[str]:
     """Return the names of all these GPUs and their partitions, or none unless each has one."""
     names = []

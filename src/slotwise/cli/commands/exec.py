@@ -127,7 +127,7 @@ def _fetch_variables(client: "Client", name: str, request: Request) -> dict[str,
 
 def _list_gpus(handles: Sequence[Handle], *, for_container: bool) -> dict[str, str]:
     """Return the lists of GPUs that the attachment lacks, or raise if the command would see others'."""
-    from slotwise.cli.gpu_lists import complete_gpu_lists
+    from slotwise.cli.gpu_lists import complete_gpu_lists, hide_unclaimed_gpus
 
     if any(handle.kind == "mig" and not handle.device_nodes for handle in handles):
         raise NotReady("A MIG instance does not exist, so nothing was run. Create it, or set `manage: true`.")
@@ -138,7 +138,8 @@ def _list_gpus(handles: Sequence[Handle], *, for_container: bool) -> dict[str, s
             "their own, so nothing was run. Only a container keeps a program to them: slotwise exec "
             "--for-container NEEDS -- sh -c 'podman run --device \"$SLOTWISE_CDI_DEVICE\" IMAGE'"
         )
-    return lists.variables | dict.fromkeys(lists.impossible, "")  # An empty list hides every GPU.
+    hidden = dict.fromkeys(lists.impossible, "")  # An empty list hides every GPU.
+    return lists.variables | hidden | hide_unclaimed_gpus(_MACHINE_ROOT, handles)
 
 
 def _require_cdi_device(claim: Claim, variables: dict[str, str]) -> None:
