@@ -20,6 +20,14 @@ def switch_drivers(host):
     return {host.driver_of(address) for address in NVSWITCHES}
 
 
+def add_bridge(host):
+    bridge = [f"0000:05:00.{function}" for function in range(4)]
+    for index, address in enumerate(bridge):
+        vpd = b"\x90\x10\x00VA\x0dSMDL=SW_MNG  \x78" if index < 2 else b"\x78"
+        host.sysfs.pci(address, "15b3:1021", "0207", driver="mlx5_core", group=50 + index, vpd=vpd)
+    return bridge
+
+
 def assert_as_found(host):
     assert switch_drivers(host) == {"nvidia-nvswitch"}
     assert len(host.persistenced.held) == len(host.fabric_manager.served_gpus) == 8
@@ -194,10 +202,7 @@ def test_who_looks_after_the_switches(host, settings, offered_switches, has_part
 
 @slow
 def test_the_bridge_of_a_b200_stands_for_its_switches(host):
-    bridge = [f"0000:05:00.{function}" for function in range(4)]
-    for index, address in enumerate(bridge):
-        vpd = b"\x90\x10\x00VA\x0dSMDL=SW_MNG  \x78" if index < 2 else b"\x78"
-        host.sysfs.pci(address, "15b3:1021", "0207", driver="mlx5_core", group=50 + index, vpd=vpd)
+    bridge = add_bridge(host)
     host.sysfs.pci(
         "0000:f0:00.0", "10de:27b8", "0302", driver="vfio-pci", group=60
     )  # This is not of the board.
@@ -208,3 +213,16 @@ def test_the_bridge_of_a_b200_stands_for_its_switches(host):
     bench.give("vm", ALL_MODULES)
     assert list(bench.offer(FIRST_GPU).handles[0].companions) == bridge
     assert len(bench.seen.host.devices) == 8 + 8 + 1
+
+
+@slow
+def test_a_guests_routes_behind_a_bridge_keep_single_gpus_from_vms(host):
+    add_bridge(host)
+    bench = BoardBench(host)
+    for address in NVSWITCHES:
+        (host.root / "sys/bus/pci/devices" / address).unlink()
+    bench.give("board", ALL_MODULES)
+    bench.take_back("board")
+    assert bench.device(1).attributes["fabric_partitions"] == "0:8"
+    with pytest.raises(InUse, match="cannot have 1 of"):
+        bench.give("vm", [1])

@@ -5,7 +5,7 @@ They are reset and returned with the first GPU that is cleaned, so no GPU meets 
 host's own Fabric Manager has nobody to serve meanwhile. It is stopped, and started once all GPUs are back.
 
 Some of the GPUs would have no NVLink in a VM. So the only sets on offer are the whole board, and single GPUs
-unless the host's Fabric Manager has routed between them in this boot.
+unless a Fabric Manager has routed between them in this boot, and no reset has undone that.
 """
 
 import threading
@@ -172,6 +172,8 @@ class FullPassthrough(Fabric):
             return  # It was started without them, and gets them once it has been shut down.
         if not is_vm_running:
             self._require_nobody_else(unit, [address for address in addresses if address not in to_move])
+        if any(switch.kind != "nvswitch" for switch in self._list_switches()):
+            hands.notes[_ROUTED_NOTE] = "yes"  # A reset of a bridge may leave the guest's routes behind it.
         hands.notes[_LENT_NOTE] = " ".join(addresses)
         if to_move:
             require_may_rebind(require_rule(context.selection.whole_rule), to_move[0])
