@@ -90,9 +90,18 @@ def test_hugepages_on_two_nodes_come_with_cells_that_take_each_nodes_share():
     assert [memnode.get("nodeset") for memnode in xml.iter("memnode")] == ["0", "1"]
 
 
+@pytest.mark.parametrize(("cores", "cpuset"), [([[2, 3]], "0-1"), ([], "")])
+def test_a_claim_without_cpus_is_kept_off_dedicated_cores(cores, cpuset):
+    node = {"id": 0, "cores": cores, "attributes": {"cpuset": "0-1"}}
+    memory = Memory({"name": "h", "numa": [node], "devices": [device(HELD, GPU)]})
+    memory.claim(ask(gpu=GPU), "job")
+    claim = claim_view(memory.fleet, memory.fleet.claims["default", "job"])
+    assert attachment(claim, None, lambda name: host_view_by_name(memory.fleet, name)).cpuset == cpuset
+
+
 def test_the_pieces_have_nothing_that_was_not_claimed():
     attached, xml = attach(Holdings().gpu(0).gpu(1))
     assert [element.attrib for element in xml.iter()][2:] == [{"mode": "interleave", "nodeset": "0-1"}]
-    assert set(attached.qemu[::2]) == {"-device"} and not attached.cpuset
+    assert set(attached.qemu[::2]) == {"-device"}
     attached, xml = attach(Holdings().pool("VCPU", 0, 2).pool("VCPU", 1, 2))
     assert [child.tag for child in xml] == ["vcpu", "cputune", "numatune"] and "-m" not in attached.qemu

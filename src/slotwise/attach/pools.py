@@ -78,7 +78,12 @@ def find_shared_cpus(host_nodes: Sequence[NumaStatus], near: Iterable[int | None
 
 
 def find_cpuset(shares: Shares, host_nodes: Sequence[NumaStatus]) -> frozenset[int]:
-    """Return all the host CPUs on which the claimed CPUs run, or none if some of those are unknown."""
+    """Return all the host CPUs on which the claimed CPUs run, or none if some of those are unknown.
+
+    A replica without CPUs may run anywhere but on dedicated cores.
+    """
+    if not any(share.vcpus for share in shares.values()) and any(node.cores for node in host_nodes):
+        return find_shared_cpus(host_nodes, near=())
     cpus: set[int] = set()
     for node, share in shares.items():
         cpus.update(share.dedicated_cpus)

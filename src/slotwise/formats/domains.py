@@ -17,7 +17,9 @@ def read_domain_options(field: Field) -> DomainOptions:
 def _read_domain_text(field: Field) -> str:
     text = field.value
     if not isinstance(text, str) or UNSTORABLE.search(text):
-        raise field.error("is not the text of a libvirt domain. Give what `virsh dumpxml --inactive` prints.")
+        raise field.error(
+            "is not a libvirt domain. Give the text that `virsh dumpxml --inactive --security-info` prints."
+        )
     if len(text.encode()) > MAX_DOMAIN_BYTES:
         raise field.error(f"is over {MAX_DOMAIN_BYTES >> 20} MiB. Shorten the domain's metadata.")
     return text

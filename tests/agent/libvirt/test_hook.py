@@ -10,7 +10,7 @@ import pytest
 
 from slotwise.cli.main import run
 from tests.support.libvirt_domains import domain_xml, pci_source
-from tests.support.memory import GPU, ask, device, host
+from tests.support.memory import GPU, ask, device, host, pcpu, with_cores
 from tests.support.paths import CHECKOUT
 
 ADDRESSES = ("0000:3b:00.0", "0000:af:00.0")
@@ -80,6 +80,19 @@ def test_only_an_end_for_good_releases_and_only_if_the_domain_asks(client, libvi
         assert held(client) == [0]
     assert not libvirt.start(asking) + libvirt.call("release", asking, "shutdown")
     assert held(client) == []
+
+
+def test_no_domain_starts_on_cores_that_were_released_under_a_running_one(client, libvirt):
+    def claim_the_core(name):
+        claim = client.claim(name, ask(cpu=pcpu(2)))
+        return domain_xml(name, claim.uuid, more="<vcpu cpuset='0-1'>2</vcpu>")
+
+    client.report(with_cores(host("here"), [2]))
+    assert not libvirt.start(first := claim_the_core("first"))
+    client.release("first")
+    assert "Domain 'first' runs on the claim's CPU 0" in libvirt.start(second := claim_the_core("second"))
+    assert "CPU 0" in libvirt.start(second)  # The failed start has left the first domain's locks alone.
+    assert not libvirt.call("release", first, "shutdown") + libvirt.start(second)
 
 
 def test_an_old_libvirt_gives_its_reason_in_the_log(client, libvirt):

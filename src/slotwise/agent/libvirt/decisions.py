@@ -33,7 +33,7 @@ def why_not_start(domain: ClaimedDomain, replica: HostedReplica) -> Refused | No
         return Refused(
             f"{claim} does not match the domain, which {', and '.join(differences)}. {update_advice}"
         )
-    if domain.has_unpinned_thread and (cpus := set(replica.dedicated_cpus) - _held_cpus(replica)):
+    if domain.has_unpinned_thread and (cpus := set(replica.dedicated_cpus) - held_cpus(replica)):
         return Refused(
             f"{claim} does not hold the dedicated CPUs {format_ranges(cpus)}, on which the domain's unpinned "
             f"threads would run. If the host reports no cpuset, claim again with only PCPU. {update_advice}"
@@ -58,7 +58,7 @@ def _find_unheld(domain: ClaimedDomain, replica: HostedReplica) -> Iterator[str]
     offered_devices = domain.devices & name_devices(replica.offered_handles)
     if devices := offered_devices - _held_devices(replica):
         yield f"has {', '.join(sorted(devices))} without the claim holding that"
-    if cpus := domain.pinned_cpus.intersection(replica.dedicated_cpus) - _held_cpus(replica):
+    if cpus := domain.pinned_cpus.intersection(replica.dedicated_cpus) - held_cpus(replica):
         yield f"is pinned to the dedicated CPUs {format_ranges(cpus)} without the claim holding them"
 
 
@@ -66,7 +66,7 @@ def _find_unused(domain: ClaimedDomain, replica: HostedReplica) -> Iterator[str]
     """Say what the replica holds that the domain lacks, as it does if it was written for other units."""
     if devices := _held_devices(replica) - domain.devices:
         yield f"lacks the claim's {', '.join(sorted(devices))}"
-    if cpus := _held_cpus(replica) - domain.pinned_cpus:
+    if cpus := held_cpus(replica) - domain.pinned_cpus:
         yield f"is not pinned to the claim's CPUs {format_ranges(cpus)}"
 
 
@@ -74,5 +74,5 @@ def _held_devices(replica: HostedReplica) -> set[str]:
     return name_devices(assignment.handle for assignment in replica.assignments if assignment.handle)
 
 
-def _held_cpus(replica: HostedReplica) -> frozenset[int]:
+def held_cpus(replica: HostedReplica) -> frozenset[int]:
     return frozenset(cpu for assignment in replica.assignments for cpu in assignment.cpus)

@@ -65,6 +65,7 @@ class DomainHook:
                 ) from None
         if refusal := decisions.why_not_start(self._domain, replica):
             raise refusal
+        self._lock.acquire_cpus(decisions.held_cpus(replica))
 
     def _end(self, shutoff_reason: str | None) -> None:
         claim = self._domain.claim

@@ -1,9 +1,10 @@
-"""Keeps two domains from running on one replica.
+"""Keeps two domains from running on one replica, or on one dedicated CPU.
 
 libvirt refuses to give a PCI device to a second domain, but it would pin both to the same cores. It also
 calls the hook for the end of a start that failed, which must not release the replica under the first domain.
 """
 
+from collections.abc import Iterable
 from pathlib import Path
 from urllib.parse import quote
 
@@ -31,17 +32,31 @@ class ReplicaLock:
 
     def acquire(self) -> None:
         """Take the lock, unless the domain has it already. Raises `InUse` if another domain has it."""
-        try:
-            self._link.parent.mkdir(parents=True, exist_ok=True)
-            self._link.symlink_to(self._domain.name)
-        except FileExistsError:
-            if not self.is_held:
-                raise InUse(
-                    f"Domain {sysfs.read_link_name(self._link)!r} runs on claim {self._domain.claim.name!r}. "
-                    f"Give each domain a claim or a replica of its own. If it has ended, delete {self._link}"
-                ) from None
-        except OSError as error:
-            raise Refused(f"{self._link} cannot be made: {error.strerror}. Run the hook as root.") from None
+        self._link_to_domain(
+            self._link, f"claim {self._domain.claim.name!r}. Give each domain a claim or a replica of its own"
+        )
+
+    def acquire_cpus(self, cpus: Iterable[int]) -> None:
+        """Lock the replica's dedicated CPUs too. The ledger frees those at a release, even under a domain."""
+        for cpu in sorted(cpus):
+            self._link_to_domain(
+                self._link.with_name(f"cpu{cpu}"), f"the claim's CPU {cpu}. Stop that domain"
+            )
 
     def release(self) -> None:
+        for link in self._link.parent.glob("cpu*"):
+            if sysfs.read_link_name(link) == self._domain.name:
+                link.unlink()
         self._link.unlink(missing_ok=True)
+
+    def _link_to_domain(self, link: Path, subject_and_advice: str) -> None:
+        try:
+            link.parent.mkdir(parents=True, exist_ok=True)
+            link.symlink_to(self._domain.name)
+        except FileExistsError:
+            if (holder := sysfs.read_link_name(link)) != self._domain.name:
+                raise InUse(
+                    f"Domain {holder!r} runs on {subject_and_advice}. If it has ended, delete {link}"
+                ) from None
+        except OSError as error:
+            raise Refused(f"{link} cannot be made: {error.strerror}. Run the hook as root.") from None
