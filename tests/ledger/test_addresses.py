@@ -73,6 +73,18 @@ def test_a_claim_that_is_placed_again_takes_its_address_along(fleet):
     assert (fleet.ordered("job"), len(fleet.fleet.cleanups)) == ({0: settings(1)}, 1)
 
 
+@pytest.mark.parametrize("refusing", "ab")
+def test_a_vf_that_stays_prepared_when_its_claim_is_placed_again_keeps_its_address(refusing):
+    fleet = Networked(*(host(name, nic(count=1)) for name in "abcd"))
+    fleet.claim(vfs(mac=macs(1, 9)) | {"replicas": 2, "replace": True}, "job")
+    prepared = "b" if refusing == "a" else "a"
+    (before,) = fleet.orders(prepared)
+    fleet.say(prepared)
+    fleet.say(refusing, "refused")
+    assert [order.unit.network for order in fleet.orders(prepared)] == [before.unit.network]
+    assert fleet.ordered("job") == {0: settings(1), 1: settings(2)}
+
+
 def test_a_huge_need_is_refused_before_any_address_is_picked(fleet):
     with pytest.raises(BadInput, match="up to 65,536"):
         fleet.claim(vfs(2**31 - 1, mac="02:00:00:00:00:01-02:ff:ff:ff:ff:ff"))

@@ -6,6 +6,7 @@ from contextlib import suppress
 from msgspec.structs import replace
 
 from slotwise.model.errors import Refused
+from slotwise.model.networks import VfSettings
 from slotwise.model.reasons import Reason, reason_value
 from slotwise.model.records.allocations import Allocation
 from slotwise.model.records.consumers import Consumer
@@ -78,7 +79,7 @@ def _placed_again(
             return None
     # With its old grant id, a unit that the claim keeps stays prepared.
     grant_ids = {unit.provider: unit.footprint.grant for unit in claim.allocations if unit.footprint}
-    return replace(
+    placed = replace(
         claim.after("rolled_back").with_preparation(placements=claim.preparation.placements + 1),
         shares=tuple(
             tuple(unit.granted_as(grant_ids.get(unit.provider, "")) for unit in placement.allocations)
@@ -87,6 +88,21 @@ def _placed_again(
         relaxed=grant.relaxed_rules,
         generation=claim.generation + 1,
     )
+    return placed if _keeps_vf_settings(claim, placed) else None
+
+
+def _keeps_vf_settings(claim: Consumer, placed: Consumer) -> bool:
+    """Return whether each VF that a claim keeps has the same settings. Its host is not waited for again."""
+
+    def settings_by_vf(version: Consumer) -> dict[tuple[str, int], VfSettings | None]:
+        settings: dict[tuple[str, int], VfSettings | None] = {}
+        for position, share in enumerate(version.shares):
+            settings |= {(unit.provider, slot): None for unit in share for slot in unit.slots}
+            settings |= version.vf_settings(position)
+        return settings
+
+    before = settings_by_vf(claim)
+    return all(before.get(vf, settings) == settings for vf, settings in settings_by_vf(placed).items())
 
 
 def _avoids_released_units(host: HostState, held: list[Holding], wanted: list[Allocation]) -> bool:
