@@ -90,7 +90,7 @@ def test_a_huge_need_is_refused_before_any_address_is_picked(fleet):
         fleet.claim(vfs(2**31 - 1, mac="02:00:00:00:00:01-02:ff:ff:ff:ff:ff"))
 
 
-def test_the_claims_of_one_change_pass_each_address_once(fleet, monkeypatch):
+def test_the_claims_of_one_change_skip_the_held_addresses_and_each_others(fleet, monkeypatch):
     fleet.claim(vfs(4, mac=macs(1, 4)))
     passed = []
     monkeypatch.setattr(
@@ -98,7 +98,7 @@ def test_the_claims_of_one_change_pass_each_address_once(fleet, monkeypatch):
     )
     picker, request = addresses.AddressPicker(fleet.fleet, "default"), as_request(vfs(mac=macs(1, 9)))
     assert [picker.pick(request, 1) for _ in range(3)] == [[{"nic": (mac(number),)}] for number in (5, 6, 7)]
-    assert len(passed) == 7
+    assert len(passed) == 3
 
 
 @pytest.mark.parametrize(("most", "count"), [(0, 0), (2, 2), (3, 3), (4, 3), (50, 3)])

@@ -4,9 +4,10 @@ A replica has its addresses from the moment that it is asked for, even while its
 a claim that is admitted never waits for an address. A released VF keeps its address until it is cleaned.
 """
 
+import heapq
 from bisect import bisect_left
-from collections.abc import Collection, Iterable, Iterator, Sequence
-from functools import cached_property
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import chain, islice
 
 from msgspec.structs import replace
 
@@ -15,6 +16,7 @@ from slotwise.model.errors import AddressTaken, BadInput, Refused
 from slotwise.model.networks import (
     AUTO,
     MAX_ADDRESSES_IN_A_CLAIM,
+    AddressKind,
     Allowance,
     Network,
     count_addresses,
@@ -24,6 +26,7 @@ from slotwise.model.networks import (
 from slotwise.model.records.consumers import Consumer, ReplicaAddresses
 from slotwise.model.requests import Need, Request
 from slotwise.state.fleet import Fleet
+from slotwise.state.held_addresses import addresses_of
 
 
 class AddressPicker:
@@ -33,11 +36,17 @@ class AddressPicker:
     """
 
     def __init__(self, fleet: Fleet, project: str, freed: Iterable[Consumer] = ()) -> None:
-        self._fleet, self._project, self._freed_uuids = fleet, project, {claim.uuid for claim in freed}
+        self._fleet, self._project = fleet, project
         self._allowance = allowance_of(fleet, project) or Allowance()
-        self._picked: dict[str, str] = {}  # This has the need's name for each address that was picked.
+        self._freed = sorted(
+            (kind, number)
+            for claim in freed
+            for kind, number in addresses_of(claim)
+            if fleet.addresses.holders(kind, number) == (claim.uuid,)
+        )
+        self._picked: dict[tuple[AddressKind, int], str] = {}  # This has the name of the need that got each.
         # Claims with the same choices go on from one another, so that a batch passes each address once.
-        self._untried: dict[tuple[str, ...], Iterator[str]] = {}
+        self._untried: dict[tuple[str, ...], Iterator[int]] = {}
 
     def give(self, claim: Consumer, request: Request, replica_ids: Sequence[int]) -> Consumer:
         """Return the claim with addresses for just these replicas. Those that have some keep them."""
@@ -50,13 +59,13 @@ class AddressPicker:
 
     def pick(self, request: Request, replicas: int) -> list[ReplicaAddresses]:
         """Return the addresses of so many more replicas of a request, or raise `AddressTaken`."""
-        needs = _addressed_needs(request)
-        _require_within_limit(needs.values(), max(replicas, request.replicas))
+        _require_within_limit(_addressed_needs(request).values(), max(replicas, request.replicas))
         picked: list[ReplicaAddresses] = [{} for _ in range(replicas)]
-        # A need that names its addresses goes first, so that one which takes any leaves those alone.
-        for name, need in sorted(needs.items(), key=lambda item: self._count_choices(item[1])):
-            size = need.largest_count
-            addresses = self._take(name, need.network or Network(), replicas * size)
+        for name, kind, numbers in self._take_for_needs(request, replicas):
+            addresses, size = (
+                [format_address(number, kind) for number in numbers],
+                request.needs[name].largest_count,
+            )
             for position, replica in enumerate(picked):
                 replica[name] = tuple(addresses[position * size : (position + 1) * size])
         return picked
@@ -66,28 +75,41 @@ class AddressPicker:
 
         def is_short(replicas: int) -> bool:
             try:
-                self.pick(replace(request, replicas=replicas), replicas)
-            except (AddressTaken, BadInput):
+                self._take_for_needs(request, replicas)
+            except AddressTaken:
                 return True
             finally:
                 self._picked.clear()
                 self._untried.clear()
             return False
 
-        if not (has_addresses(request) and most and is_short(most)):
+        if not (needs := _addressed_needs(request).values()):
             return most
-        return bisect_left(range(1, most), True, key=is_short)
+        most = min(most, MAX_ADDRESSES_IN_A_CLAIM // sum(need.largest_count for need in needs))
+        for need in needs:
+            free = islice(self._list_free(need.network or Network()), most * need.largest_count)
+            most = len(list(free)) // need.largest_count
+        # That is the answer, unless several needs compete for the same addresses.
+        return bisect_left(range(1, most), True, key=is_short) if most and is_short(most) else most
 
-    @cached_property
-    def _holders(self) -> dict[str, str]:
-        return dict(_describe_holders(self._fleet, self._project, self._freed_uuids))
-
-    def _take(self, need_name: str, network: Network, count: int) -> list[str]:
+    def _take_for_needs(self, request: Request, replicas: int) -> list[tuple[str, AddressKind, list[int]]]:
+        """Take each need's addresses. One with few choices goes first, so that others leave those alone."""
         taken = []
-        for address in self._untried.setdefault(self._choices(network), self._list_choices(network)):
-            if address not in self._holders and address not in self._picked:
-                self._picked[address] = need_name
-                taken.append(address)
+        for name, need in sorted(
+            _addressed_needs(request).items(), key=lambda item: self._count_choices(item[1])
+        ):
+            network = need.network or Network()
+            taken.append(
+                (name, network.address_kind, self._take(name, network, replicas * need.largest_count))
+            )
+        return taken
+
+    def _take(self, need_name: str, network: Network, count: int) -> list[int]:
+        kind, taken = network.address_kind, []
+        for number in self._untried.setdefault(self._choices(network), self._list_free(network)):
+            if (kind, number) not in self._picked:
+                self._picked[kind, number] = need_name
+                taken.append(number)
                 if len(taken) == count:
                     return taken
         raise self._shortage_error(need_name, network, count, taken)
@@ -99,23 +121,42 @@ class AddressPicker:
     def _count_choices(self, need: Need) -> int:
         return count_addresses(self._choices(need.network or Network()))
 
-    def _list_choices(self, network: Network) -> Iterator[str]:
-        for text in self._choices(network):
-            yield from (format_address(number, network.address_kind) for number in parse_address_range(text))
+    def _list_free(self, network: Network) -> Iterator[int]:
+        """Yield, in the order of its choices, the addresses that a need could have and that nothing holds."""
+        kind = network.address_kind
+        for numbers in map(parse_address_range, self._choices(network)):
+            first, end = (bisect_left(self._freed, (kind, bound)) for bound in (numbers.start, numbers.stop))
+            freed = (number for _, number in self._freed[first:end])
+            yield from heapq.merge(self._fleet.addresses.free_in(kind, numbers), freed)
 
-    def _describe_holder(self, address: str) -> str:
-        return self._holders.get(address) or f"is also wanted by need {self._picked[address]!r}"
+    def _describe_holder(self, kind: AddressKind, number: int) -> str:
+        """Say who has an address. Other projects' claims are not named."""
+        if need_name := self._picked.get((kind, number)):
+            return f"is also wanted by need {need_name!r}"
+        uuids = self._fleet.addresses.holders(kind, number)
+        if claim := next(filter(None, map(self._fleet.consumers.get, uuids)), None):
+            return (
+                f"belongs to claim {claim.name!r}"
+                if claim.project == self._project
+                else "belongs to another project"
+            )
+        is_quarantined = self._fleet.cleanups[uuids[0]].state == "quarantined"
+        return f"is on a VF that is {'in quarantine' if is_quarantined else 'still being cleaned'}"
 
-    def _shortage_error(self, need_name: str, network: Network, count: int, free: list[str]) -> AddressTaken:
+    def _shortage_error(self, need_name: str, network: Network, count: int, free: list[int]) -> AddressTaken:
         kind, own = network.address_kind.upper(), set(free)
         if not self._choices(network):
             return AddressTaken(
                 f"Need {need_name!r} asks for any {kind} of project {self._project!r}, which has none. "
                 "Name one, or give the project some with `slotwise quotas allow`."
             )
-        held = (address for address in self._list_choices(network) if address not in own)
-        address = next(held, None)
-        example = f": {address} {self._describe_holder(address)}" if address else ""
+        choices = chain.from_iterable(map(parse_address_range, self._choices(network)))
+        example = ""
+        if (number := next((number for number in choices if number not in own), None)) is not None:
+            address_kind = network.address_kind
+            example = (
+                f": {format_address(number, address_kind)} {self._describe_holder(address_kind, number)}"
+            )
         remedy = "Allow the project more" if network.addresses == (AUTO,) else "Give the need more"
         return AddressTaken(
             f"Need {need_name!r} takes a {kind} of its own for each new VF, {count} in all, and has "
@@ -170,17 +211,3 @@ def _addressed_needs(request: Request) -> dict[str, Need]:
 def _require_within_limit(needs: Iterable[Need], replicas: int) -> None:
     if replicas * sum(need.largest_count for need in needs) > MAX_ADDRESSES_IN_A_CLAIM:
         raise BadInput(f"A claim may have up to {MAX_ADDRESSES_IN_A_CLAIM:,} MACs and GUIDs. Split it.")
-
-
-def _describe_holders(fleet: Fleet, project: str, ignored: Collection[str]) -> Iterator[tuple[str, str]]:
-    """Yield each address that is in use, with words on who has it. Other projects' claims are not named."""
-    for cleanup in fleet.cleanups.values():
-        if cleanup.network and (address := cleanup.network.mac or cleanup.network.guid):
-            state = "in quarantine" if cleanup.state == "quarantined" else "still being cleaned"
-            yield address, f"is on a VF that is {state}"
-    for claim in fleet.consumers.values():
-        if claim.networking.addresses and claim.uuid not in ignored:
-            holder = f"claim {claim.name!r}" if claim.project == project else "another project"
-            for replica in claim.addresses.values():
-                for addresses in replica.values():
-                    yield from ((address, f"belongs to {holder}") for address in addresses)

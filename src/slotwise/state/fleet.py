@@ -19,6 +19,7 @@ from slotwise.model.records.registry import Change, Records, deleted, written
 from slotwise.model.requests import ResourceKey
 from slotwise.state.accelerator_requests import AcceleratorRequests
 from slotwise.state.device import Holding
+from slotwise.state.held_addresses import HeldAddresses
 from slotwise.state.host import HostState, build_host_state
 from slotwise.state.index.host_index import HostIndex
 from slotwise.state.interning import derived
@@ -76,6 +77,7 @@ class Fleet(Records):
         """For each claim that has been given notice, the claim that will preempt it. Both are uuids."""
         self.usage: dict[str, Counter[ResourceKey]] = {}
         """What each project holds. Copies share the counters, so one is replaced and never altered."""
+        self.addresses = HeldAddresses()
         self.tokens: dict[str, Token] = {}
         """The tokens, by the digests of their secrets."""
 
@@ -225,9 +227,10 @@ class Fleet(Records):
         if not change.touches_only_claims:
             effects = self._update_providers(change)
             self._update_tokens(change)
+            self._update_addresses_of_cleanups(change)
             self._update_plain_records(change)
         for consumer in change.progressed:
-            self._unindex_progress(self.consumers[consumer.uuid])
+            self._unindex_consumer(self.consumers[consumer.uuid])
             self._store_consumer(consumer)
         for consumer in written(change.consumers):
             self._store_consumer(consumer)
@@ -272,7 +275,7 @@ class Fleet(Records):
 
     def _drop_consumer(self, uuid: str) -> None:
         consumer = self.consumers.pop(uuid)
-        self._unindex_progress(consumer)
+        self._unindex_consumer(consumer)
         del self.claims[consumer.project, consumer.name]
 
     def _count_claims(self, consumers: list[Consumer], sign: int) -> None:
@@ -289,8 +292,10 @@ class Fleet(Records):
                 self.usage[project] = usage
 
     def _store_consumer(self, consumer: Consumer) -> None:
-        """Store a consumer, and enter it in the lookups of timers and of the queue."""
+        """Store a consumer, and enter it in the lookups of addresses, of timers and of the queue."""
         self.consumers[consumer.uuid] = self.claims[consumer.project, consumer.name] = consumer
+        if consumer.networking.addresses:
+            self.addresses.add(consumer)
         if consumer.preparation.deadline:
             self.ready_deadlines[consumer.uuid] = consumer.preparation.deadline
         if consumer.lifetime.ends_at:
@@ -302,8 +307,8 @@ class Fleet(Records):
         if consumer.lifetime.preempted_by and consumer.lifetime.lapsed != "preempted":
             self.preemptors_by_victim[consumer.uuid] = consumer.lifetime.preempted_by
 
-    def _unindex_progress(self, consumer: Consumer) -> None:
-        """Remove a consumer from the lookups of timers and of the queue."""
+    def _unindex_consumer(self, consumer: Consumer) -> None:
+        """Remove a consumer from the lookups of addresses, of timers and of the queue."""
         for lookup in (
             self.ready_deadlines,
             self.end_times,
@@ -311,6 +316,8 @@ class Fleet(Records):
             self.preemptors_by_victim,
         ):
             lookup.pop(consumer.uuid, None)
+        if consumer.networking.addresses:
+            self.addresses.remove(consumer)
         if consumer.state == "waiting":
             del self.queue[queue_key(consumer)]
 
@@ -342,6 +349,13 @@ class Fleet(Records):
                 del self.tokens[replaced.digest]
             if credential:
                 self.tokens[credential.digest] = credential.token
+
+    def _update_addresses_of_cleanups(self, change: Change) -> None:
+        for uuid, cleanup in change.cleanups.items():
+            if replaced := self.cleanups.get(uuid):
+                self.addresses.remove(replaced)
+            if cleanup:
+                self.addresses.add(cleanup)
 
     def _update_plain_records(self, change: Change) -> None:
         """Write and delete the records of every kind but providers and consumers, which need more work."""
