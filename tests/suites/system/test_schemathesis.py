@@ -60,6 +60,7 @@ def familiar_values(name):
         **dict.fromkeys(("lease", "notice"), (60,)),
         "limits": ({"PGPU": 99},),
         "claims": ({"new": ask(g=GPU)},),
+        "into": (None, "<domain type='kvm'><name>vm</name></domain>"),
         "link": ("deviceCapacity",),
         "vgpuInfo": ('{"vGPURequests": [{"deviceName": "nvidia.com/1g"}]}',),
         "quantity": (2,),
@@ -88,7 +89,9 @@ def furnish(owner, route, name):
     with Client(owner.url, token=owner.token) as client:
         client.report(host(name, *gpus(4, GPU, *MIG), device("busy", GPU | {"occupied": [0]}), cpus=8))
         if route.handler.__name__ not in ("put_claim", "remove_host"):
-            client.claim(name, ask(g=GPU) | {"hosts": {"where": {"host": name}}, "lease": "1h"})
+            # These GPUs have no PCI addresses, so no domain can be made of them.
+            need = {"class": "VCPU"} if route.handler.__name__ == "build_domain" else GPU
+            client.claim(name, ask(g=need) | {"hosts": {"where": {"host": name}}, "lease": "1h"})
         if route.handler.__name__ in ("confirm_move", "revert_move"):
             client.move(name, to=name)
         client.set_profile(name, ask(g=GPU))
@@ -100,6 +103,9 @@ def furnish(owner, route, name):
 def test_no_request_makes_the_server_fail(owner, schema, route):
     name, operation, statuses = route.handler.__name__, schema[route.path][route.method], Counter()
     token, familiar, rng = furnish(owner, route, name), familiar_values(name), random.Random(0)
+    if name.endswith("hosted_replica"):  # A host knows a claim by its uuid.
+        with Client(owner.url, token=owner.token) as client:
+            familiar |= {"claim": (client.get_claim(name).uuid,), "id": (0,)}
     good = operation.as_strategy(GenerationMode.POSITIVE)
     bad = operation.as_strategy(GenerationMode.NEGATIVE) if route.body_type or route.query else good
 
