@@ -60,7 +60,9 @@ def test_nova_boots_moves_and_deletes_guests(owner, monkeypatch):
     first, second = Driver(Sysfs(owner.home / "cn1"), monkeypatch), Kernel(Sysfs(owner.home / "cn2"))
     first.add(types=L4, layout="gpu")
     for hands, address in ((first, "0000:5e:00.0"), (second, "0000:86:00.0")):
-        hands.sysfs.pci(address, "1002:740f", "0302", driver="xocl", group=9, driver_override="(null)")
+        hands.sysfs.pci(
+            address, "1002:740f", "0302", driver="xocl", group=9, driver_override="(null)", reset=""
+        )
     monkeypatch.setattr(workers, "Hands", lambda root, *_: first if root == first.root else second)
     with ExitStack() as stack:
         door, nova_url = stack.enter_context(listener())
