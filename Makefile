@@ -7,11 +7,15 @@ LOWEST ?= .venv/lowest
 BIN := .venv/bin
 PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check
 RIG := tests/suites/hardware/rig
+# The guest cannot keep what it compiles, and pytest's plugins take it seconds to load.
+# The tests share its devices, so what follows a failure tells nothing.
+PYTEST_IN_GUEST := $(RIG)/boot.sh $(GUEST) $(BIN)/pytest -xv -o addopts= --disable-plugin-autoload -p no:cacheprovider
+LIBVIRT_TESTS := tests/suites/hardware/served/test_libvirt.py
 # Named by content, so that several checkouts can share one GUEST.
 GUEST_BUILT := $(GUEST)/.built-$(firstword $(shell cat $(RIG)/build.sh $(RIG)/initramfs.sh | cksum))
 NODE_BUILT := $(NODE)/.built-$(firstword $(shell cat tests/suites/kubelet/rig/build.sh requirements/run.txt | cksum))
 
-.PHONY: run test lint test-lowest test-system test-faults test-placement test-openstack test-kubernetes test-kubelet test-hardware test-machine test-browser screenshot bench protocols lock clean
+.PHONY: run test lint test-lowest test-system test-faults test-placement test-openstack test-kubernetes test-kubelet test-hardware test-libvirt test-machine test-browser screenshot bench protocols lock clean
 
 run: .venv/.run  ## This machine and an example fleet, in a ledger of their own
 	@$(BIN)/slotwise up --example --listen $(LISTEN) --db .run/example.db
@@ -56,12 +60,13 @@ test-kubernetes: .venv/.dev $(KUBERNETES)/bin/helm  ## On a real control plane, 
 test-kubelet: .venv/.dev $(NODE_BUILT)  ## The chart under a real kubelet, in a guest. Needs qemu-system-x86
 	KUBERNETES=$(KUBERNETES) NODE=$(NODE) $(BIN)/pytest -v -s -o addopts= tests/suites/kubelet $(ARGS)
 
-# The guest cannot keep what it compiles, and pytest's plugins take it seconds to load.
-# The tests share its devices, so what follows a failure tells nothing.
 test-hardware: .venv/.dev $(GUEST_BUILT)  ## As root in a QEMU guest with emulated devices. ARGS go to pytest
 	@$(BIN)/python -m compileall -q src tests
-	$(RIG)/boot.sh $(GUEST) $(BIN)/pytest -xv -o addopts= --disable-plugin-autoload -p no:cacheprovider tests/suites/hardware $(ARGS)
-	$(if $(ARGS),,$(MAKE) test-machine)
+	$(PYTEST_IN_GUEST) tests/suites/hardware --ignore $(LIBVIRT_TESTS) $(ARGS)
+
+test-libvirt: .venv/.dev $(GUEST_BUILT)  ## The tutorial and the hook under libvirtd, in that guest. ARGS go to pytest
+	@$(BIN)/python -m compileall -q src tests
+	$(PYTEST_IN_GUEST) $(LIBVIRT_TESTS) $(ARGS)
 
 test-machine: .venv/.dev $(GUEST_BUILT)  ## Linux and libvirt on the VMs that `attach` makes. Needs virsh
 	GUEST=$(GUEST) $(BIN)/pytest -q -o addopts= tests/suites/machine
