@@ -113,7 +113,9 @@ def test_a_backup_of_each_released_format_is_restored(file, location, dump):
     backups.restore(file, location)
     with open_store(location) as restored, open_store(str(file)) as original:
         ours, theirs = Ledger(restored).fleet, Ledger(original).fleet
-    assert ours.consumers == theirs.consumers != {}
+    # A claim may have become ready since the backup, so a restore lifts its deadline.
+    lifted = {uuid: claim.with_preparation(deadline=None) for uuid, claim in theirs.consumers.items()}
+    assert ours.consumers == lifted != {}
     assert (ours.device_profiles, ours.accelerator_requests) == (
         theirs.device_profiles,
         theirs.accelerator_requests,
