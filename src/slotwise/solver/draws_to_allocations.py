@@ -35,6 +35,7 @@ def distribute_draws(
         sources: deque(draws) for sources, draws in _with_best_slots(host, origins, draws_by_demand).items()
     }
     picks_by_replica = []
+    latest: list[Pick] = []
     for cohort in cohorts:
         for _ in with_yield_points(range(cohort.replicas)):
             picks: dict[tuple[int, int], Pick] = {}
@@ -43,7 +44,10 @@ def distribute_draws(
                     if earlier := picks.get((part.need, source)):
                         amount, slots = earlier.amount + amount, earlier.slots + slots
                     picks[part.need, source] = Pick(need_names[part.need], origins[source], amount, slots)
-            picks_by_replica.append(list(picks.values()))
+            # Equal replicas share a list, because the collector stops all threads while it scans each.
+            if (listed := list(picks.values())) != latest:
+                latest = listed
+            picks_by_replica.append(latest)
     return picks_by_replica
 
 
