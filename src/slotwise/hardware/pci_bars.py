@@ -16,9 +16,9 @@ _MEMORY_FLAG = 0x200  # This is the kernel's IORESOURCE_MEM.
 
 
 class BarSizes(Value, frozen=True):
-    """The sizes in bytes of a function's `own` memory BARs, and of those of `each_vf`."""
+    """The sizes in bytes of the memory BARs of the `function` itself, and of those of `each_vf`."""
 
-    own: tuple[int, ...] = ()
+    function: tuple[int, ...] = ()
     each_vf: tuple[int, ...] = ()
 
 
