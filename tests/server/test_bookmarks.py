@@ -2,7 +2,9 @@
 
 import asyncio
 import shutil
-from contextlib import asynccontextmanager
+import sqlite3
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import asynccontextmanager, closing
 from pathlib import Path
 
 import pytest
@@ -30,6 +32,14 @@ class Disk:
     def put_snapshot_back(self):
         shutil.rmtree(self.folder)
         shutil.copytree(self.folder.with_name("snapshot"), self.folder)
+
+    def has_uptime_mark(self):
+        with closing(sqlite3.connect(self.location)) as database:
+            return database.execute("SELECT count(*) FROM uptime").fetchone()[0]
+
+    def date_last_service_back(self):
+        with closing(sqlite3.connect(self.location)) as database, database:
+            database.execute("UPDATE uptime SET at = '2020-01-01T00:00:00+00:00'")
 
     @asynccontextmanager
     async def served(self):
@@ -196,20 +206,31 @@ def test_a_real_agent_remembers_through_its_own_restart(disk, tmp_path):
     with user.running(*serve, until="serving"):
         user.run("agent", "--config", "agent.yaml", "--once")
         secret = user.run("tokens", "create", "leaked", "--role", "reader").split()[0]
+        with (
+            user.running("agent", "--config", "agent.yaml", until="reported"),
+            Client(user.url, token=user.token) as client,
+        ):
+            eventually(lambda: next(iter(client.hosts())).agent == "alive")
+            eventually(disk.has_uptime_mark)
     disk.take_snapshot()
     with user.running(*serve, until="serving"):
         user.run("tokens", "revoke", "leaked")
+        (user.state / "agent/bookmarks").unlink(missing_ok=True)
         with user.running("agent", "--config", "agent.yaml", until="reported"):
             eventually((user.state / "agent/bookmarks").exists)
     disk.put_snapshot_back()
+    disk.date_last_service_back()
     with (
-        user.running(*serve, until="serving") as server,
-        user.running("agent", "--config", "agent.yaml", until="reported"),
+        user.running(*serve, until="waiting for agents") as server,
         Client(user.url, token=user.token) as client,
         Client(user.url, token=secret) as holder,
+        ThreadPoolExecutor() as threads,
     ):
+        early_claim = threads.submit(client.claim, "job", ask(disk={"class": "DISK_GB"}))
+        early_read = threads.submit(lambda: list(holder.hosts()))
+        with user.running("agent", "--config", "agent.yaml", until="reported"):
+            with pytest.raises(NoFit, match="restore"):
+                early_claim.result()
+            with pytest.raises(Unauthorized, match="restore"):
+                early_read.result()
         assert "gone back in time" in server.log.read_text()
-        with pytest.raises(NoFit, match="restore"):
-            client.claim("job", ask(disk={"class": "DISK_GB"}))
-        with pytest.raises(Unauthorized, match="restore"):
-            list(holder.hosts())

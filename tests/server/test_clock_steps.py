@@ -7,8 +7,11 @@ from functools import partial
 
 import pytest
 
+from slotwise.ledger import tokens
+from slotwise.model.access import NewToken, digest_of
 from slotwise.model.records.registry import Change
 from slotwise.server import operations
+from slotwise.server.authentication import TokenAuthenticator
 from slotwise.server.background.watchdog import Watchdog
 from tests.support.ledgers import rows, running
 from tests.support.memory import GPU, as_request, ask, gpus, host
@@ -146,5 +149,26 @@ def test_a_server_whose_clock_is_ahead_ends_no_lease_early_after_a_restart(store
             assert right.left("expires_at") is not None
             await again.serve(3 * MINUTE)
             assert right.left("expires_at") is None
+
+    asyncio.run(scenario())
+
+
+@pytest.mark.parametrize("step", [-365 * DAY, 0, 365 * DAY])
+def test_a_token_lasts_its_term_whatever_the_clock_does(store, step):
+    new_token = NewToken("reader", digest_of("secret"), expires_in=HOUR)
+
+    async def is_usable(server):
+        return await TokenAuthenticator(server.ledger, "admin").identify("secret") is not None
+
+    async def scenario():
+        async with serving(store) as server:
+            await server.ledger.change(lambda fleet: tokens.create(fleet, "t", new_token, server.now))
+            await server.serve(0)
+            await server.serve(20 * MINUTE, step)
+        async with serving(store, server.now) as server:
+            await server.serve(39 * MINUTE)
+            assert await is_usable(server)
+            await server.serve(MINUTE)
+            assert not await is_usable(server)  # By the real clock, its date is still an hour away.
 
     asyncio.run(scenario())

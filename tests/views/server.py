@@ -24,6 +24,7 @@ from slotwise.openstack.placement.api.app import PlacementApi
 from slotwise.server import batch_writer, operations
 from slotwise.server.authentication import TokenAuthenticator
 from slotwise.server.background import queue_dispatcher
+from slotwise.server.background.outage_check import OutageCheck
 from slotwise.server.background.watchdog import Watchdog
 from slotwise.server.bookmarks import Bookmarks
 from slotwise.server.database_reader import DatabaseReader
@@ -85,6 +86,7 @@ class Server:
             Metrics(ledger),
             EventFollowers(ledger, archive),
             Bookmarks(ledger),
+            OutageCheck(ledger, 15, None),
         )
         sessions = Sessions(callers, _TOKEN)
         self._native = NativeApi(services)

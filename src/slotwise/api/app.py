@@ -11,7 +11,7 @@ from slotwise.api.route_declaration import NativeRoute
 from slotwise.api.routes import ROUTES
 from slotwise.formats.fields import quoted
 from slotwise.model import limits
-from slotwise.model.access import ADMIN, AGENTS, BOOKMARK_HEADER
+from slotwise.model.access import ADMIN, AGENTS, BOOKMARK_HEADER, Token
 from slotwise.model.errors import BadInput, SlotwiseError, Unauthorized, Unavailable
 from slotwise.server.http.application import Application
 from slotwise.server.http.replies import Reply, json_response
@@ -70,9 +70,7 @@ def _find_route(context: NativeContext) -> NativeRoute:
 
 
 async def _call_with_token(context: NativeContext, route: NativeRoute) -> Reply:
-    if BOOKMARK_HEADER in route.headers:
-        await context.services.bookmarks.check(context.http.headers.get(BOOKMARK_HEADER, ""))
-    context.caller = caller = await authorize(context, route)
+    context.caller = caller = await _authorize_once_ledger_is_trusted(context, route)
     act_for(caller, context.query_params.get("project"), context.path_params.get("name"))
     idempotency_key.set(_read_idempotency_key(context) if route.is_write else None)
     # The other methods only write, and the writer catches up itself. So has the check of a named token.
@@ -83,6 +81,20 @@ async def _call_with_token(context: NativeContext, route: NativeRoute) -> Reply:
     if "wait" in context.query_params:  # The token may have been revoked during the wait.
         await authorize(context, route)
     return reply
+
+
+async def _authorize_once_ledger_is_trusted(context: NativeContext, route: NativeRoute) -> Token:
+    """Return the caller's token. An agent's call may show that the ledger has gone back, so others wait."""
+    services = context.services
+    if BOOKMARK_HEADER not in route.headers:
+        if not route.answers_from_memory:
+            await services.outage_check.has_ended.wait()
+        return await authorize(context, route)
+    bookmarks = context.http.headers.get(BOOKMARK_HEADER, "")
+    await services.bookmarks.check(bookmarks)
+    caller = await authorize(context, route)
+    services.outage_check.note_agent(context.path_params["name"], has_bookmark=bool(bookmarks))
+    return caller
 
 
 def _read_idempotency_key(context: NativeContext) -> IdempotencyKey | None:

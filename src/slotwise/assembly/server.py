@@ -43,6 +43,7 @@ from slotwise.openstack.cyborg.binder import Binder
 from slotwise.openstack.placement.api import policy as placement_policy
 from slotwise.openstack.placement.api.app import PlacementApi
 from slotwise.server.authentication import TokenAuthenticator
+from slotwise.server.background.outage_check import OutageCheck
 from slotwise.server.background.queue_dispatcher import dispatch
 from slotwise.server.background.watchdog import Watchdog
 from slotwise.server.bookmarks import Bookmarks
@@ -82,7 +83,7 @@ def run_server(options: ServeOptions, companion: Companion | None = None) -> Non
             options.placement_config, all(address.is_loopback for address in addresses)
         )
         gc.disable()  # Loading makes millions of objects, and no garbage.
-        ledger = Ledger(stack.enter_context(open_store(db)))
+        ledger = Ledger(store := stack.enter_context(open_store(db)))
         archive = stack.enter_context(closing(DatabaseReader(ledger, stack.enter_context(open_reader(db)))))
         watchdog = Watchdog(ledger, silent_after_seconds, keep_events)
         services = Services(
@@ -93,6 +94,7 @@ def run_server(options: ServeOptions, companion: Companion | None = None) -> Non
             Metrics(ledger),
             EventFollowers(ledger, archive),
             Bookmarks(ledger),
+            OutageCheck(ledger, watchdog.heartbeat_seconds, store.last_uptime_mark()),
         )
         settings = configured_settings or OpenStackSettings(OwnTokens(services.callers))
         gc.freeze()  # What is loaded by now lives on, and need never be scanned again.
@@ -156,6 +158,8 @@ def _root_application(
         if scope["server"][1] == main_port:
             first_segment = "/" + scope["path"].removeprefix("/").partition("/")[0]
             application = by_first_segment.get(first_segment, native_api)
+        if application is not native_api:  # That one lets agents through.
+            await services.outage_check.has_ended.wait()
         await application(scope, receive, send)
 
     return traced(forward, services.metrics)
@@ -201,19 +205,20 @@ async def _serve(
 ) -> None:
     server = _StoppableServer(config, services.ledger.long_polls, stop := threading.Event())
     async with services.ledger.running():
-        background_tasks = [
-            asyncio.create_task(job)
-            for job in (services.watchdog.run(), dispatch(services.ledger), binder.run())
-        ]
+        background_work = asyncio.create_task(_run_background_work(services, binder))
         companion_task = asyncio.create_task(asyncio.to_thread(companion, stop))
         companion_task.add_done_callback(lambda _: setattr(server, "should_exit", True))
         try:
             await server.serve(listeners)
         finally:
             stop.set()
-            for task in background_tasks:
-                task.cancel()
+            background_work.cancel()
         await companion_task  # This raises the exception that ended it, if one did.
+
+
+async def _run_background_work(services: Services, binder: Binder) -> None:
+    await services.outage_check.run()
+    await asyncio.gather(services.watchdog.run(), dispatch(services.ledger), binder.run())
 
 
 def _idle(_url: str, _token: str, _link: str, stop: threading.Event) -> None:

@@ -1,6 +1,6 @@
 """Moves claims and cleanups along, as agents report on their orders or fail to."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from datetime import datetime
 
 from msgspec.structs import replace
@@ -16,6 +16,7 @@ from slotwise.model.records.registry import Change, by_uuid
 from slotwise.model.transitions import CleanupTrigger
 from slotwise.state.fleet import Fleet
 from slotwise.state.host import HostState
+from slotwise.state.index import index_keys
 from slotwise.views.orders import goal_of, orders_of, units_of
 
 _Outcomes = Mapping[UnitKey, Outcome]
@@ -81,6 +82,11 @@ def roll_back_if_overdue(fleet: Fleet, uuid: str, now: datetime) -> Change:
     reason = Reason("overdue", host_name, amount=claim.request.ready_within, detail=awaited)
     overdue = replace(claim.after("overdue"), reason=reason)
     return _with_rollback(fleet, Change(), overdue, set(claim.preparation.pending), ())
+
+
+def hosts_with_live_agents(fleet: Fleet) -> Iterator[str]:
+    """Yield the names of the hosts that have an agent which is not marked as silent."""
+    return (host.name for host in fleet.hosts.walk(fleet.hosts.facts.hosts(index_keys.AGENT, "alive")))
 
 
 def mark_silent(fleet: Fleet, names: Iterable[str]) -> Change:

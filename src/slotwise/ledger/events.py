@@ -237,10 +237,10 @@ def _token_events(make_event: _MakeEvent, fleet: Fleet, change: Change) -> Itera
         if credential is None:
             continue
         token = credential.token
-        if is_same_secret:
+        if not is_same_secret:
+            scope = token.project or token.host or ""
+            yield make_event("token.created", detail=f"{token.name}: {token.role} {scope}".strip())
+        elif token.unconfirmed != fleet.tokens[credential.digest].unconfirmed:
             yield make_event(
                 "token.unconfirmed" if token.unconfirmed else "token.confirmed", detail=token.name
             )
-        else:
-            scope = token.project or token.host or ""
-            yield make_event("token.created", detail=f"{token.name}: {token.role} {scope}".strip())

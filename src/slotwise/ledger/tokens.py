@@ -1,12 +1,14 @@
-"""Makes and revokes tokens, signs sessions out, and enrols hosts."""
+"""Makes, expires and revokes tokens, signs sessions out, and enrols hosts."""
 
 from datetime import datetime, timedelta
+
+from msgspec.structs import replace
 
 from slotwise.model import limits
 from slotwise.model.access import ADMIN, Credential, NewToken, SignOuts, Token
 from slotwise.model.errors import NameTaken, NotFound, Refused, Unauthorized
 from slotwise.model.events import SERVER
-from slotwise.model.records.registry import Change, deleting
+from slotwise.model.records.registry import Change, Writes, deleting
 from slotwise.state.fleet import Fleet
 
 _JOIN_TOKEN_SECONDS = 86400
@@ -41,6 +43,25 @@ def find(fleet: Fleet, name: str) -> Token:
 
 def revoke(fleet: Fleet, name: str) -> Change:
     return Change(credentials=deleting([find(fleet, name).name]), sign_outs=deleting([name]))
+
+
+def count_down(fleet: Fleet, served_seconds: float) -> Change:
+    """Start the terms of new tokens, and expire the tokens whose terms have been served.
+
+    A token is also refused once its date has passed, but that alone would let a clock that is set back
+    revive it.
+    """
+    changed: Writes[Credential] = {}
+    for name, credential in fleet.credentials.items():
+        token = credential.token
+        if token.expired or not (token.expires_at and token.created_at):
+            continue
+        if credential.due is None:
+            term = token.expires_at - token.created_at
+            changed[name] = replace(credential, due=served_seconds + term.total_seconds())
+        elif credential.due <= served_seconds:
+            changed[name] = replace(credential, token=replace(token, expired=True))
+    return Change(credentials=changed)
 
 
 def sign_out(fleet: Fleet, name: str, expiry: int, session: str) -> Change:

@@ -15,7 +15,8 @@ BOOKMARKS_KEPT = 4
 class Token(Value, frozen=True):
     """A named token, without its secret. A `member` has a `project`; `agent` and `join` have a `host`.
 
-    One that is `unconfirmed` is refused, because a restore may have undone its revocation.
+    One that is `unconfirmed` is refused, because a restore may have undone its revocation. One that is
+    `expired` has been served for its whole term, and is refused whatever the clock says.
     """
 
     name: str
@@ -25,6 +26,7 @@ class Token(Value, frozen=True):
     created_at: datetime | None = None
     expires_at: datetime | None = None
     unconfirmed: bool = False
+    expired: bool = False
 
 
 class SignOuts(Value, frozen=True):
@@ -64,6 +66,8 @@ class Credential(Value, frozen=True):
 
     token: Token
     digest: str
+    due: float | None = None
+    """The seconds that the ledger will have been served when the token's term ends."""
 
 
 # No child process inherits these.

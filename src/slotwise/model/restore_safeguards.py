@@ -83,8 +83,9 @@ def _withheld_root(root: Provider) -> Provider:
 
 
 def _mark_tokens(credentials: Iterable[Credential], *, unconfirmed: bool) -> Change:
+    """Mark tokens, and start their terms again, since a restored ledger may count served time anew."""
     changed = tuple(
-        replace(credential, token=replace(credential.token, unconfirmed=unconfirmed))
+        replace(credential, token=replace(credential.token, unconfirmed=unconfirmed), due=None)
         for credential in credentials
         if credential.token.unconfirmed != unconfirmed
     )

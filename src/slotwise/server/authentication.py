@@ -55,4 +55,4 @@ def _if_usable(token: Token | None) -> Token | None:
 
 
 def _has_expired(token: Token) -> bool:
-    return token.expires_at is not None and token.expires_at <= datetime.now(UTC)
+    return token.expired or (token.expires_at is not None and token.expires_at <= datetime.now(UTC))

@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 from slotwise.server.authentication import TokenAuthenticator
+from slotwise.server.background.outage_check import OutageCheck
 from slotwise.server.background.watchdog import Watchdog
 from slotwise.server.bookmarks import Bookmarks
 from slotwise.server.database_reader import DatabaseReader
@@ -19,3 +20,4 @@ class Services(NamedTuple):
     metrics: Metrics
     followers: EventFollowers
     bookmarks: Bookmarks
+    outage_check: OutageCheck

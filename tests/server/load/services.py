@@ -7,6 +7,7 @@ import httpx
 
 from slotwise.api.app import NativeApi
 from slotwise.server.authentication import TokenAuthenticator
+from slotwise.server.background.outage_check import OutageCheck
 from slotwise.server.background.watchdog import Watchdog
 from slotwise.server.bookmarks import Bookmarks
 from slotwise.server.database_reader import DatabaseReader
@@ -17,7 +18,7 @@ from slotwise.store.opening import open_reader
 
 
 @asynccontextmanager
-async def native_api(ledger, location, token="admin"):
+async def native_api(ledger, location, token="admin", outage_check=None):
     """The servers' tokens are `admin` and `agents`."""
     with open_reader(location) as reader, closing(DatabaseReader(ledger, reader)) as archive:
         callers, watchdog = TokenAuthenticator(ledger, "admin", "agents"), Watchdog(ledger, 60, timedelta(1))
@@ -30,6 +31,7 @@ async def native_api(ledger, location, token="admin"):
                 Metrics(ledger),
                 EventFollowers(ledger, archive),
                 Bookmarks(ledger),
+                outage_check or OutageCheck(ledger, 15, None),
             )
         )
         headers = {"Authorization": f"Bearer {token}"}

@@ -29,7 +29,7 @@ def list_tokens(*, as_json: JsonFlag = False, server: ConnectionOptions = Connec
             f"{token.role} (unconfirmed)" if token.unconfirmed else token.role,
             token.project or token.host,
             _format_time(token.created_at),
-            _format_time(token.expires_at),
+            "expired" if token.expired else _format_time(token.expires_at),
         )
         for token in tokens
     )

@@ -1,4 +1,4 @@
-"""Acts on the passing of time: silent agents, overdue claims, leases, and expired events."""
+"""Acts on the passing of time: silent agents, overdue claims, leases, and expired tokens and events."""
 
 import asyncio
 import time
@@ -7,12 +7,12 @@ from functools import partial
 
 import structlog
 
-from slotwise.ledger.agent_progress import mark_silent, roll_back_if_overdue
+from slotwise.ledger.agent_progress import hosts_with_live_agents, mark_silent, roll_back_if_overdue
 from slotwise.ledger.leases import end_if_due
 from slotwise.ledger.timers import ClaimTimers, correct_ends
+from slotwise.ledger.tokens import count_down
 from slotwise.model.errors import SlotwiseError
 from slotwise.server.write_path import Ledger
-from slotwise.state.index import index_keys
 from slotwise.store.store import Store
 from slotwise.store.uptime import UptimeMark
 
@@ -77,6 +77,8 @@ class Watchdog:
         timers = await self._update_timers(now)
         if self._clock - self._agents_checked_at >= self._silent_after / 10:
             await self._check_agents()
+        if count_down(self._ledger.fleet, self._served_seconds):
+            await self._ledger.change(partial(count_down, served_seconds=self._served_seconds))
         uninterrupted_seconds = self._clock - self._interrupted_at
         grace_seconds = min(_GRACE_SECONDS, self._silent_after / 2)
         for timer in timers.due_timers(self._served_seconds, now):
@@ -138,12 +140,11 @@ class Watchdog:
         heard, self._newly_heard, self._agents_checked_at = self._newly_heard, set(), self._clock
         self._heard_at.update(dict.fromkeys(heard, self._clock))
         heartbeats = await self._ledger.run_on_store(partial(Store.exchange_heartbeats, heard=heard))
-        hosts = self._ledger.fleet.hosts
         self._heard_at = {
             name: self._heard_at.get(name, self._clock)
             if heartbeats.get(name) == self._heartbeats.get(name)
             else self._clock
-            for name in (host.name for host in hosts.walk(hosts.facts.hosts(index_keys.AGENT, "alive")))
+            for name in hosts_with_live_agents(self._ledger.fleet)
         }
         self._heartbeats = heartbeats
         silent = [
