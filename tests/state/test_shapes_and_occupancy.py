@@ -1,9 +1,20 @@
 """Hosts and devices share a shape or an occupancy exactly when nothing that it stands for differs."""
 
+import random
+
 import pytest
 
+from slotwise.state.host import build_host_state
 from slotwise.state.host_shape import attributes_beyond_shape
+from tests.support.generators import chained_host, host_with_cores, host_with_partitions, random_host
 from tests.support.memory import GPU, MIG, Memory, as_request, ask, device, host, vgpu
+
+DIFFERENCES = [
+    {"offers": [vgpu("other", 2)]},
+    {"traits": ["CUSTOM_NEW"]},
+    {"numa": None},
+    {"attributes": {"product": "L4"}},
+]
 
 
 def two_cards(name, *, switches="ab", offer=GPU, **attributes):
@@ -63,3 +74,15 @@ def test_a_part_of_a_host_has_the_shape_of_a_host_that_has_only_that_part():
     part = hosts["both"].restricted_to((), hosts["both"].devices[1:])
     assert part.shape is hosts["second"].shape
     assert part.free == (7, 3, 2, 1)
+
+
+@pytest.mark.parametrize("generate", [random_host, chained_host, host_with_cores, host_with_partitions])
+def test_a_host_is_built_the_same_beside_a_similar_one(generate):
+    for seed in range(60):
+        original, variant = (generate(random.Random(seed), name) for name in "ab")
+        rng = random.Random(seed)
+        for changed in rng.sample(variant["devices"], min(seed % 2, len(variant["devices"]))):
+            changed.update(rng.choice(DIFFERENCES))
+        hosts = Memory(original, variant).fleet.hosts
+        providers = hosts["b"].providers.values()
+        assert build_host_state(providers, similar=hosts["a"]) == build_host_state(providers)

@@ -117,16 +117,31 @@ class DeviceState(Value, frozen=True):
 
 
 def build_device(
-    provider: Provider, attributes: dict[str, str], withheld: tuple[Reason, ...], *, independent: bool
+    provider: Provider,
+    attributes: dict[str, str],
+    withheld: tuple[Reason, ...],
+    *,
+    independent: bool,
+    similar: DeviceState | None = None,
 ) -> DeviceState:
-    """Return the state of a device on which the ledger holds nothing."""
+    """Return the state of a device on which the ledger holds nothing.
+
+    It shares what it can with a `similar` one.
+    """
     offers = () if provider.missing else provider.offers
-    shape = device_shape(offers, provider.traits, attributes, independent=independent)
+    if (
+        similar
+        and (offers, provider.traits, independent)
+        == (similar.offers, similar.provider.traits, similar.independent)
+        and attributes == similar.attributes
+    ):
+        shape, groups, attributes = similar.shape, similar.iommu_groups, similar.attributes
+    else:
+        shape = device_shape(offers, provider.traits, attributes, independent=independent)
+        groups = iommu_groups(attributes)
     occupancy = device_occupancy(shape, _device_condition(provider, offers, withheld), ())
     idle = not any(occupancy.occupied)
-    return DeviceState(
-        provider, attributes, offers, iommu_groups(attributes), withheld, shape, occupancy, (), idle
-    )
+    return DeviceState(provider, attributes, offers, groups, withheld, shape, occupancy, (), idle)
 
 
 def came_from(allocation: Allocation, offer: Offer) -> bool:

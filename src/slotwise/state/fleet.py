@@ -20,7 +20,7 @@ from slotwise.model.requests import ResourceKey
 from slotwise.state.accelerator_requests import AcceleratorRequests
 from slotwise.state.device import Holding
 from slotwise.state.held_addresses import HeldAddresses
-from slotwise.state.host import HostState, build_host_state
+from slotwise.state.host import NO_HOST, HostState, build_host_state
 from slotwise.state.index.host_index import HostIndex
 from slotwise.state.interning import derived
 
@@ -261,7 +261,9 @@ class Fleet(Records):
         for root, tree in trees.items():
             if tree:
                 holdings = staying.get(tree[root].name, []) + added.get(tree[root].name, [])
-                touched.append((old_hosts.get(root), build_host_state(tree.values(), holdings)))
+                # Hosts that come together are in the order of their names, so neighbours are often alike.
+                similar = old_hosts.get(root) or (touched[-1][1] if touched else NO_HOST)
+                touched.append((old_hosts.get(root), build_host_state(tree.values(), holdings, similar)))
         for name in {host.name for host in old_hosts.values()} - {host.name for _, host in touched}:
             self.hosts.remove(name)
         return touched

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Container, Iterable, Iterator, Sequence
+from operator import attrgetter
 
 from msgspec.structs import replace
 
@@ -147,8 +148,13 @@ NO_HOST = HostState(name="", root="", shape=host_shape((), (), ()))
 """A host that has nothing, which stands for one that has not come yet or has gone."""
 
 
-def build_host_state(providers: Iterable[Provider], holdings: Sequence[Holding] = ()) -> HostState:
-    """Build a host's state from the providers of its tree and what is held on them."""
+def build_host_state(
+    providers: Iterable[Provider], holdings: Sequence[Holding] = (), similar: HostState = NO_HOST
+) -> HostState:
+    """Build a host's state from the providers of its tree and what is held on them.
+
+    A `similar` host, such as its own earlier state, saves working out the shapes that the two share.
+    """
     records = {provider.uuid: provider for provider in providers}
     tree = sorted(with_roles(records), key=_natural_order)
     root = next(provider for provider in tree if provider.kind == "host")
@@ -171,11 +177,12 @@ def build_host_state(providers: Iterable[Provider], holdings: Sequence[Holding] 
                 build_pool(provider, name, attributes, withheld) for name in sorted(provider.inventories)
             )
         if provider.offers or record.kind == "device":
-            devices.append(_build_as_device(provider, attributes, withheld, independent=not record.reported))
+            counterpart = similar.devices[len(devices)] if len(devices) < len(similar.devices) else None
+            devices.append(_build_as_device(provider, attributes, withheld, not record.reported, counterpart))
     empty_host = HostState(
         name=root.name,
         root=root.uuid,
-        shape=_shape_of(pools, devices),
+        shape=similar.shape if _has_shape_of(similar, pools, devices) else _shape_of(pools, devices),
         providers=records,
         providers_with_roles={provider.uuid: provider for provider in tree},
         traits=frozenset(root.traits),
@@ -195,19 +202,27 @@ def _natural_order(provider: Provider) -> tuple[int, int, str]:
 
 def _shape_of(pools: Sequence[PoolState], devices: Sequence[DeviceState]) -> HostShape:
     return host_shape(
-        map(_placed_device, devices),
-        [
-            PlacedPool(
-                pool.resource_class,
-                pool.numa,
-                pool.strict_inventory,
-                pool.traits,
-                tuple(pool.attributes.items()),
-                pool.core_sizes,
-            )
-            for pool in pools
-        ],
-        _attributes_in_order(pools, devices),
+        map(_placed_device, devices), map(_placed_pool, pools), _attributes_in_order(pools, devices)
+    )
+
+
+def _has_shape_of(host: HostState, pools: Sequence[PoolState], devices: Sequence[DeviceState]) -> bool:
+    """Return whether a host's pools and devices equal these in all that `_shape_of` reads."""
+    return (
+        list(map(_shaping_fields, devices)) == list(map(_shaping_fields, host.devices))
+        and tuple(map(_placed_pool, pools)) == host.shape.pools
+    )
+
+
+_shaping_fields = attrgetter(
+    "shape", "attributes", "provider.attributes", "provider.numa", "provider.kind", "provider.missing"
+)
+
+
+def _placed_pool(pool: PoolState) -> PlacedPool:
+    attributes = tuple(pool.attributes.items())
+    return PlacedPool(
+        pool.resource_class, pool.numa, pool.strict_inventory, pool.traits, attributes, pool.core_sizes
     )
 
 
@@ -224,8 +239,8 @@ def _attributes_in_order(pools: Sequence[PoolState], devices: Sequence[DeviceSta
 
 def _reasons_withheld(root: Provider, provider: Provider) -> Iterator[Reason]:
     """Yield each reason why a provider takes no new claim."""
-    host = root.name
-    device = provider.device or (provider.name if provider.parent and not provider.reported else None)
+    host, is_reported = root.name, provider.reported
+    device = provider.device or (provider.name if provider.parent and not is_reported else None)
     if provider.fault:
         yield Reason("unhealthy", host, device, detail=provider.fault)
     if provider.cordon and provider is not root:
@@ -233,9 +248,9 @@ def _reasons_withheld(root: Provider, provider: Provider) -> Iterator[Reason]:
     if root.cordon:
         yield Reason("host_cordoned", host, detail=root.cordon)
     # An agent's silence says nothing about what Nova counts, so it bears only on what was reported.
-    if provider.reported and root.management.agent == "silent":
+    if is_reported and root.management.agent == "silent":
         yield Reason("agent_silent", host)
-    if provider.reported and root.management.unconfirmed:
+    if is_reported and root.management.unconfirmed:
         yield Reason("unconfirmed", host)
     if provider.kubernetes.allocator == "kubernetes":
         if root.kubernetes.allocator == "kubernetes":
@@ -257,13 +272,17 @@ def _unit_attributes(provider: Provider, inherited: dict[str, str]) -> dict[str,
 
 
 def _build_as_device(
-    provider: Provider, attributes: dict[str, str], withheld: tuple[Reason, ...], *, independent: bool
+    provider: Provider,
+    attributes: dict[str, str],
+    withheld: tuple[Reason, ...],
+    independent: bool,
+    similar: DeviceState | None,
 ) -> DeviceState:
     """Build a device. A root or a node stands in as one if it has a class that reported devices offer."""
     if provider.kind != "device" or not provider.device:
         name = provider.device or provider.name
         provider, attributes = replace(provider, device=name), attributes | {"device": name}
-    return build_device(provider, attributes, withheld, independent=independent)
+    return build_device(provider, attributes, withheld, independent=independent, similar=similar)
 
 
 def _apply_holdings(host: HostState, holdings: Sequence[Holding], sign: int) -> HostState:

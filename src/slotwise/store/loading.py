@@ -1,6 +1,6 @@
 """Loads every record of a ledger, as one change that builds its fleet."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import reduce
 from itertools import chain
 from operator import attrgetter, itemgetter
@@ -19,9 +19,12 @@ from slotwise.model.records.stored_form import StoredForm
 from slotwise.store import schema
 from slotwise.store.statement_runners import runner_of
 
+_BodyDecoder = Callable[[Iterable[str]], Iterable[Any]]
+
 
 def load_records(connection: sa.Connection) -> Change:
-    generations = dict(map(tuple, _rows(connection, schema.providers.c.uuid, schema.providers.c.generation)))
+    columns = schema.providers.c.uuid, schema.providers.c.generation
+    generations = dict(map(tuple, chain.from_iterable(_chunks(connection, *columns))))
     records = {kind.name: _load_kind(connection, kind) for kind in RECORD_KINDS}
     return Change(generations=msgspec.convert(generations, dict[str, int]), **records)
 
@@ -30,21 +33,24 @@ def _load_kind(connection: sa.Connection, kind: RecordKind) -> Any:
     """Return the records of one kind by key, in an order that does not depend on the database."""
     storage, table = kind.storage, schema.RECORD_TABLES[kind.name]
     key_columns: list[sa.ColumnElement[str]] = [table.c[name] for name in storage.key_columns]
+    keys: list[str] = []
+    records: list[Any] = []
     if storage.has_body:
         decode = _body_decoder(kind.record_type, storage.shared_fields)
         joined_key = reduce(lambda left, right: left + ":" + right, key_columns)
-        records = [(str(key), decode(body)) for key, body in _rows(connection, joined_key, table.c.body)]
+        for rows in _chunks(connection, joined_key, table.c.body):
+            keys += map(str, map(itemgetter(0), rows))
+            records += decode(map(itemgetter(1), rows))
     else:
-        keys = (msgspec.convert(tuple(row), kind.record_type) for row in _rows(connection, *key_columns))
-        records = [(":".join(record), record) for record in keys]
-    if storage.load_order:
-        sort_key = attrgetter(storage.load_order)
-        return dict(sorted(records, key=lambda keyed_record: sort_key(keyed_record[1])))
-    return dict(sorted(records, key=itemgetter(0)))
+        for rows in _chunks(connection, *key_columns):
+            records += (msgspec.convert(tuple(row), kind.record_type) for row in rows)
+        keys += map(":".join, records)
+    sort_keys = list(map(attrgetter(storage.load_order), records)) if storage.load_order else keys
+    return {keys[row]: records[row] for row in sorted(range(len(keys)), key=sort_keys.__getitem__)}
 
 
-def _rows(connection: sa.Connection, *columns: sa.ColumnElement[Any]) -> Iterator[Sequence[Any]]:
-    return chain.from_iterable(runner_of(connection).fetch_in_chunks(sa.select(*columns)))
+def _chunks(connection: sa.Connection, *columns: sa.ColumnElement[Any]) -> Iterator[Sequence[Sequence[Any]]]:
+    return runner_of(connection).fetch_in_chunks(sa.select(*columns))
 
 
 class _SharedValues(dict[bytes, object]):
@@ -58,8 +64,11 @@ class _SharedValues(dict[bytes, object]):
         return value
 
 
-def _body_decoder(record_type: Any, shared_fields: Sequence[str]) -> Callable[[str], Any]:
-    """Build a function that decodes a row's body. Its first pass leaves the shared fields as raw JSON."""
+def _body_decoder(record_type: Any, shared_fields: Sequence[str]) -> _BodyDecoder:
+    """Build a function that decodes rows' bodies. Its first pass leaves the shared fields as raw JSON.
+
+    It works on a field at a time, since `map` over a column runs without the interpreter.
+    """
     stored_form = StoredForm(record_type)
     definitions: list[Any] = []
     shared_by_position: list[tuple[int, _SharedValues]] = []
@@ -74,10 +83,10 @@ def _body_decoder(record_type: Any, shared_fields: Sequence[str]) -> Callable[[s
         definitions.append((field.name, field_type, msgspec.field(default=default, name=field.encode_name)))
     first_pass = msgspec.json.Decoder(msgspec.defstruct(record_type.__name__, definitions, gc=False)).decode
 
-    def decode(body: str) -> Any:
-        values = list(astuple(first_pass(body)))
+    def decode(bodies: Iterable[str]) -> Iterable[Any]:
+        columns: list[Iterable[Any]] = list(zip(*map(astuple, map(first_pass, bodies)), strict=True))
         for position, shared_values in shared_by_position:
-            values[position] = shared_values[bytes(values[position])]
-        return stored_form.from_values(values)
+            columns[position] = map(shared_values.__getitem__, map(bytes, columns[position]))
+        return stored_form.from_columns(columns)
 
     return decode

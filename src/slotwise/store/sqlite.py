@@ -35,6 +35,8 @@ def connect(location: str) -> Iterator[sa.Connection]:
             connection = stack.enter_context(_engine(path, "BEGIN IMMEDIATE").connect())
             with connection.begin():
                 damage.check_pages(connection, with_indexes=False)
+                # The check reads each page once, so a large cache would only have slowed it.
+                connection.exec_driver_sql(f"PRAGMA cache_size = -{_CACHE_KIB}")
                 migrate(connection, str(path))
             # This changes the file, so it waits until the migration has shown that the file is a ledger.
             connection.connection.cursor().execute("PRAGMA journal_mode = WAL")
@@ -138,7 +140,6 @@ def _open(path: Path) -> sqlite3.Connection:
     try:
         connection.execute("PRAGMA foreign_keys = ON")
         connection.execute("PRAGMA synchronous = FULL")
-        connection.execute(f"PRAGMA cache_size = -{_CACHE_KIB}")
         connection.execute(f"PRAGMA wal_autocheckpoint = {_CHECKPOINT_PAGES}")
     except sqlite3.Error:
         connection.close()

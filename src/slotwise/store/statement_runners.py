@@ -10,7 +10,7 @@ from sqlalchemy.dialects import sqlite
 
 Row = dict[str, Any]
 
-_ROWS_AT_A_TIME = 4096
+_ROWS_AT_A_TIME = 128  # So few that they are still in the processor's cache when they are decoded.
 
 
 class StatementRunner:

@@ -41,6 +41,7 @@ from slotwise.store.schema import (
 from slotwise.store.statement_runners import runner_of
 
 LOG_LENGTH = 1000
+_SQLITE_LOG_LENGTH = 200  # No other server follows its log, and each start checks every page of it.
 _INCOMPLETE = "The database is incomplete, as while a dump is loaded. Let that finish, or restore a backup."
 
 _log = structlog.get_logger()
@@ -291,7 +292,8 @@ class Store:
         body = as_json(change_log.LogEntry(changes))
         entry = {"revision": new_version.revision, "previous_token": version.token, "body": body}
         self._runner.execute_many(_APPEND_TO_LOG, [entry])
-        self._runner.execute_many(_TRIM_LOG, [{"through": new_version.revision - LOG_LENGTH}])
+        log_length = LOG_LENGTH if self.is_shared else min(LOG_LENGTH, _SQLITE_LOG_LENGTH)
+        self._runner.execute_many(_TRIM_LOG, [{"through": new_version.revision - log_length}])
         self._runner.execute_many(_MOVE_HEAD, [new_version._asdict()])
         self._written_version = new_version
         return new_version

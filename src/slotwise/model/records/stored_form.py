@@ -6,7 +6,7 @@ So regrouping fields changes no row. The change log does hold the grouped form, 
 new format, which may have an empty migration: servers then reload, and read no older entry.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from operator import attrgetter
 from typing import Any, Generic, NamedTuple, TypeVar
 
@@ -27,7 +27,7 @@ class _PartLayout(NamedTuple):
     positions: slice
     """Where the part's fields are among those of the flat form."""
     default: RecordPart
-    default_values: list[object]
+    default_values: tuple[object, ...]
 
 
 class StoredForm(Generic[Record]):
@@ -42,12 +42,9 @@ class StoredForm(Generic[Record]):
         for field in fields(record_type)[self._direct_count :]:
             part_fields = fields(field.type)
             positions = slice(len(flat_fields), len(flat_fields) + len(part_fields))
-            self._parts.append(
-                _PartLayout(field.type, positions, field.default, list(astuple(field.default)))
-            )
+            self._parts.append(_PartLayout(field.type, positions, field.default, astuple(field.default)))
             flat_fields += part_fields
             paths += [f"{field.name}.{part_field.name}" for part_field in part_fields]
-        self._default_part_values = [value for part in self._parts for value in part.default_values]
         self._flat_values = attrgetter(*paths)
         self.flat_type: Any = record_type
         if self._parts:
@@ -58,17 +55,18 @@ class StoredForm(Generic[Record]):
         return self.flat_type(*self._flat_values(record)) if self._parts else record
 
     def unflatten(self, flat: Any) -> Record:
-        return self.from_values(list(astuple(flat)))
+        return next(self.from_columns([[value] for value in astuple(flat)]))
 
-    def from_values(self, values: Sequence[object]) -> Record:
-        """Build a record from a list of the flat form's values. Parts at their defaults share one object."""
-        if values[self._direct_count :] == self._default_part_values:
-            return self._record_type(*values[: self._direct_count])
+    def from_columns(self, columns: Sequence[Iterable[object]]) -> Iterator[Record]:
+        """Build records from a column for each field of the flat form. Default parts share one object."""
         parts = [
-            default if values[positions] == default_values else part_type(*values[positions])
+            [
+                default if values == default_values else part_type(*values)
+                for values in zip(*columns[positions], strict=True)
+            ]
             for part_type, positions, default, default_values in self._parts
         ]
-        return self._record_type(*values[: self._direct_count], *parts)
+        return map(self._record_type, *columns[: self._direct_count], *parts)
 
 
 def _definition(field: FieldInfo) -> tuple[str, Any, Any]:
