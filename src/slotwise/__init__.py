@@ -47,6 +47,7 @@ from slotwise.model.errors import (
     WrongUuid,
 )
 from slotwise.model.events import Event, Units
+from slotwise.model.fabrics import Fabric
 from slotwise.model.faults import Fault, SickDevice
 from slotwise.model.fixes import Fix, Fixes
 from slotwise.model.handles import Handle
@@ -92,6 +93,7 @@ __all__ = [
     "Domain",
     "Event",
     "Explanation",
+    "Fabric",
     "Fault",
     "Fix",
     "Fixes",

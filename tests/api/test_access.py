@@ -19,6 +19,7 @@ FLEET = {"GET /v1/hosts", "GET /v1/hosts/{name}", "GET /v1/devices", "GET /v1/ho
 FLEET |= {
     "GET /v1/quotas",
     "GET /v1/allowances",
+    "GET /v1/fabric",
     "GET /v1/profiles",
     "GET /v1/harvester/cluster/local",
     "POST /v1/harvester/request",

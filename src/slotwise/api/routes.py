@@ -4,6 +4,7 @@ from slotwise.api import (
     administration,
     agents,
     claims,
+    fabrics,
     faults,
     harvester,
     history,
@@ -18,6 +19,7 @@ ROUTES = tuple(
     route
     for module in (
         hosts,
+        fabrics,
         faults,
         claims,
         planning,

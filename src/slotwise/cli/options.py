@@ -89,7 +89,7 @@ class RequestOptions:
     distinct: tuple[str, ...] = ()
     """Units all differ in it, as in --distinct device:sriov_net_vf"""
     paired: tuple[str, ...] = ()
-    """Two needs match one to one, as in --paired pcie_switch:pgpu,sriov_net_vf"""
+    """Two needs match one to one, or in a ratio, as in --paired pcie_switch:pgpu=1,sriov_net_vf=4"""
     host: tuple[str, ...] = ()
     """Only this host. May repeat."""
     host_where: tuple[str, ...] = ()
@@ -97,9 +97,15 @@ class RequestOptions:
     host_trait: tuple[str, ...] = ()
     """Only hosts with TRAIT, or without !TRAIT."""
     host_same: tuple[str, ...] = ()
-    """Replicas' hosts share one value, as in --host-same rack"""
+    """Replicas' hosts share one value, as in --host-same rack, or each 16 do: nvlink_domain:16"""
     host_distinct: tuple[str, ...] = ()
     """Replicas' hosts all differ in it, as in --host-distinct host"""
+    host_aligned: tuple[str, ...] = ()
+    """A need gets the same values in every replica, as in --host-aligned rail:sriov_net_vf"""
+    compact: str | None = None
+    """Use the fewest domains at these levels, such as spine,leaf, or at none. Default: the fleet's"""
+    spares: str | None = None
+    """How many of the replicas, or of each segment's, are spares."""
 
     def to_request(self, needs: Sequence[str], default_attach: str | None = None) -> Request:
         """Read the request that these options and `needs` spell, or else the request in `--file`."""
@@ -122,7 +128,13 @@ class RequestOptions:
 
     def _to_document(self, needs: Sequence[str]) -> dict[str, object]:
         """Return the options as a request file would have them, so that one reader checks both."""
-        from slotwise.formats.shorthand import needs_document, rule_document, where_document
+        from slotwise.formats.shorthand import (
+            host_rule_document,
+            levels_document,
+            needs_document,
+            rule_document,
+            where_document,
+        )
 
         def rules(**words_by_kind: Sequence[str]) -> list[dict[str, object]]:
             return [rule_document(kind, word) for kind, words in words_by_kind.items() for word in words]
@@ -140,11 +152,17 @@ class RequestOptions:
             "preemptible": self.preemptible,
             "notice": self.notice,
             "lease": self.lease,
+            "spares": self.spares,
             "rules": rules(same=self.same, distinct=self.distinct, paired=self.paired),
             "hosts": {
                 "traits": list(self.host_trait),
                 "where": where_document([*self.host_where, *(f"host={name}" for name in self.host)]),
-                "rules": rules(same=self.host_same, distinct=self.host_distinct),
+                "rules": [
+                    *(host_rule_document("same", word) for word in self.host_same),
+                    *(host_rule_document("distinct", word) for word in self.host_distinct),
+                    *rules(aligned=self.host_aligned),
+                ],
+                "compact": None if self.compact is None else levels_document(self.compact),
             },
         }
 

@@ -1,23 +1,27 @@
 """Reads requests and plans. Equal requests read as equal values, however they were written."""
 
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from math import gcd
 from typing import get_args
 
 from msgspec.structs import replace
 
+from slotwise.formats.fabrics import read_levels
 from slotwise.formats.fields import Field, KeyReaders, quoted, suggestion
 from slotwise.formats.names import read_attribute, read_class, read_name, read_traits
 from slotwise.formats.networks import read_network
 from slotwise.formats.times import read_duration
 from slotwise.model import limits
+from slotwise.model.hosts import PCPU
 from slotwise.model.requests import Attach, HostSelector, Need, Plan, Policy, Request, Rule, Strength, Where
+from slotwise.model.segments import why_size_is_wrong
 from slotwise.model.yield_points import with_yield_points
 
 _ATTACH_TARGETS: tuple[Attach, ...] = get_args(Attach)
 _POLICIES: tuple[Policy, ...] = get_args(Policy)
 _STRENGTHS: tuple[Strength, ...] = ("required", "if_known", "preferred")  # The first is the default.
 RULE_KINDS = ("same", "distinct", "paired")
-_HOST_RULE_KINDS = ("same", "distinct")
+_HOST_RULE_KINDS = ("same", "distinct", "aligned")
 # msgspec leaves the struct's default object out of JSON, but the API shows `"hosts": {}` in every request.
 _ANY_HOST = HostSelector()
 
@@ -32,8 +36,12 @@ def read_request(field: Field, extra_keys: tuple[str, ...] = ()) -> Request:
     need_names = None if profile else needs.keys()
     rules = tuple([_read_rule(item, need_names) for item in field["rules"].items(limits.RULES)])
     options = field.read_optional(_REQUEST_READERS)
-    options.setdefault("hosts", _ANY_HOST)
-    return Request(needs, rules, profile=profile, **options)
+    hosts = _read_host_selector(field["hosts"], None if profile else needs) if field["hosts"] else _ANY_HOST
+    request = Request(needs, rules, hosts=hosts, profile=profile, **options)
+    # Without `replicas`, it may be a profile, or ask for a count. A claim is checked when it is placed.
+    if field["replicas"] and not profile and (problem := why_size_is_wrong(request)):
+        raise field["replicas"].error(problem)
+    return request
 
 
 def read_requests(fields: Iterable[Field]) -> Iterator[Request]:
@@ -125,14 +133,27 @@ def _read_rule(field: Field, need_names: Collection[str] | None) -> Rule:
 
     `need_names` is None for a request with a profile, whose needs are not all known yet.
     """
-    field.allow_only_keys(*Rule.__struct_fields__)
+    field.allow_only_keys(*RULE_KINDS, "needs", "strength", "ratio")
     covered_needs = _read_covered_needs(field["needs"], need_names) if field["needs"] else None
     if field["paired"]:
         if covered_needs is None and need_names and len(need_names) == 2:
-            covered_needs = tuple(sorted(need_names))  # No other pair could be meant.
+            # No other pair could be meant, and only a ratio depends on their order.
+            covered_needs = tuple(need_names if field["ratio"] else sorted(need_names))
         if covered_needs is None or len(covered_needs) != 2:
             raise field.error("pairs two needs. Name them, such as needs: [gpu, nic].")
-    return _build_rule(field, RULE_KINDS, covered_needs)
+    rule = _build_rule(field, RULE_KINDS, covered_needs)
+    return replace(rule, ratio=_read_ratio(field["ratio"], rule)) if field["ratio"] else rule
+
+
+def _read_ratio(field: Field, rule: Rule) -> tuple[int, int] | None:
+    """Read a ratio, in its lowest terms. One to one is the same as none."""
+    if not rule.paired:
+        raise field.error(f"goes only with `paired`, and this rule is `{rule.kind}`. Leave it out.")
+    terms = [item.integer(1, limits.CELLS) for item in field.items()]
+    if len(terms) != 2:
+        raise field.error("must have a number for each of the two needs, such as [1, 4].")
+    first, second = (term // gcd(*terms) for term in terms)
+    return None if first == second else (first, second)
 
 
 def _read_covered_needs(field: Field, need_names: Collection[str] | None) -> tuple[str, ...]:
@@ -151,10 +172,28 @@ def _read_covered_needs(field: Field, need_names: Collection[str] | None) -> tup
     return tuple(covered_needs)
 
 
-def _read_host_rule(field: Field) -> Rule:
-    """Read a rule about the hosts of a request's replicas."""
-    field.allow_only_keys(*_HOST_RULE_KINDS, "strength")
-    return _build_rule(field, _HOST_RULE_KINDS, None)
+def _read_host_rule(field: Field, needs: Mapping[str, Need] | None) -> Rule:
+    """Read a rule across a request's replicas. `needs` is None if a profile may add to them."""
+    if field["aligned"]:
+        return _read_aligned_rule(field, needs)
+    field.allow_only_keys(*_HOST_RULE_KINDS, "strength", "every")
+    rule = _build_rule(field, _HOST_RULE_KINDS, None)
+    return replace(rule, every=field["every"].integer(1, limits.REPLICAS)) if field["every"] else rule
+
+
+def _read_aligned_rule(field: Field, needs: Mapping[str, Need] | None) -> Rule:
+    field.allow_only_keys(*_HOST_RULE_KINDS, "strength", "needs")
+    covered_needs = _read_covered_needs(field["needs"], needs) if field["needs"] else tuple(needs or ())
+    if len(covered_needs) != 1:
+        raise field.error("aligns one need. Name it, such as needs: [nic], and give each need its own rule.")
+    if (need := (needs or {}).get(covered_needs[0])) and (need.otherwise or need.resource_class == PCPU):
+        raise field.error(
+            "cannot align PCPU, or a need with alternatives. Align a need of one kind of device."
+        )
+    rule = _build_rule(field, _HOST_RULE_KINDS, covered_needs)
+    if rule.strength == "if_known":
+        raise field["strength"].error("cannot be if_known for `aligned`. Write required or preferred.")
+    return rule
 
 
 def _build_rule(field: Field, kinds: tuple[str, ...], covered_needs: tuple[str, ...] | None) -> Rule:
@@ -165,9 +204,13 @@ def _build_rule(field: Field, kinds: tuple[str, ...], covered_needs: tuple[str, 
     return Rule(**attribute_by_kind, needs=covered_needs, strength=field["strength"].choice(_STRENGTHS))
 
 
-def _read_host_selector(field: Field) -> HostSelector:
+def _read_host_selector(field: Field, needs: Mapping[str, Need] | None) -> HostSelector:
     field.allow_only_keys(*HostSelector.__struct_fields__)
-    return HostSelector(**field.read_optional(_HOST_SELECTOR_READERS))
+    rules = tuple([_read_host_rule(item, needs) for item in field["rules"].items(limits.RULES)])
+    aligned_needs = [rule.needs for rule in rules if rule.aligned]
+    if len(set(aligned_needs)) < len(aligned_needs):
+        raise field["rules"].error("align one need twice. Keep one `aligned` rule for each need.")
+    return HostSelector(rules=rules, **field.read_optional(_HOST_SELECTOR_READERS))
 
 
 def _read_notice(field: Field) -> int:
@@ -180,7 +223,6 @@ def _read_notice(field: Field) -> int:
 _REQUEST_READERS: KeyReaders = {
     "replicas": lambda field: field.integer(1, limits.REPLICAS),
     "attach": lambda field: field.choice(_ATTACH_TARGETS),
-    "hosts": _read_host_selector,
     "replace": Field.boolean,
     "ready_within": read_duration,
     "policy": lambda field: field.choice(_POLICIES),
@@ -189,6 +231,7 @@ _REQUEST_READERS: KeyReaders = {
     "preemptible": Field.boolean,
     "notice": _read_notice,
     "lease": read_duration,
+    "spares": lambda field: field.integer(0, limits.REPLICAS),
 }
 _NEED_READERS: KeyReaders = {
     "count": lambda field: field.integer(1, limits.AMOUNT),
@@ -198,9 +241,9 @@ _NEED_READERS: KeyReaders = {
     "not_types": lambda field: tuple(sorted({item.text() for item in field.items()})),
     "network": read_network,
 }
-_RULE_KIND_READERS: KeyReaders = dict.fromkeys(RULE_KINDS, Field.text)
+_RULE_KIND_READERS: KeyReaders = dict.fromkeys((*RULE_KINDS, "aligned"), Field.text)
 _HOST_SELECTOR_READERS: KeyReaders = {
     "traits": lambda field: read_traits(field, may_forbid=True),
     "where": read_where,
-    "rules": lambda field: tuple(map(_read_host_rule, field.items(limits.RULES))),
+    "compact": read_levels,
 }

@@ -65,13 +65,28 @@ def _expand_choice(word: str) -> dict[str, object]:
 
 
 def rule_document(kind: str, word: str) -> dict[str, object]:
-    """Expand ATTRIBUTE[:NEED,NEED][@STRENGTH] into a rule whose `kind` is same, distinct or paired."""
+    """Expand ATTRIBUTE[:NEED,NEED][@STRENGTH] into a rule of this `kind`. NEED=N sets a ratio."""
     head, _, strength = word.partition("@")
-    attribute, _, need_names = head.partition(":")
+    attribute, _, need_words = head.partition(":")
     rule: dict[str, object] = {kind: attribute, "strength": strength or None}
-    if need_names:
-        rule["needs"] = need_names.lower().split(",")
+    if need_words:
+        names_and_terms = [need_word.partition("=") for need_word in need_words.lower().split(",")]
+        rule["needs"] = [name for name, _, _ in names_and_terms]
+        if "=" in need_words:
+            rule["ratio"] = [term or "1" for _, _, term in names_and_terms]
     return rule
+
+
+def host_rule_document(kind: str, word: str) -> dict[str, object]:
+    """Expand ATTRIBUTE[:EVERY][@STRENGTH] into a rule on hosts whose `kind` is same or distinct."""
+    head, _, strength = word.partition("@")
+    attribute, _, every = head.partition(":")
+    return {kind: attribute, "strength": strength or None, "every": every or None}
+
+
+def levels_document(word: str) -> list[str]:
+    """Expand LEVEL,LEVEL into a list of levels. The word `none` is an empty one."""
+    return [] if word == "none" else word.split(",")
 
 
 def where_document(words: Iterable[str]) -> dict[str, list[str]]:

@@ -63,6 +63,8 @@ def events_of(fleet: Fleet, change: Change, stamp: Stamp) -> Iterator[Event]:
         )
     for name, request in change.profiles.items():
         yield make_event("profile.changed" if request else "profile.removed", detail=name)
+    for fabric in change.fabrics.values():
+        yield make_event("fabric.changed", detail=", ".join(fabric.levels) if fabric else "no levels")
     for name, profile in change.device_profiles.items():
         yield make_event("device_profile.added" if profile else "device_profile.removed", detail=name)
     for accelerator in filter(None, change.accelerator_requests.values()):

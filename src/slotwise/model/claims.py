@@ -36,11 +36,15 @@ class Assignment(Value, frozen=True, omit_defaults=False):
 
 
 class Replica(Value, frozen=True, omit_defaults=False):
-    """What one replica got, all on one host. Its `id` stays the same while its position may not."""
+    """What one replica got, all on one host. Its `id` stays the same while its position may not.
+
+    `rank` is its place in the job, from 0, or None for a spare.
+    """
 
     host: str
     assignments: tuple[Assignment, ...]
     id: int = 0
+    rank: int | None = None
 
 
 class Claim(Value, frozen=True):
@@ -54,6 +58,8 @@ class Claim(Value, frozen=True):
     `destinations` are held for replicas that are moving. It ends at `expires_at` unless it is renewed, or at
     `preempt_at`. Where no agent can take its devices back it is only `lapsed`: `expired` or `preempted`.
     `etag` changes with its request, its units, its ends, and its states other than `degraded`.
+    `span` counts the domains that it is in at each level of the fabric. `least_span` says whether that was
+    proved to be the least when it was placed, and is None if no least was sought for the claim as a whole.
     """
 
     name: str
@@ -75,6 +81,8 @@ class Claim(Value, frozen=True):
     cause: Reason | None = None
     etag: str = ""
     sick_devices: tuple[SickDevice, ...] = ()
+    span: dict[str, int] = {}
+    least_span: bool | None = None
 
 
 class Attachment(Value, frozen=True):

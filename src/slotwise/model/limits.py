@@ -27,6 +27,7 @@ QUANTITY = 2**63 - 1  # Kubernetes' largest
 
 NEEDS = 64
 RULES = 32
+LEVELS = 8  # of a fabric
 VARIANTS = 16  # of one request, by its alternatives
 PRIORITY = 1_000_000
 NOTICE_SECONDS = 3600

@@ -26,6 +26,7 @@ def apply_profile(profile: Request, request: Request) -> Request:
         traits=tuple(sorted({*profile.hosts.traits, *request.hosts.traits})),
         where=profile.hosts.where | request.hosts.where,
         rules=profile.hosts.rules + request.hosts.rules,
+        compact=profile.hosts.compact if request.hosts.compact is None else request.hosts.compact,
     )
     merged = {"needs": profile.needs | request.needs, "rules": profile.rules + request.rules, "hosts": hosts}
     return replace(profile, **given | merged | {"profile": None})

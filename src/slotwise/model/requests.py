@@ -47,7 +47,9 @@ class Need(Value, frozen=True):
 class Rule(Value, frozen=True):
     """A condition on how units relate.
 
-    Exactly one of `same`, `distinct` and `paired` is set, to an attribute's name.
+    Exactly one of `same`, `distinct`, `paired` and `aligned` is set, to an attribute's name. A `paired` rule
+    may have a `ratio` between its two needs. A rule on hosts with `every` binds each run of so many replicas
+    apart. `aligned` is a rule on hosts too: its need gets units with the same values in every replica.
     """
 
     same: str | None = None
@@ -55,25 +57,37 @@ class Rule(Value, frozen=True):
     paired: str | None = None
     needs: tuple[str, ...] | None = None
     strength: Strength = "required"
+    ratio: tuple[int, int] | None = None
+    every: int | None = None
+    aligned: str | None = None
 
     @property
     def kind(self) -> str:
-        return "same" if self.same else "distinct" if self.distinct else "paired"
+        return (
+            "same" if self.same else "distinct" if self.distinct else "paired" if self.paired else "aligned"
+        )
 
     @property
     def attribute(self) -> str:
-        return self.same or self.distinct or self.paired or ""
+        return self.same or self.distinct or self.paired or self.aligned or ""
 
     def __str__(self) -> str:
-        return f"{self.kind} {self.attribute}" + (f" for {', '.join(self.needs)}" if self.needs else "")
+        needs = f" for {', '.join(self.needs)}" if self.needs else ""
+        ratio = f" at {self.ratio[0]} to {self.ratio[1]}" if self.ratio else ""
+        every = f" every {self.every}" if self.every else ""
+        return f"{self.kind} {self.attribute}{needs}{ratio}{every}"
 
 
 class HostSelector(Value, frozen=True):
-    """Which hosts will do, and the rules across replicas."""
+    """Which hosts will do, and the rules across replicas.
+
+    The replicas use the fewest domains at each level of `compact`. If that is None, the fleet's levels apply.
+    """
 
     traits: tuple[str, ...] = ()
     where: Where = {}
     rules: tuple[Rule, ...] = ()
+    compact: tuple[str, ...] | None = None
 
 
 class Request(Value, frozen=True):
@@ -82,6 +96,7 @@ class Request(Value, frozen=True):
     Agents have `ready_within` seconds to prepare them. If they cannot, `replace` allows another placement.
     A `profile` gives whatever is left out. With `queue`, it waits for room and is not refused. If it is
     `preemptible`, a higher `priority` may end it, after `notice` seconds. So does a `lease` that runs out.
+    The last `spares` replicas of each segment, or of the claim if it has none, are held but get no rank.
     """
 
     needs: dict[str, Need] = {}
@@ -98,6 +113,7 @@ class Request(Value, frozen=True):
     preemptible: bool = False
     notice: int = 60
     lease: int | None = None
+    spares: int = 0
 
 
 class Plan(Value, frozen=True):

@@ -3,6 +3,7 @@
 from typing import Any
 
 from slotwise.model.base import Value
+from slotwise.model.fabrics import Fabric
 from slotwise.model.quotas import Quota
 from slotwise.model.records.cleanups import Cleanup
 from slotwise.model.records.consumers import Consumer
@@ -30,6 +31,7 @@ class ExportedRecords(Value, frozen=True):
     cleanups: tuple[Cleanup, ...] = ()
     quotas: dict[str, Quota] = {}
     profiles: dict[str, Request] = {}
+    fabrics: dict[str, Fabric] = {}
 
 
 class FleetExport(Value, frozen=True):
@@ -49,6 +51,7 @@ class FleetExport(Value, frozen=True):
             cleanups=by_uuid(records.cleanups),
             quotas=dict(records.quotas),
             profiles=dict(records.profiles),
+            fabrics=dict(records.fabrics),
         )
 
 
@@ -61,5 +64,6 @@ def build_fleet_export(fleet: Fleet) -> FleetExport:
         cleanups=tuple(fleet.cleanups.values()),
         quotas=dict(fleet.quotas),
         profiles=dict(fleet.profiles),
+        fabrics=dict(fleet.fabrics),
     )
     return FleetExport(FORMAT, records)

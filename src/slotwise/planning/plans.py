@@ -15,6 +15,7 @@ from slotwise.model.claim_changes import Relocation
 from slotwise.model.errors import Refused, Undecided
 from slotwise.model.records.consumers import Consumer
 from slotwise.model.requests import Request
+from slotwise.model.segments import rank_at
 from slotwise.model.yield_points import with_yield_points
 from slotwise.scheduler import decisions
 from slotwise.scheduler.capacity import capacity
@@ -95,7 +96,13 @@ def solve_plan(
         )
     placements = (
         tuple(
-            replica_on(index[placement.host], placement.allocations, gang.request.attach, replica_id)
+            replica_on(
+                index[placement.host],
+                placement.allocations,
+                gang.request.attach,
+                replica_id,
+                rank_at(gang.request, replica_id),
+            )
             for replica_id, placement in with_yield_points(enumerate(grant.placements))
         )
         for gang, grant in zip(problem.gangs, grants, strict=True)

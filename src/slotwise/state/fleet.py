@@ -12,6 +12,7 @@ import msgspec
 from sortedcontainers import SortedDict, SortedSet
 
 from slotwise.model.access import Token
+from slotwise.model.fabrics import FLEET_FABRIC, Fabric
 from slotwise.model.records.cleanups import Cleanup
 from slotwise.model.records.consumers import Consumer, usage_of
 from slotwise.model.records.providers import Provider, product_of
@@ -171,6 +172,8 @@ class Fleet(Records):
                 touched.append((old, without_removed.with_holdings_added(added.get(name, ()))))
         self.hosts.put(*[host for _, host in touched])
         self._update_host_names(effects.names_to_recheck)
+        if change.fabrics:
+            self.hosts.levels = self.fabrics.get(FLEET_FABRIC, Fabric()).levels
         return touched
 
     def follow(self, changes: Iterable[Change], derived_state: DerivedState) -> set[str]:

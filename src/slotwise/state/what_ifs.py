@@ -28,9 +28,8 @@ class WhatIfs:
         if last_hosts is hosts:
             return last_answer
         answer = last_answer.copy()
-        answer.workload = (
-            hosts.workload.copy()
-        )  # It sways placements, which must be the same on every server.
+        # These sway placements, which must be the same on every server.
+        answer.workload, answer.levels = hosts.workload.copy(), hosts.levels
         for host in last_hosts.walk(last_hosts.all_hosts):
             if hosts.get(host.name) is None:
                 answer.remove(host.name)

@@ -7,6 +7,7 @@ from msgspec.structs import replace
 
 from slotwise.model.answers import DeviceStatus, Holder, HostStatus, NumaStatus
 from slotwise.model.claims import Assignment, Claim, Replica
+from slotwise.model.fabrics import span_levels, span_of
 from slotwise.model.handles import Handle, mdev_uuid, pci_address
 from slotwise.model.hosts import Labels, Offer
 from slotwise.model.id_ranges import format_ranges, parse_ranges
@@ -58,16 +59,23 @@ def claim_view(fleet: Fleet, consumer: Consumer) -> Claim:
         cause=reason_value(consumer.reason),
         etag=consumer.etag,
         sick_devices=tuple(sick_device_view(fleet, device) for device in sick_devices),
+        span=span_of(
+            (fleet.hosts[replica.host].attributes for replica in replicas[:replica_count]),
+            span_levels(consumer.request, fleet.hosts.levels),
+        ),
+        least_span=consumer.least_span,
     )
 
 
-def replica_on(host: HostState, share: Iterable[Allocation], attach: Attach, replica_id: int) -> Replica:
+def replica_on(
+    host: HostState, share: Iterable[Allocation], attach: Attach, replica_id: int, rank: int | None
+) -> Replica:
     """Describe one replica's allocations on one host."""
     assignments = (
         assignments_of(host.name, host.providers_with_roles[allocation.provider], allocation, attach == "vm")
         for allocation in share
     )
-    return Replica(host.name, tuple(chain.from_iterable(assignments)), replica_id)
+    return Replica(host.name, tuple(chain.from_iterable(assignments)), replica_id, rank)
 
 
 def _replicas(fleet: Fleet, consumer: Consumer, position: int) -> list[Replica]:
@@ -75,9 +83,16 @@ def _replicas(fleet: Fleet, consumer: Consumer, position: int) -> list[Replica]:
     by_host: dict[str, list[Allocation]] = {}
     for allocation in consumer.shares[position]:
         by_host.setdefault(fleet.host_name(allocation.provider), []).append(allocation)
+    replica_id, rank = consumer.share_ids[position], consumer.rank_at(position)
     replicas = [
-        replica_on(fleet.hosts[name], by_host[name], consumer.attach, replica_id)
-        for replica_id, name in enumerate(by_host, consumer.share_ids[position])
+        replica_on(
+            fleet.hosts[name],
+            by_host[name],
+            consumer.attach,
+            replica_id + offset,
+            None if rank is None else rank + offset,
+        )
+        for offset, name in enumerate(by_host)
     ]
     if vf_settings := consumer.vf_settings(position):
         return [_with_vf_settings(fleet, replica, vf_settings) for replica in replicas]

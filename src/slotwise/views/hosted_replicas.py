@@ -22,7 +22,7 @@ def hosted_replica_view(
         id=replica_id,
         state=claim.state,
         attach=claim.attach,
-        assignments=replica_on(host, share, claim.attach, replica_id).assignments,
+        assignments=replica_on(host, share, claim.attach, replica_id, None).assignments,
         lapsed=claim.lifetime.lapsed,
         reason=pending.get(host.name) or reason_text(claim.reason),
         pending_hosts=len(pending),

@@ -49,6 +49,7 @@ WRITES = [
     ("DELETE", "/v1/quotas/{name}", "lab", None),
     ("PUT", "/v1/allowances/{name}", "lab", {"vlans": "7"}),
     ("DELETE", "/v1/allowances/{name}", "lab", None),
+    ("PUT", "/v1/fabric", "", {"levels": ["spine", "leaf"]}),
     ("PUT", "/v1/profiles/{name}", "one", ONE),
     ("DELETE", "/v1/profiles/{name}", "one", None),
     ("PUT", "/v1/tokens/{name}", "guest", {"role": "reader", "digest": digest_of("guest")}),

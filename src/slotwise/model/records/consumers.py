@@ -14,6 +14,7 @@ from slotwise.model.records.allocations import Allocation, ReplicaAllocations
 from slotwise.model.records.providers import Provider, product_of, unit_name
 from slotwise.model.records.stored_form import RecordPart
 from slotwise.model.requests import Attach, Request, ResourceKey, Rule
+from slotwise.model.segments import rank_at
 from slotwise.model.transitions import ClaimState, ClaimTrigger, next_claim_state
 
 ReplicaAddresses = dict[str, tuple[str, ...]]
@@ -100,6 +101,8 @@ class Consumer(Value, frozen=True):
     """The replica id of each of `shares`. It is empty if they are simply 0, 1, 2 and so on."""
     moving: tuple[int, ...] = ()
     """The positions of the replicas whose destinations are the last of `shares`."""
+    least_span: bool | None = None
+    """Whether its span was proved to be the least. It is None if no least was sought for all of it."""
     preparation: Preparation = Preparation()
     queue: QueueEntry = QueueEntry()
     lifetime: Lifetime = Lifetime()
@@ -141,6 +144,11 @@ class Consumer(Value, frozen=True):
     @property
     def share_ids(self) -> Sequence[int]:
         return self.ids or range(len(self.shares))
+
+    def rank_at(self, position: int) -> int | None:
+        """Return the rank of the share at `position`, or None for a spare. A destination has its source's."""
+        destination = position - (len(self.shares) - len(self.moving))
+        return rank_at(self.request, position if destination < 0 else self.moving[destination])
 
     @property
     def addresses(self) -> dict[int, ReplicaAddresses]:

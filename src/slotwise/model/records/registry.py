@@ -13,6 +13,7 @@ from msgspec.structs import astuple
 from slotwise.model.accelerators import AcceleratorRequest, DeviceProfile
 from slotwise.model.access import Credential, SignOuts
 from slotwise.model.base import Value
+from slotwise.model.fabrics import Fabric
 from slotwise.model.hosts import Host
 from slotwise.model.quotas import Quota
 from slotwise.model.records.cleanups import Cleanup
@@ -76,6 +77,8 @@ class Records:
     quotas: dict[str, Quota]
     """By project."""
     profiles: dict[str, Request]
+    fabrics: dict[str, Fabric]
+    """The only key is `FLEET_FABRIC`."""
     device_profiles: dict[str, DeviceProfile]
     accelerator_requests: Annotated[MutableMapping[str, AcceleratorRequest], Storage(load_order="created_at")]
     """By uuid."""
@@ -101,6 +104,7 @@ class Change(Value, frozen=True, kw_only=True):
     reports: Writes[Host] = {}
     quotas: Writes[Quota] = {}
     profiles: Writes[Request] = {}
+    fabrics: Writes[Fabric] = {}
     device_profiles: Writes[DeviceProfile] = {}
     accelerator_requests: Writes[AcceleratorRequest] = {}
     credentials: Writes[Credential] = {}

@@ -41,6 +41,7 @@ from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterable, Iterator, Sequence
 from typing import cast
 
+from slotwise.model.fabrics import Levels
 from slotwise.state.bitsets import many_members, mask_of, members
 from slotwise.state.demand_forecast import DeviceModels, Forecast
 from slotwise.state.device import DeviceState
@@ -61,6 +62,8 @@ class HostIndex:
         self.quantities = QuantityBitmaps()
         self.facts = FactBitmaps()
         self.workload = WorkloadHistogram()
+        self.levels: Levels = ()
+        """The levels of the fleet's fabric."""
         self._hosts: list[HostState] = []  # By position.
         # Copies share these four until a host comes, goes or changes its shape.
         self._positions: dict[str, int] = {}
