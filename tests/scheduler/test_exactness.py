@@ -10,11 +10,13 @@ from slotwise import NoFit
 from tests.support.generators import (
     chained_host,
     host_with_cores,
+    host_with_few_switches,
     host_with_partitions,
     random_host,
     random_request,
     request_for_gpus,
     request_with_cores,
+    request_with_ratio,
 )
 from tests.support.memory import Memory
 from tests.support.oracle import Oracle, attribute, keeping
@@ -96,3 +98,12 @@ def test_cores_and_fabric_partitions_agree_with_the_oracle(make_host, make_reque
         print("seed", seed)
         outcomes.update(play(seed, make_host, make_request))
     assert set(outcomes) >= {"granted", "refused"}
+
+
+@pytest.mark.parametrize("first", slow_after(1, range(0, SEEDS, 25)))
+def test_ratios_agree_with_the_oracle(first):
+    outcomes = Counter()
+    for seed in range(first, first + 25):
+        print("seed", seed)
+        outcomes.update(play(seed, host_with_few_switches, request_with_ratio))
+    assert set(outcomes) >= {"granted", "relaxed", "refused"}

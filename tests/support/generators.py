@@ -1,5 +1,7 @@
 """Small random hosts and requests, built to make needs compete."""
 
+from math import gcd
+
 CARDS = [
     [{"class": "PGPU"}],
     [{"class": "PGPU"}],
@@ -86,6 +88,39 @@ def request_for_gpus(rng):
     if "b" in request["needs"] and rng.random() < 0.5:
         request["needs"]["b"] = {"class": "PGPU"} | some(rng, 0.5, traits=[["CUSTOM_FAST"]])
     return request | {"rules": request["rules"][:1], "replicas": rng.choice([1, 1, 2])}
+
+
+def host_with_few_switches(rng, name):
+    """Its devices are mostly GPUs and NICs, with enough on one switch to keep a ratio."""
+    host = random_host(rng, name)
+    for index, device in enumerate(host["devices"]):
+        if rng.random() < 0.8:
+            vfs = [{"class": "SRIOV_NET_VF", "count": rng.choice([1, 2, 3])}]
+            device["offers"] = rng.choice(CARDS[:4]) if index % 2 else vfs
+        device["attributes"] = some(rng, 0.85, pcie_switch="ppq") | some(rng, 0.15, iommu_group="78")
+    return host
+
+
+def request_with_ratio(rng):
+    """Two needs are paired in a ratio. Most often their counts are in it, and it may have a common factor."""
+    ratio = rng.choice([[1, 2], [1, 2], [2, 1], [2, 1], [1, 3], [2, 3], [2, 4], [1, 1]])
+    bundles = rng.choice([1, 2]) if sum(ratio) <= 3 else 1
+    counts = [term * bundles // gcd(*ratio) if rng.random() < 0.9 else rng.randint(1, 3) for term in ratio]
+    kinds = [{"class": rng.choice(["PGPU", "PGPU", "VGPU"])}, {"class": "SRIOV_NET_VF"}]
+    if rng.random() < 0.25:
+        kinds[rng.randrange(2)] = rng.choice([*KINDS, {"class": "VCPU"}, {"class": "VCPU"}])
+    needs = {name: kind | {"count": count} for name, kind, count in zip("ab", kinds, counts, strict=True)}
+    order = rng.choice([1, -1])
+    rule = {
+        "paired": rng.choice(["pcie_switch", "pcie_switch", "numa", "numa", "socket", "device"]),
+        "needs": ["a", "b"][::order],
+        "ratio": ratio[::order],
+        "strength": rng.choice(STRENGTHS),
+    }
+    needs |= some(rng, 0.2, c=KINDS)
+    rules = [rule, *(random_rule(rng, list(needs)) for _ in range(rng.choice([0, 0, 1])))]
+    rng.shuffle(rules)
+    return random_request(rng) | {"needs": needs, "rules": rules, "replicas": rng.choice([1, 1, 2])}
 
 
 def random_host(rng, name):

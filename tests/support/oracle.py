@@ -149,8 +149,9 @@ def holds(rule, values):
         return different <= 1
     if "distinct" in rule:
         return different == len(known)
-    sides = [sorted(value for need, value in known if need == name) for name in rule["needs"]]
-    return sides[0] == sides[1]
+    first, second = ([value for need, value in known if need == name] for name in rule["needs"])
+    per_first, per_second = rule.get("ratio", (1, 1))
+    return sorted(first * per_second) == sorted(second * per_first)
 
 
 def covered(host, request, rule):

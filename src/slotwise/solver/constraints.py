@@ -1,4 +1,4 @@
-"""The rules `same`, `distinct` and `paired`, as constraints on one replica's parts.
+"""A rule as a constraint on one replica's parts, and the rules `same` and `distinct`.
 
 A *value* of a rule's attribute, such as NUMA node 0, is represented by the mask of the sources that have it.
 A part is *fixed* if all its sources have one value, and *loose* if it could still get one of several.
@@ -6,8 +6,7 @@ A part is *fixed* if all its sources have one value, and *loose* if it could sti
 
 from abc import ABC, abstractmethod
 from bisect import bisect_left
-from collections import Counter
-from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
 
 from slotwise.solver.matching import match_lots
 from slotwise.solver.need_parts import NeedPart, Parts, confined_amounts, total_demands
@@ -140,63 +139,3 @@ class DistinctConstraint(Constraint):
             served_parts = union(1 << index for index, units in enumerate(units_by_part) if units)
             lots.append((served_parts, min(replicas, sum(units_by_part), max_units(all_sources & value))))
         return match_lots([replicas * part.units for part in loose], lots, self._budget) is not None
-
-
-class PairedConstraint(Constraint):
-    """Two sides have equally many units at each value. A side is a need, or all that one was split into."""
-
-    def __init__(
-        self, sides: Sequence[Collection[int]], value_by_source: Mapping[int, Hashable], packer: Packer
-    ) -> None:
-        left, right = self._sides = sides
-        super().__init__((*left, *right), value_by_source, packer)
-        self._sides_and_opposites = [(left, right), (right, left)]
-
-    def narrow(self, parts: Parts) -> Parts | None:
-        for side, opposite in self._sides_and_opposites:
-            fixed_units, loose = self._fixed_units_by_value(parts, side), self._loose_parts(parts)
-            partners = self._fixed_units_by_value(parts, opposite)
-            loose_opposite = [part for part in loose if part.need in opposite]
-            if (fixed_units - partners).total() > sum(part.units for part in loose_opposite):
-                return None
-            for part in loose_opposite:  # Each of these could be a partner at any of its values.
-                partners.update(dict.fromkeys(self._values_among(part.sources), part.units))
-            if fixed_units - partners:
-                return None
-            allowed = union(partners - fixed_units) | ~self._with_value
-            parts = tuple(
-                part.within(allowed) if part.need in side and part in loose else part for part in parts
-            )
-        return parts
-
-    def next_split(self, parts: Parts) -> Split | None:
-        loose = self._loose_parts(parts)
-        for side, opposite in self._sides_and_opposites:  # A pair is completed before another is begun.
-            unpaired = self._fixed_units_by_value(parts, opposite) - self._fixed_units_by_value(parts, side)
-            for value in unpaired:
-                return next(part for part in loose if part.need in side and part.sources & value), value
-        return (loose[0], next(self._values_among(loose[0].sources))) if loose else None
-
-    def may_allow(self, replicas: int, parts: Parts, max_units: MaxUnits) -> bool:
-        """A value has no more pairs than its scarcer side has units."""
-        sides = [[part for part in parts if part.need in side] for side in self._sides]
-        side_sources = [union(part.sources for part in side) for side in sides]
-        pairs = 0
-        for value in self._values_among(side_sources[0]):
-            bounds = [max_units(union(side_sources) & value) // 2]
-            for side, sources in zip(sides, side_sources, strict=True):
-                bounds.append(max_units(sources & value) // side[0].amount)
-                bounds.append(replicas * sum(part.units for part in side if part.sources & value))
-            pairs += min(bounds)
-        for side, sources in zip(sides, side_sources, strict=True):
-            units_without_value = max_units(sources & ~self._with_value) // side[0].amount
-            if pairs + units_without_value < replicas * sum(part.units for part in side):
-                return False
-        return True
-
-    def _fixed_units_by_value(self, parts: Parts, side: Collection[int]) -> Counter[int]:
-        units_by_value: Counter[int] = Counter()
-        for part in parts:
-            if part.need in side and (value := self._fixed_value(part)):
-                units_by_value[value] += part.units
-        return units_by_value

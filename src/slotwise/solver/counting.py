@@ -2,7 +2,8 @@
 
 Arithmetic is exact where no two needs draw on one device or pool, and the rules nest. Replicas then compete
 for nothing but amounts. A need alone allows its free units divided by its count; needs together allow the
-least of what each allows; and a `same` rule allows the sum over the values of its attribute.
+least of what each allows; and a `same` rule allows the sum over the values of its attribute. A `paired` rule
+allows the sum of the bundles at each value, divided by the bundles of one replica.
 """
 
 from collections.abc import Iterable, Sequence
@@ -13,6 +14,7 @@ from slotwise.model.records.allocations import mode_of
 from slotwise.solver.budget import Budget
 from slotwise.solver.compiled_request import CompiledRequest
 from slotwise.solver.matching_offers import Origin, attribute_at
+from slotwise.solver.paired_sides import PairedSide, paired_sides
 from slotwise.state.bitsets import mask_of, members, merge_overlapping, union
 from slotwise.state.device_cells import starts_of
 from slotwise.state.host import HostState
@@ -146,8 +148,11 @@ class _ReplicaCounter:
         for rule in rules:
             if self._rules[rule].same and self._needs_by_rule[rule] == all_needs:
                 inner_rules = [inner_rule for inner_rule in rules if inner_rule != rule]
-                by_value = self._split_by_value(origins_by_need, rule)
-                return self._sum([self._count_needs(at_value, inner_rules) for at_value in by_value])
+                return self._sum(
+                    self._count_needs(at_value, inner_rules)
+                    for at_value in self._origins_by_value(origins_by_need, rule)
+                    if len(at_value) == len(origins_by_need)
+                )
         if len(rules) > 1 or any(self._needs[number].is_pooled for number in origins_by_need):
             raise _NotCountable
         if self._rules[rules[0]].distinct == "device" and len(origins_by_need) > 1:
@@ -158,33 +163,79 @@ class _ReplicaCounter:
                     for number, origins in origins_by_need.items()
                 ]
             )
-        return self._count_paired_or_distinct(origins_by_need, rules[0])
+        if self._rules[rules[0]].paired:
+            return self._count_paired(origins_by_need, rules[0])
+        return self._count_distinct_need(origins_by_need, rules[0])
 
-    def _count_paired_or_distinct(self, origins_by_need: _OriginsByNeed, rule: int) -> Column:
-        """Count two equally large needs that are paired, or one need whose units are distinct."""
-        is_paired = self._rules[rule].paired
-        counts = [self._needs[number].count for number in origins_by_need]
-        if len(counts) != (2 if is_paired else 1) or counts[0] != counts[-1]:
+    def _count_paired(self, origins_by_need: _OriginsByNeed, rule: int) -> Column:
+        """Count the replicas of two needs that are paired."""
+        names = {number: self._needs[number].name for number in origins_by_need}
+        sides = paired_sides(self._rules[rule], names)
+        by_value = self._origins_by_value(origins_by_need, rule)
+        first_count, second_count = (sum(self._needs[need].count for need in side.needs) for side in sides)
+        if first_count * sides[1].units_per_bundle != second_count * sides[0].units_per_bundle:
+            return self._sum([])
+        if len(origins_by_need) > len(sides):
+            return self._count_pinned_bundles(by_value, *sorted(sides, key=lambda side: -len(side.needs)))
+        bundles = self._sum(
+            _minimum(
+                [self._count_multiples(at_value[side.needs[0]], side.units_per_bundle) for side in sides]
+            )
+            for at_value in by_value
+            if len(at_value) == len(sides)
+        )
+        return _divide(bundles, first_count // sides[0].units_per_bundle)
+
+    def _count_pinned_bundles(
+        self, by_value: list[_OriginsByNeed], split: PairedSide, partner: PairedSide
+    ) -> Column:
+        """Count a split need and its partner, if each part has one value. All replicas then take the same."""
+        parts_by_value = [[need for need in at_value if need in split.needs] for at_value in by_value]
+        parts_with_origins = [need for parts in parts_by_value for need in parts]
+        if len(set(parts_with_origins)) < len(split.needs):
+            return self._sum([])
+        if len(parts_with_origins) > len(split.needs) or len(partner.needs) > 1:
             raise _NotCountable
+        columns = []
+        for at_value, parts in zip(by_value, parts_by_value, strict=True):
+            bundles, left_over = divmod(
+                sum(self._needs[need].count for need in parts), split.units_per_bundle
+            )
+            if left_over:
+                return self._sum([])
+            if bundles:
+                columns += [self._count_one_need(need, at_value[need]) for need in parts]
+                partners = at_value.get(partner.needs[0], [])
+                columns.append(self._count_multiples(partners, bundles * partner.units_per_bundle))
+        return _minimum(columns)
+
+    def _count_distinct_need(self, origins_by_need: _OriginsByNeed, rule: int) -> Column:
+        """Count the replicas of one need whose units are distinct."""
+        if len(origins_by_need) > 1:
+            raise _NotCountable
+        (number,) = origins_by_need
+        count = self._needs[number].count
         units_by_value = [
-            _minimum([self._sum(map(self._free_units, origins)) for origins in at_value.values()])
-            for at_value in self._split_by_value(origins_by_need, rule)
+            self._sum(map(self._free_units, at_value[number]))
+            for at_value in self._origins_by_value(origins_by_need, rule)
         ]
-        if is_paired:
-            return _divide(self._sum(units_by_value), counts[0])
-        if len(units_by_value) < counts[0]:
+        if len(units_by_value) < count:
             return self._sum([])
         self._budget.spend(len(self._hosts) * len(units_by_value) // 2)
-        return _count_distinct(units_by_value, counts[0])
+        return _count_distinct(units_by_value, count)
 
     def _count_one_need(self, number: int, origins: list[Origin]) -> Column:
         need = self._needs[number]
         if need.is_indivisible:
             return self._sum([_divide(self._free_units(origin), need.count) for origin in origins])
-        return _divide(self._sum(map(self._free_units, origins)), need.count)
+        return self._count_multiples(origins, need.count)
 
-    def _split_by_value(self, origins_by_need: _OriginsByNeed, rule: int) -> list[_OriginsByNeed]:
-        """Return the origins at each value of a rule's attribute at which every need has some."""
+    def _count_multiples(self, origins: list[Origin], units: int) -> Column:
+        """Count how many times some origins could together give so many units."""
+        return _divide(self._sum(map(self._free_units, origins)), units)
+
+    def _origins_by_value(self, origins_by_need: _OriginsByNeed, rule: int) -> list[_OriginsByNeed]:
+        """Return the origins at each value of a rule's attribute, for the needs that have any there."""
         attribute = self._rules[rule].attribute
         by_value: dict[str | None, _OriginsByNeed] = {}
         for number, origins in origins_by_need.items():
@@ -193,7 +244,7 @@ class _ReplicaCounter:
                 at_value.setdefault(number, []).append(origin)
         if None in by_value:  # `if_known` lets origins without a value go with any value.
             raise _NotCountable
-        return [at_value for at_value in by_value.values() if len(at_value) == len(origins_by_need)]
+        return list(by_value.values())
 
     def _free_units(self, origin: Origin) -> Column:
         """Return the free units at an origin, or in a better mode of the same device."""

@@ -12,6 +12,7 @@ from slotwise.solver.compiled_request import CompiledNeed, CompiledRequest, tigh
 from slotwise.solver.draws_to_allocations import Pick
 from slotwise.solver.matching_offers import Origin, attribute_at, attributes_at, free_units_at
 from slotwise.solver.offer_ranking import rank_origins
+from slotwise.solver.paired_sides import PairedSide, paired_sides
 from slotwise.solver.slot_choice import best_slots, slot_choice_steps
 from slotwise.state.bitsets import members
 from slotwise.state.cost_model import CostModel
@@ -88,10 +89,12 @@ class _Attempt:
         unserved = dict(enumerate(needs))
         for position, rule in enumerate(rules):
             if rule.paired:
-                numbers = [number for number, need in unserved.items() if position in need.rules]
-                sides = [(unserved.pop(number), candidates[number]) for number in numbers]
-                if len(sides) != 2 or not self._take_pairs(rule.attribute, sides):
+                names = {number: need.name for number, need in enumerate(needs) if position in need.rules}
+                if not names.keys() <= unserved.keys() or any(needs[number].is_pooled for number in names):
                     return False
+                if not self._take_bundles(rule.attribute, paired_sides(rule, names), needs, candidates):
+                    return False
+                unserved = {number: need for number, need in unserved.items() if number not in names}
         return all(
             self._take(need, candidates[number], need.count) == need.count
             for number, need in unserved.items()
@@ -109,26 +112,44 @@ class _Attempt:
                 del slots[:amount]
         return picks
 
-    def _take_pairs(self, attribute: str, sides: list[tuple[CompiledNeed, list[Origin]]]) -> bool:
-        """Take the units of two needs in pairs that share a value, and return whether all were found."""
-        (need, origins), (partner_need, partner_origins) = sides
-        if need.is_pooled or partner_need.is_pooled or need.count != partner_need.count:
-            return False
-        partners_by_value: dict[str | None, list[Origin]] = {}
-        for origin in partner_origins:
-            partners_by_value.setdefault(attribute_at(self._host, origin, attribute), []).append(origin)
-        partners_by_value.pop(None, None)
-        missing_pairs = need.count
-        for origin in origins:
-            partners = partners_by_value.get(attribute_at(self._host, origin, attribute), [])
-            self._budget.spend(2 + len(partners))
-            pairs = self._take(partner_need, partners, min(missing_pairs, self._units_left(origin)))
-            if self._take(need, [origin], pairs) < pairs:
-                return False
-            missing_pairs -= pairs
-            if not missing_pairs:
+    def _take_bundles(
+        self, attribute: str, sides: Sequence[PairedSide], needs: list[CompiledNeed], candidates: _Candidates
+    ) -> bool:
+        """Take the units of paired needs in bundles that share a value, and return whether all were found."""
+        missing = {number: needs[number].count for side in sides for number in side.needs}
+        by_value = {number: self._group_by_value(candidates[number], attribute) for number in missing}
+
+        def units_at(value: str, number: int) -> int:
+            origins = by_value[number].get(value, ())
+            self._budget.spend(1 + len(origins) // 2)
+            return min(missing[number], sum(map(self._units_left, origins)))
+
+        # The side with the tightest need goes first, and its best origins choose the values.
+        leader = min(sides, key=lambda side: side.needs[0])
+        for origin in (origin for number in leader.needs for origin in candidates[number]):
+            if (value := attribute_at(self._host, origin, attribute)) is None:
+                continue
+            bundles = -(-self._units_left(origin) // leader.units_per_bundle)
+            for side in sides:
+                units = sum([units_at(value, number) for number in side.needs])
+                bundles = min(bundles, units // side.units_per_bundle)
+            for side in sides:
+                wanted = bundles * side.units_per_bundle
+                for number in side.needs:
+                    origins = by_value[number].get(value, [])
+                    taken = self._take(needs[number], origins, min(wanted, missing[number]))
+                    wanted, missing[number] = wanted - taken, missing[number] - taken
+                if wanted:  # Some units were counted twice, because they compete for one device.
+                    return False
+            if not any(missing.values()):
                 return True
         return False
+
+    def _group_by_value(self, origins: list[Origin], attribute: str) -> dict[str | None, list[Origin]]:
+        by_value: dict[str | None, list[Origin]] = {}
+        for origin, value in zip(origins, attributes_at(self._host, origins, attribute), strict=True):
+            by_value.setdefault(value, []).append(origin)
+        return by_value
 
     def _take(self, need: CompiledNeed, origins: list[Origin], wanted: int) -> int:
         """Take up to `wanted` units from the origins, in order, and return how many were taken."""

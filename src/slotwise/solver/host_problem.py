@@ -3,11 +3,10 @@
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from slotwise.model.requests import unsplit_need_name
 from slotwise.solver.bisection import find_largest
 from slotwise.solver.budget import Budget
 from slotwise.solver.compiled_request import CompiledNeed, CompiledRequest, tightness
-from slotwise.solver.constraints import Constraint, DistinctConstraint, PairedConstraint, SameConstraint
+from slotwise.solver.constraints import Constraint, DistinctConstraint, SameConstraint
 from slotwise.solver.draws_to_allocations import Pick, distribute_draws
 from slotwise.solver.fabric_partitions import PartitionConstraint, is_fabric_gpu
 from slotwise.solver.iommu_groups import IommuConstraint, find_contested_groups
@@ -16,6 +15,8 @@ from slotwise.solver.mixed_cores import MixedCores
 from slotwise.solver.need_parts import NeedPart, Parts, confined_amounts
 from slotwise.solver.offer_ranking import rank_origins
 from slotwise.solver.packing import Packer
+from slotwise.solver.paired_constraint import PairedConstraint
+from slotwise.solver.paired_sides import paired_sides
 from slotwise.solver.search import Cohort, Cohorts, ReplicaSearch, RequestRules, cohort_demands
 from slotwise.solver.slot_choice import slot_choice_steps
 from slotwise.solver.supply import Stock
@@ -149,10 +150,8 @@ class HostProblem:
             elif rule.distinct:
                 yield DistinctConstraint(covered, value_by_source, self._packer)
             else:
-                sides: dict[str, list[int]] = {}
-                for number, need in covered.items():
-                    sides.setdefault(unsplit_need_name(need.name), []).append(number)
-                yield PairedConstraint(list(sides.values()), value_by_source, self._packer)
+                sides = paired_sides(rule, {number: need.name for number, need in covered.items()})
+                yield PairedConstraint(sides, value_by_source, self._packer)
         for number, need in needs.items():
             if need.is_indivisible and len(need.origins) > 1:
                 # Giving each pool a value of its own makes the whole amount come from one pool.
