@@ -9,9 +9,12 @@ from slotwise.formats.fields import Field
 from slotwise.formats.hosts import read_host
 from slotwise.formats.requests import read_request
 from slotwise.ledger import claims, maintenance, quotas_and_profiles
+from slotwise.ledger.fabrics import set_fabric
 from slotwise.ledger.queue import waiting_reasons
+from slotwise.ledger.replacements import replace_replicas
 from slotwise.ledger.scheduling import make_solve
-from slotwise.model.claim_changes import Resize
+from slotwise.model.claim_changes import Replacement, Resize
+from slotwise.model.fabrics import Fabric
 from slotwise.model.hosts import Cordon
 from slotwise.model.quotas import Quota
 from slotwise.planning import plans
@@ -134,6 +137,14 @@ class Memory(Sandbox):
     def resize(self, name, replicas, remove=()):
         claim = self.fleet.claims["default", name]
         self.enact(claims.resize(self.fleet, claim, Resize(replicas, remove), self.now, make_solve()))
+        return self.show(name)
+
+    def set_levels(self, *levels):
+        self.enact(set_fabric(self.fleet, Fabric(levels)))
+
+    def replace(self, name, *replica_ids):
+        claim = self.fleet.claims["default", name]
+        self.enact(replace_replicas(self.fleet, claim, Replacement(replica_ids), make_solve()))
         return self.show(name)
 
     def cordon(self, name, reason="by a test", device=None):

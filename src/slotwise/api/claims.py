@@ -9,15 +9,16 @@ from slotwise.api import lists
 from slotwise.api.request_context import NativeContext
 from slotwise.api.route_declaration import PROJECT_PARAMETER, WAIT_PARAMETER, NativeHandler, NativeRoute
 from slotwise.attach.attachments import attachment
-from slotwise.formats.claim_changes import read_batch, read_move, read_resize
+from slotwise.formats.claim_changes import read_batch, read_move, read_replacement, read_resize
 from slotwise.formats.domains import read_domain_options
 from slotwise.ledger import moves
 from slotwise.ledger.claims import find_claim, resize
 from slotwise.ledger.leases import renew
+from slotwise.ledger.replacements import replace_replicas
 from slotwise.ledger.scheduling import Solve
 from slotwise.model import limits
 from slotwise.model.answers import Page
-from slotwise.model.claim_changes import Batch, Move, Resize
+from slotwise.model.claim_changes import Batch, Move, Replacement, Resize
 from slotwise.model.claims import Attachment, Claim
 from slotwise.model.domains import Domain, DomainOptions
 from slotwise.model.errors import BadInput
@@ -132,6 +133,15 @@ async def revert_move(context: NativeContext) -> Reply:
     return await _alter_claim(context, lambda _, claim, __: moves.finish(claim, confirm=False))
 
 
+async def start_replacement(context: NativeContext) -> Reply:
+    """Swap the replicas on sick devices for spares, or for the nearest sound ones. They keep their ranks."""
+    replacement, by_admin = await context.parse_body(read_replacement), context.caller.role == "admin"
+    return await _alter_claim(
+        context,
+        lambda fleet, claim, solve: replace_replicas(fleet, claim, replacement, solve, by_admin=by_admin),
+    )
+
+
 async def renew_claim(context: NativeContext) -> Reply:
     """Start a claim's lease afresh."""
     now = operations.now()
@@ -240,6 +250,7 @@ ROUTES = (
     _alteration_route("POST", "/move", start_move, Move),
     _alteration_route("POST", "/move/confirmation", confirm_move),
     _alteration_route("DELETE", "/move", revert_move),
+    _alteration_route("POST", "/replacement", start_replacement, Replacement),
     _alteration_route("POST", "/renewal", renew_claim),
     NativeRoute(
         "POST",

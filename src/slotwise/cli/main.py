@@ -105,6 +105,7 @@ _register_group(
     device_maintenance.adopt,
     claim_changes.resize,
     claim_changes.move,
+    claim_changes.replace,
     claim_changes.renew,
     claim_changes.commit,
 )

@@ -1,11 +1,11 @@
-"""Reads changes to claims: a batch, a resize or a move."""
+"""Reads changes to claims: a batch, a resize, a move or a replacement."""
 
 from slotwise.formats.fields import Field
 from slotwise.formats.names import read_name
 from slotwise.formats.requests import read_requests
 from slotwise.formats.slots import read_slot_set
 from slotwise.model import limits
-from slotwise.model.claim_changes import Batch, Move, Resize
+from slotwise.model.claim_changes import Batch, Move, Replacement, Resize
 
 
 def read_batch(field: Field) -> Batch:
@@ -38,6 +38,11 @@ def read_move(field: Field) -> Move:
         to=tuple(sorted({host.text() for host in field["to"].items()})),
         avoid=avoid,
     )
+
+
+def read_replacement(field: Field) -> Replacement:
+    field.allow_only_keys("replica_ids")
+    return Replacement(_read_replica_ids(field["replica_ids"]))
 
 
 def _read_replica_ids(field: Field) -> tuple[int, ...]:

@@ -22,6 +22,7 @@ _POLICIES: tuple[Policy, ...] = get_args(Policy)
 _STRENGTHS: tuple[Strength, ...] = ("required", "if_known", "preferred")  # The first is the default.
 RULE_KINDS = ("same", "distinct", "paired")
 _HOST_RULE_KINDS = ("same", "distinct", "aligned")
+_POOLED_CLASSES = ("VCPU", PCPU, "MEMORY_MB", "DISK_GB")
 # msgspec leaves the struct's default object out of JSON, but the API shows `"hosts": {}` in every request.
 _ANY_HOST = HostSelector()
 
@@ -186,9 +187,11 @@ def _read_aligned_rule(field: Field, needs: Mapping[str, Need] | None) -> Rule:
     covered_needs = _read_covered_needs(field["needs"], needs) if field["needs"] else tuple(needs or ())
     if len(covered_needs) != 1:
         raise field.error("aligns one need. Name it, such as needs: [nic], and give each need its own rule.")
-    if (need := (needs or {}).get(covered_needs[0])) and (need.otherwise or need.resource_class == PCPU):
+    if (need := (needs or {}).get(covered_needs[0])) and (
+        need.otherwise or need.resource_class in _POOLED_CLASSES
+    ):
         raise field.error(
-            "cannot align PCPU, or a need with alternatives. Align a need of one kind of device."
+            "cannot align CPUs, memory, disk or alternatives. Align a need of one kind of device."
         )
     rule = _build_rule(field, _HOST_RULE_KINDS, covered_needs)
     if rule.strength == "if_known":

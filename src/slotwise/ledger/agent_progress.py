@@ -101,7 +101,9 @@ def mark_silent(fleet: Fleet, names: Iterable[str]) -> Change:
 
 def _claim_after_outcomes(host: HostState, claim: Consumer, outcomes: _Outcomes) -> Consumer:
     """Return the claim as the worst outcome among its units on one host leaves it."""
-    units = [unit for allocation in claim.allocations for unit in units_of(host, allocation, claim.attach)]
+    units = [
+        unit for allocation in claim.awaited_allocations for unit in units_of(host, allocation, claim.attach)
+    ]
     answers = [outcome for unit in units if (outcome := outcomes.get(unit.key)) and outcome.goal == "prepare"]
     worst = min(answers, key=lambda outcome: _WORST_FIRST.index(outcome.result), default=None)
     if worst is None or (worst.result == "done" and len(answers) < len(units)):

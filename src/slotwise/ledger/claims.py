@@ -1,6 +1,7 @@
 """Grants, resizes and releases claims. Each is a case of one edit, made whole or not at all."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections import Counter
+from collections.abc import Callable, Collection, Iterable, Sequence
 from datetime import datetime, timedelta
 from typing import NamedTuple
 from uuid import UUID, uuid5
@@ -20,8 +21,10 @@ from slotwise.model.records.allocations import ReplicaAllocations
 from slotwise.model.records.consumers import Consumer, QueueEntry
 from slotwise.model.records.registry import Change, by_uuid, deleting
 from slotwise.model.requests import Request
+from slotwise.model.segments import replica_step, why_size_is_wrong
 from slotwise.scheduler.decisions import Grant
 from slotwise.scheduler.demand_building import GangRequest, all_rules, without_rules
+from slotwise.scheduler.rails import RailsByNeed, aligned_rules, rails_held
 from slotwise.state.fleet import Fleet
 from slotwise.state.quotas import quota_headroom, reachable_limits
 
@@ -91,6 +94,20 @@ def changeable_request(claim: Consumer) -> Request:
     return claim.request
 
 
+def positions_of(claim: Consumer, replica_ids: Collection[int]) -> list[int]:
+    """Return the positions of a claim's replicas that have these ids, in order."""
+    ids, wanted_ids = claim.share_ids[: len(claim.replicas)], set(replica_ids)
+    if unknown_ids := wanted_ids.difference(ids):
+        raise BadInput(f"Claim {claim.name!r} has no replica {min(unknown_ids)}. `slotwise show` lists them.")
+    return [position for position, replica_id in enumerate(ids) if replica_id in wanted_ids]
+
+
+def require_right_size(request: Request) -> None:
+    """Refuse a number of replicas that does not suit the request's segments or spares."""
+    if problem := why_size_is_wrong(request):
+        raise BadInput(f"replicas: {problem}")
+
+
 def grant(fleet: Fleet, new: NewClaim, solve: Solve) -> Change:
     """Grant a new claim, or queue it if it may wait. The same request again changes nothing."""
     if existing := fleet.claims.get((new.project, new.name)):
@@ -115,6 +132,7 @@ def _asks_for(fleet: Fleet, claim: Consumer, request: Request) -> bool:
 
 def _admitted(fleet: Fleet, new: NewClaim) -> ClaimEdit:
     """Return the edit that makes a new claim, with its project's default network settings."""
+    require_right_size(new.request)
     if allowance_of(fleet, new.project) is None:
         return ClaimEdit(new.as_waiting, new.request)
     request = admit_request(fleet, new.project, new.request)
@@ -157,6 +175,15 @@ def resize(fleet: Fleet, claim: Consumer, target: Resize, now: datetime, solve: 
 
 def _resizing(fleet: Fleet, claim: Consumer, request: Request, staying: Sequence[int]) -> ClaimEdit:
     """Return the edit that resizes a claim. It may always shrink, but grows only within its allowance."""
+    require_right_size(request)
+    step = replica_step(request.hosts.rules)
+    if step > 1 and any(
+        count != step for count in Counter(position // step for position in staying).values()
+    ):
+        raise BadInput(
+            f"Claim {claim.name!r} is in segments of {step:,}, so only whole ones can be removed. Name all "
+            "of a segment's replicas, or exchange single ones with: slotwise replace"
+        )
     had_replicas = changeable_request(claim).replicas if claim.state == "waiting" else len(staying)
     if request.replicas > had_replicas:
         require_may_grow(fleet, claim, request)
@@ -286,7 +313,19 @@ def _added_gang(fleet: Fleet, edit: ClaimEdit, gang_id: int) -> GangRequest:
             fleet.host_name(claim.shares[position][0].provider) for position in edit.staying
         ),
         claim_name=claim.name,
+        rails=rails_of(fleet, claim, edit.staying),
     )
+
+
+def rails_of(fleet: Fleet, claim: Consumer, positions: Iterable[int]) -> RailsByNeed:
+    """Return the rails that a claim's replicas at some positions are on, which new ones must be on too."""
+    rails: RailsByNeed = {}
+    if claim.request and (rules := aligned_rules(claim.request)):
+        for share in (claim.shares[position] for position in positions):
+            rails = rails_held(fleet.host_of(share[0].provider), claim.request, share) | rails
+            if len(rails) == len(rules):
+                break
+    return rails
 
 
 def claims_given_up(edits: Sequence[ClaimEdit], released: Sequence[Consumer]) -> list[Consumer]:
@@ -331,6 +370,8 @@ def _edited_claim(edit: ClaimEdit, grant: Grant, now: datetime, keepers: Iterabl
             *(placement.allocations for placement in grant.placements),
         ),
         ids=replica_ids_after(claim, edit.staying, len(grant.placements)),
+        # Where the fewest domains are added, the whole claim may still be in more than it need be.
+        least_span=None if claim.shares and grant.is_least_span else grant.is_least_span,
         generation=claim.generation + bool(claim.shares),
         reason=None if claim.state in ("waiting", "granted", "ready") else claim.reason,
         preparation=replace(preparation, established=established, placements=1),

@@ -50,10 +50,27 @@ def enact(fleet: Fleet, change: Change, stamp: Stamp) -> tuple[list[Change], lis
         fleet.apply(consequences)
         changes.append(consequences)
     concerns_the_queue = kept_before or fleet.keeper_priorities or fleet.preemptors_by_victim
+
+    def follow_with(later_change: Change) -> None:
+        later_changes, later_events = enact(fleet, later_change, stamp)
+        changes.extend(later_changes)
+        events.extend(later_events)
+
     if concerns_the_queue and (queue_change := kept_unit_consequences(kept_before, fleet, change)):
-        queue_changes, queue_events = enact(fleet, queue_change, stamp)
-        return changes + queue_changes, events + queue_events
+        follow_with(queue_change)
+    if confirmations := _prepared_replacements(fleet, change):
+        follow_with(confirmations)
     return changes, events
+
+
+def _prepared_replacements(fleet: Fleet, change: Change) -> Change | None:
+    """Confirm the replacements that an applied change has left with nothing to wait for."""
+    prepared = [
+        claim.after_move(confirmed=True)
+        for claim in map(fleet.consumers.get, change.claims)
+        if claim and claim.is_replacing and not claim.preparation.deadline
+    ]
+    return Change(consumers=by_uuid(prepared)) if prepared else None
 
 
 def next_generations(fleet: Fleet, providers: Iterable[str]) -> dict[str, int]:

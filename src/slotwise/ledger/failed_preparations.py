@@ -34,6 +34,7 @@ def rolled_back(fleet: Fleet, claim: Consumer, failed_on: Collection[str]) -> Co
                 deadline=None, placements=claim.preparation.placements + 1
             ),
             request=replace(claim.request, replicas=claim.preparation.established),
+            is_replacing=False,
             shares=claim.shares[: claim.preparation.established],
             ids=claim.ids[: claim.preparation.established],
             moving=(),
@@ -86,6 +87,7 @@ def _placed_again(
             for placement in grant.placements
         ),
         relaxed=grant.relaxed_rules,
+        least_span=grant.is_least_span,
         generation=claim.generation + 1,
     )
     return placed if _keeps_vf_settings(claim, placed) else None

@@ -1,13 +1,20 @@
 """Moves replicas. A claim holds source and destination until it confirms or reverts the move."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from itertools import groupby
 from typing import NamedTuple
 
 from msgspec.structs import replace
 
 from slotwise.ledger.addresses import why_no_spare_address, with_addresses_for_move
-from slotwise.ledger.claims import changeable_request, replica_ids_after, without_relaxed_rules
+from slotwise.ledger.claims import (
+    changeable_request,
+    positions_of,
+    rails_of,
+    replica_ids_after,
+    without_relaxed_rules,
+)
 from slotwise.ledger.derived_changes import next_generations
 from slotwise.ledger.hosts import find_host
 from slotwise.ledger.scheduling import SchedulingProblem, Solve, outranks_the_queue
@@ -25,7 +32,8 @@ from slotwise.model.records.allocations import (
 )
 from slotwise.model.records.consumers import Consumer
 from slotwise.model.records.registry import Change, by_uuid
-from slotwise.model.requests import Need, Request, split_need
+from slotwise.model.requests import Need, Request, Rule, split_need
+from slotwise.model.segments import replica_step, segment_at
 from slotwise.scheduler.demand_building import GangRequest
 from slotwise.state.device import Holding
 from slotwise.state.fleet import Fleet
@@ -41,31 +49,41 @@ class MoveGroup(NamedTuple):
 
 
 def start(fleet: Fleet, claim: Consumer, move: Move, solve: Solve, *, by_admin: bool = False) -> Change:
-    """Grant destinations for a claim's replicas, beside the units that they hold now.
-
-    One move may take a project over its quota, so that it can move when it has used it all. An admin's move
-    may take what is kept for the queue, so that a host can always be emptied.
-    """
-    replica_count, chosen_ids = len(claim.replicas), set(move.replica_ids)
-    if unknown_ids := chosen_ids.difference(claim.share_ids[:replica_count]):
-        raise BadInput(f"Claim {claim.name!r} has no replica {min(unknown_ids)}. `slotwise show` lists them.")
-    positions = [
-        position
-        for position in range(replica_count)
-        if not chosen_ids or claim.share_ids[position] in chosen_ids
-    ]
+    """Grant destinations for a claim's replicas, beside the units that they hold now."""
+    replica_count = len(claim.replicas)
+    positions = positions_of(claim, move.replica_ids) or list(range(replica_count))
     destinations = {fleet.host_name(share[0].provider) for share in claim.shares[replica_count:]}
     if claim.moving and sorted(claim.moving) == positions and (not move.to or destinations <= set(move.to)):
         return Change()  # The same move was sent again.
     if refusal := why_immovable(claim):
         raise refusal
+    host_names = [find_host(fleet, name).name for name in move.to]
+    avoided = _avoided_holdings(fleet.hosts, move)
+    return hold_destinations(fleet, claim, positions, host_names, solve, by_admin=by_admin, avoided=avoided)
+
+
+def hold_destinations(
+    fleet: Fleet,
+    claim: Consumer,
+    positions: Sequence[int],
+    destinations: Sequence[str] | None,
+    solve: Solve,
+    *,
+    by_admin: bool,
+    avoided: dict[str, list[Holding]] | None = None,
+) -> Change:
+    """Start to move the replicas at some positions. `destinations` are as `gangs_to_move` takes them.
+
+    One move may take a project over its quota, so that it can move when it has used it all. An admin's move
+    may take what is kept for the queue, so that a host can always be emptied.
+    """
     _require_no_other_move(fleet, claim)
-    groups = gangs_to_move(fleet, claim, positions, [find_host(fleet, name).name for name in move.to])
+    groups = gangs_to_move(fleet, claim, positions, destinations)
     problem = SchedulingProblem(
         tuple(group.gang for group in groups),
         headroom_for_move(fleet, claim.project, [claim.shares[position] for position in positions]),
         may_use_kept=outranks_the_queue(fleet, claim.priority),
-        avoided=_avoided_holdings(fleet.hosts, move),
+        avoided=avoided or {},
         may_borrow=by_admin and bool(fleet.keeper_priorities),
     )
     grants = solve(fleet, problem)
@@ -105,15 +123,7 @@ def finish(claim: Consumer, *, confirm: bool) -> Change:
         raise NotReady(
             f"The destination of {claim.name!r} is not prepared yet. Wait for it, or revert the move."
         )
-    staying = list(range(len(claim.replicas)))
-    for destination, source in enumerate(claim.moving if confirm else (), len(staying)):
-        staying[source] = destination
-    shares, ids = tuple(claim.shares[position] for position in staying), replica_ids_after(claim, staying, 0)
-    return Change(
-        consumers=by_uuid(
-            [replace(claim, shares=shares, ids=ids, moving=(), generation=claim.generation + 1)]
-        )
-    )
+    return Change(consumers=by_uuid([claim.after_move(confirmed=confirm)]))
 
 
 def gangs_to_move(
@@ -135,13 +145,42 @@ def gangs_to_move(
         request = replace(request, hosts=replace(request.hosts, where=where))
     elif destinations is not None:
         avoided_hosts = tuple(sorted({host_names[position] for position in moving}))
-    existing_hosts = tuple(name for position, name in enumerate(host_names) if position not in moving)
-    groups: dict[str, MoveGroup] = {}
-    for position in positions:
-        replica_request = _request_for_same_units(request, claim.shares[position])
-        gang = GangRequest(replica_request, gang_id, existing_hosts, avoided_hosts, claim.name)
-        groups.setdefault(content_key(replica_request), MoveGroup(gang, [])).positions.append(position)
-    return [group._replace(gang=group.gang.with_replicas(len(group.positions))) for group in groups.values()]
+    staying = [position for position in range(len(host_names)) if position not in moving]
+    existing_hosts = tuple(host_names[position] for position in staying)
+    rails = rails_of(fleet, claim, staying)
+    requests = {position: _request_for_same_units(request, claim.shares[position]) for position in positions}
+    return [
+        MoveGroup(
+            GangRequest(
+                replace(requests[group[0]], replicas=len(group)),
+                gang_id,
+                existing_hosts,
+                avoided_hosts,
+                claim.name,
+                (*staying, group[0]),
+                rails,
+            ),
+            group,
+        )
+        for group in _alike_positions(requests, request.hosts.rules)
+    ]
+
+
+def _alike_positions(requests: dict[int, Request], host_rules: Sequence[Rule]) -> Iterator[list[int]]:
+    """Group the positions that have equal requests.
+
+    A group has whole segments in a row, or lies within one.
+    """
+    step = replica_step(host_rules)
+    by_request: dict[str, list[int]] = {}
+    for position, request in requests.items():
+        by_request.setdefault(content_key(request), []).append(position)
+    for alike in by_request.values():
+        if alike[-1] - alike[0] + 1 == len(alike) and alike[0] % step == len(alike) % step == 0:
+            yield alike
+        else:
+            by_segment = groupby(alike, lambda position: [segment_at(rule, position) for rule in host_rules])
+            yield from (list(in_segment) for _, in_segment in by_segment)
 
 
 def _avoided_holdings(index: HostIndex, move: Move) -> dict[str, list[Holding]]:
@@ -179,6 +218,8 @@ def _request_for_same_units(request: Request, share: ReplicaAllocations) -> Requ
             request.needs.get(need_name), allocations[0].resource_class, amounts_by_type
         )
         is_mixed = len(amounts_by_type) > 1  # Then a part with no type must not match the typed units.
+        if is_mixed and any(rule.aligned and rule.needs == (need_name,) for rule in request.hosts.rules):
+            continue  # It is split by its rails instead.
         parts = [
             replace(need, type=(unit_type or "") if is_mixed else unit_type, count=count, otherwise=())
             for unit_type, count in amounts_by_type.items()

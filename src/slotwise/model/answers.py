@@ -64,13 +64,15 @@ class Shortfall(Value, frozen=True):
 class PlanAnswer(Value, frozen=True):
     """Whether a plan fits.
 
-    `fits` is null where the search ran out of budget. `placements` has each request's replicas.
+    `fits` is null where the search ran out of budget. `placements` has each request's replicas, and `spans`
+    the domains that they are in at each level, if there are levels.
     """
 
     fits: bool | None
     placements: tuple[tuple[Replica, ...], ...] = ()
     shortfalls: tuple[Shortfall, ...] = ()
     detail: str | None = None
+    spans: tuple[dict[str, int], ...] = ()
 
     def __bool__(self) -> bool:
         return bool(self.fits)

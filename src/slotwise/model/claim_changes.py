@@ -1,4 +1,4 @@
-"""Changes to claims that exist: batches, resizes and moves."""
+"""Changes to claims that exist: batches, resizes, moves and replacements."""
 
 from slotwise.model.base import Value
 from slotwise.model.requests import Request
@@ -37,6 +37,12 @@ class Move(Value, frozen=True):
     replica_ids: tuple[int, ...] = ()
     to: tuple[str, ...] = ()
     avoid: dict[str, tuple[int, ...]] = {}
+
+
+class Replacement(Value, frozen=True):
+    """Asks to replace a claim's replicas that have these ids, or else those that are on sick devices."""
+
+    replica_ids: tuple[int, ...] = ()
 
 
 class Relocation(Value, frozen=True):

@@ -1,6 +1,6 @@
 """A request: what a workload wants, and the rules that bind its units."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from itertools import product
 from typing import Literal
 
@@ -144,6 +144,10 @@ def _as_placed(choice: Need) -> Need:
     if choice.network:
         where = where | {settable_attribute(choice.resource_class): choice.network.link_layer}
     return replace(choice, where=where, otherwise=(), network=None)
+
+
+def with_host_rules(request: Request, rules: Iterable[Rule]) -> Request:
+    return replace(request, hosts=replace(request.hosts, rules=tuple(rules)))
 
 
 def split_need(request: Request, name: str, parts: Sequence[Need]) -> Request:

@@ -14,6 +14,11 @@ def segment_sizes(rules: Iterable[Rule]) -> list[int]:
     return sorted({rule.every for rule in rules if rule.every})
 
 
+def segment_at(rule: Rule, position: int) -> int:
+    """Return which of a rule's segments has the replica at a position. Without `every`, there is only one."""
+    return position // rule.every if rule.every else 0
+
+
 def replica_step(rules: Iterable[Rule]) -> int:
     """Return the number of which a claim's replicas must be a multiple, under these rules on hosts."""
     return lcm(*segment_sizes(rules))
@@ -32,6 +37,12 @@ def rank_at(request: Request | None, position: int) -> int | None:
     group, offset = divmod(position, size)
     ranked_in_group = size - request.spares
     return group * ranked_in_group + offset if offset < ranked_in_group else None
+
+
+def largest_size(request: Request, room: int) -> int:
+    """Return the most replicas that a request may ask for within some room, or 0 if no size is right."""
+    replicas = room - room % replica_step(request.hosts.rules)
+    return replicas if replicas > request.spares else 0
 
 
 def why_size_is_wrong(request: Request) -> str | None:

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Iterable, Sequence
 
+from slotwise.ledger.claims import require_right_size
 from slotwise.ledger.moves import gangs_to_move
 from slotwise.ledger.scheduling import (
     SchedulingProblem,
@@ -13,9 +14,10 @@ from slotwise.ledger.scheduling import (
 from slotwise.model.answers import Capacity, PlanAnswer
 from slotwise.model.claim_changes import Relocation
 from slotwise.model.errors import Refused, Undecided
+from slotwise.model.fabrics import span_levels, span_of
 from slotwise.model.records.consumers import Consumer
 from slotwise.model.requests import Request
-from slotwise.model.segments import rank_at
+from slotwise.model.segments import largest_size, rank_at
 from slotwise.model.yield_points import with_yield_points
 from slotwise.scheduler import decisions
 from slotwise.scheduler.capacity import capacity
@@ -35,6 +37,8 @@ def plan_problem(
 
     Unlike a batch, a plan counts what would have to be cleaned first as free.
     """
+    for request in requests:
+        require_right_size(request)
     released = list(without)
     headroom = quota_headroom(fleet, project, (share for claim in released for share in claim.shares))
     may_use_kept = outranks_the_queue(fleet, min((request.priority for request in requests), default=0))
@@ -107,7 +111,15 @@ def solve_plan(
         )
         for gang, grant in zip(problem.gangs, grants, strict=True)
     )
-    return PlanAnswer(True, tuple(placements))
+    spans = (
+        span_of(
+            (index[placement.host].attributes for placement in grant.placements),
+            span_levels(gang.request, index.levels),
+        )
+        for gang, grant in zip(problem.gangs, grants, strict=True)
+    )
+    all_spans = tuple(spans)
+    return PlanAnswer(True, tuple(placements), spans=all_spans if any(all_spans) else ())
 
 
 def capacity_problem(
@@ -133,5 +145,6 @@ def solve_capacity(
     problem: SchedulingProblem, index: HostIndex, steps: int = decisions.THOROUGH_STEPS
 ) -> Capacity:
     """Count the replicas that fit, for a problem from `capacity_problem`."""
-    index = index_for(index, problem)
-    return capacity(index, unbounded_demand(index, problem.gangs[0].request), problem.headroom, Budget(steps))
+    index, request = index_for(index, problem), problem.gangs[0].request
+    room = capacity(index, unbounded_demand(index, request), problem.headroom, Budget(steps))
+    return Capacity(largest_size(request, room.fits), room.exact)

@@ -4,9 +4,12 @@ Callers ask `decisions.place` for the best placement, `fit_checks.find_placement
 `capacity.capacity` for a count. A placement is sought through these layers, each built on the next:
 
 - `locality` brings the GPUs, CPUs and memory of each replica close together, once all are placed.
+- `compaction` moves each gang into the fewest domains of the fabric.
 - `alternatives` gives as many replicas as possible their first choice.
+- `rails` chooses the rails that all of a gang's replicas are on.
 - `within_quota` obeys quotas on types and products.
 - `multi_request` places several demands together, and falls back on `backtracking`.
+- `segment_placement` deals whole segments out over domains.
 - `gang_placement` places the replicas of one request, on hosts that `filters` pass and `ranking` orders.
 
 Each returns None only where it has proved that nothing fits, and raises `OutOfBudget` where it does not know.

@@ -5,10 +5,10 @@ from functools import partial
 from typing import NamedTuple
 
 from slotwise.scheduler.capacity import capacity
-from slotwise.scheduler.demands import Demand
-from slotwise.scheduler.placements import GangPlacements
+from slotwise.scheduler.demands import Demand, split_into_segments
+from slotwise.scheduler.placements import GangPlacements, regroup
 from slotwise.scheduler.quota_headroom import NO_LIMIT, QuotaHeadroom
-from slotwise.scheduler.within_quota import place_within_quota
+from slotwise.scheduler.rails import place_aligned
 from slotwise.solver.bisection import find_largest
 from slotwise.solver.budget import Budget
 from slotwise.state.index.host_index import HostIndex
@@ -32,8 +32,11 @@ def prefer_first_choices(
     """Improve a placement that fits. Return the best one found, and whether it is known to be the best.
 
     Demand by demand and variant by variant, it finds the most replicas that can have that variant while all
-    the others still fit, and fixes that number before it goes on.
+    the others still fit, and fixes that number before it goes on. A demand with segments is taken a segment
+    at a time.
     """
+    gang_demands, demands = demands, split_into_segments(demands)
+    placed = regroup(placed, demands)
     settled: list[_DemandPart] = []
 
     def try_giving(position: int, variant: int, unsettled: int, replicas: int) -> bool:
@@ -69,7 +72,8 @@ def prefer_first_choices(
                 with_variant = count_with_variant(position, variant)
             settled.append(_DemandPart(position, variant, only_this_variant._replace(replicas=with_variant)))
             unsettled -= with_variant
-    return [sorted(placements, key=lambda placement: placement.variant) for placements in placed], is_best
+    best_first = [sorted(placements, key=lambda placement: placement.variant) for placements in placed]
+    return regroup(best_first, gang_demands), is_best
 
 
 def _place_parts(
@@ -77,7 +81,7 @@ def _place_parts(
 ) -> GangPlacements | None:
     """Place the parts together, and gather their replicas under the demands that they came from."""
     parts = [part for part in parts if part.demand.replicas]
-    placed_parts = place_within_quota(index, [part.demand for part in parts], headroom, budget)
+    placed_parts = place_aligned(index, [part.demand for part in parts], headroom, budget)
     if placed_parts is None:
         return None
     placed: GangPlacements = [[] for _ in range(demand_count)]

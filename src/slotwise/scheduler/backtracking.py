@@ -9,33 +9,55 @@ nowhere to go, so the search goes back and tries (0 A, 1 B).
 Three things keep it small. A state that has failed is remembered. A state is dropped at once if counting
 shows that the remaining hosts hold too few. And a mix is skipped if an earlier one is at least as good in
 every way.
+
+The segments of one gang come as demands that are alike. They are counted together too, and those that have no
+replica yet are started in order, since any other order only swaps their names.
 """
 
+from collections import Counter
 from collections.abc import Generator, Iterator, Sequence
+from itertools import accumulate, groupby, pairwise
 from operator import ge
 from typing import NamedTuple
 
+from slotwise.model.requests import Rule
 from slotwise.scheduler.demands import UNBOUNDED, Demand
 from slotwise.scheduler.filters import candidate_hosts
 from slotwise.scheduler.need_totals import quota_charges
 from slotwise.scheduler.quota_headroom import NO_LIMIT, QuotaHeadroom
-from slotwise.solver.budget import run_recursive_search
+from slotwise.solver.budget import OutOfBudget, run_recursive_search
 from slotwise.solver.host_solver import HostSolver
 from slotwise.state.bitsets import union
 from slotwise.state.host import HostState
 from slotwise.state.index.host_index import HostIndex
+
+_MAX_COLUMNS = 512  # A mix is built by recursion on its columns, and no search over more would end.
 
 Counts = tuple[int, ...]
 HostMixes = list[tuple[HostState, Counts]]
 """The hosts that are used, each with its replicas of each column."""
 
 # The search makes very many of the following, so they are plain tuples.
-_ValueInUse = tuple[int, str, str | None]
-"""A gang's id, an attribute, and a value that its replicas have. None says that they have some value."""
+_ValueInUse = tuple[int, str | None]
+"""The number of a `_BoundColumns`, and a value that its replicas have.
+
+None says that they have some value.
+"""
 _SearchState = tuple[int, Counts, Counts, frozenset[_ValueInUse]]
 """The next host's position, the replicas left of each demand, the headroom left, and the values in use."""
 _MixAndRest = tuple[Counts, Counts, Counts]
 """A mix, and the replicas and the headroom that it leaves."""
+
+
+class _BoundColumns(NamedTuple):
+    """A rule on hosts, and the columns that it binds together: those of one gang, or of one segment."""
+
+    rule: Rule
+    columns: list[int]
+
+    def has_replicas_in(self, mix: Counts) -> bool:
+        """Return whether any of its columns has replicas in a mix, or in the beginning of one."""
+        return any(mix[column] for column in self.columns if column < len(mix))
 
 
 class _CandidateHost(NamedTuple):
@@ -51,6 +73,8 @@ def search(
 
     The solver's requests must be `all_variants(demands)`.
     """
+    if len(solver.requests) > _MAX_COLUMNS:
+        raise OutOfBudget
     replicas = tuple(demand.replicas for demand in demands)
     start: _SearchState = (0, replicas, tuple(headroom.values()), frozenset())
     return run_recursive_search(_BacktrackingSearch(index, solver, demands, headroom).place_from, start, {})
@@ -64,18 +88,21 @@ class _BacktrackingSearch:
         self._demand_of_column = [
             position for position, demand in enumerate(demands) for _ in demand.variants
         ]
-        self._gang_of_column = [demands[position].gang_id for position in self._demand_of_column]
         self._charges_of_column = [
             tuple(quota_charges(request.needs.values())[resource] for resource in headroom)
             for request in solver.requests
         ]
-        self._host_rules = list(
-            dict.fromkeys(
-                (demand.gang_id, rule) for demand in demands for rule in demand.variants[0].hosts.rules
-            )
-        )
+        columns_by_scope: dict[tuple[Rule, tuple[int, int]], list[int]] = {}
+        for column, position in enumerate(self._demand_of_column):
+            for rule in dict.fromkeys(demands[position].host_rules):
+                columns_by_scope.setdefault((rule, demands[position].scope_of(rule)), []).append(column)
+        self._bound = [_BoundColumns(rule, columns) for (rule, _), columns in columns_by_scope.items()]
+        requests = list(solver.requests)
+        self._first_equal_column = [requests.index(request) for request in requests]
+        self._previous_twin = _previous_twins(demands)
         self._candidates = list(self._find_candidates(index))
         self._most_from_position = self._upper_bounds()
+        self._shared_bounds = list(self._bounds_on_alike_demands())
 
     def place_from(self, state: _SearchState) -> Generator[_SearchState, HostMixes | None, HostMixes | None]:
         """Place the replicas that are left on the remaining hosts. The caller answers each state yielded."""
@@ -85,14 +112,14 @@ class _BacktrackingSearch:
             return []
         if not all(map(ge, self._most_from_position[position], replicas_left)):
             return None
+        for alike, most_from_position in self._shared_bounds:
+            if sum(replicas_left[demand] for demand in alike) > most_from_position[position]:
+                return None
         host, column_limits = self._candidates[position]
-        barred_gangs = self._gangs_barred_from(host, values_in_use)
-        limits = tuple(
-            0 if gang_id in barred_gangs else limit
-            for gang_id, limit in zip(self._gang_of_column, column_limits, strict=True)
-        )
+        barred = self._columns_barred_from(host, values_in_use)
+        limits = tuple(0 if column in barred else limit for column, limit in enumerate(column_limits))
         for mix, replicas_after, headroom_after in self._best_mixes(host, limits, replicas_left, headroom):
-            values_after = values_in_use | self._values_taken(host, mix)
+            values_after = self._still_binding(values_in_use | self._values_taken(host, mix), replicas_after)
             later_mixes = yield position + 1, replicas_after, headroom_after, values_after
             if later_mixes is not None:
                 return [(host, mix), *later_mixes] if any(mix) else later_mixes
@@ -105,62 +132,71 @@ class _BacktrackingSearch:
             for request, demand in zip(self._solver.requests, column_demands, strict=True)
         ]
         for host in index.in_order(union(hosts_of_column), [index.sick_hosts]):
-            one_per_host, bit = self._gangs_limited_to_one(host), index.mask_of_host(host)
+            self._solver.budget.spend(len(column_demands))
+            one_per_host, bit = self._limited_to_one(host), index.mask_of_host(host)
             limits = [0] * len(column_demands)
             for column, demand in enumerate(column_demands):
                 if bit & hosts_of_column[column]:
-                    ceiling = 1 if demand.gang_id in one_per_host else demand.replicas
-                    limits[column] = self._solver.count_replicas(host, ceiling, column)
+                    ceiling = 1 if column in one_per_host else demand.replicas
+                    limits[column] = self._solver.count_replicas(
+                        host, ceiling, self._first_equal_column[column]
+                    )
             if any(limits):
                 yield _CandidateHost(host, tuple(limits))
 
-    def _gangs_barred_from(self, host: HostState, values_in_use: frozenset[_ValueInUse]) -> set[int]:
-        """Return the gangs whose rules on hosts rule out this host, given the hosts that they have so far."""
-        barred = set()
-        for gang_id, rule in self._host_rules:
+    def _columns_barred_from(self, host: HostState, values_in_use: frozenset[_ValueInUse]) -> set[int]:
+        """Return the columns whose rules on hosts rule out this host, given the values in use."""
+        barred: set[int] = set()
+        for number, (rule, columns) in enumerate(self._bound):
             if (value := host.attributes.get(rule.attribute)) is None:
                 continue
-            has_this_value = (gang_id, rule.attribute, value) in values_in_use
-            if rule.distinct:
-                if has_this_value:
-                    barred.add(gang_id)
-            elif not has_this_value and (gang_id, rule.attribute, None) in values_in_use:
-                barred.add(gang_id)
+            has_this_value = (number, value) in values_in_use
+            if has_this_value if rule.distinct else not has_this_value and (number, None) in values_in_use:
+                barred.update(columns)
         return barred
 
     def _values_taken(self, host: HostState, mix: Counts) -> set[_ValueInUse]:
         """Return the values that a mix puts in use. No host is visited twice, so its name is not noted."""
-        gangs_present = self._gangs_in(mix)
         return {
-            (gang_id, rule.attribute, value)
-            for gang_id, rule in self._host_rules
-            if gang_id in gangs_present and rule.attribute in host.attributes and rule.distinct != "host"
-            for value in (host.attributes[rule.attribute], None)
+            (number, value)
+            for number, bound in enumerate(self._bound)
+            if bound.rule.attribute in host.attributes
+            and bound.rule.distinct != "host"
+            and bound.has_replicas_in(mix)
+            for value in (host.attributes[bound.rule.attribute], None)
         }
+
+    def _still_binding(self, values: frozenset[_ValueInUse], replicas_left: Counts) -> frozenset[_ValueInUse]:
+        """Forget the values of the replicas that are all placed, so that more states are the same."""
+        return frozenset(
+            (number, value)
+            for number, value in values
+            if any(replicas_left[self._demand_of_column[column]] for column in self._bound[number].columns)
+        )
 
     def _best_mixes(
         self, host: HostState, limits: Counts, replicas_left: Counts, headroom: Counts
     ) -> Iterator[_MixAndRest]:
         """Yield the mixes that fit, but for those that an earlier one beats.
 
-        A mix is beaten by one that leaves no more replicas and no less headroom, and ties no other gang to
-        this host's attributes.
+        A mix is beaten by one that leaves no more replicas and no less headroom, and puts no other value of
+        this host in use.
         """
-        yielded: list[tuple[Counts, Counts, set[int]]] = []
-        one_per_host = self._gangs_limited_to_one(host)
+        yielded: list[tuple[Counts, Counts, set[_ValueInUse]]] = []
+        one_per_host = self._limited_to_one(host)
         for mix, replicas_after, headroom_after in self._fitting_mixes(
             host, (), limits, replicas_left, headroom, one_per_host
         ):
-            self._solver.budget.spend(5 + len(yielded))
-            tied_gangs = self._gangs_in(mix).intersection(gang_id for gang_id, _ in self._host_rules)
+            self._solver.budget.spend(5 + len(yielded) + len(self._bound))
+            values = self._values_taken(host, mix)
             is_beaten = any(
                 all(map(ge, replicas_after, earlier_replicas))
                 and all(map(ge, earlier_headroom, headroom_after))
-                and earlier_tied_gangs <= tied_gangs
-                for earlier_replicas, earlier_headroom, earlier_tied_gangs in yielded
+                and earlier_values <= values
+                for earlier_replicas, earlier_headroom, earlier_values in yielded
             )
             if not is_beaten:
-                yielded.append((replicas_after, headroom_after, tied_gangs))
+                yielded.append((replicas_after, headroom_after, values))
                 yield mix, replicas_after, headroom_after
 
     def _fitting_mixes(
@@ -170,26 +206,34 @@ class _BacktrackingSearch:
         limits: Counts,
         replicas_left: Counts,
         headroom: Counts,
-        one_per_host: set[int],
+        one_per_host: dict[int, list[_BoundColumns]],
     ) -> Iterator[_MixAndRest]:
         """Yield every mix that begins with `prefix` and fits on the host, the fullest first."""
         column = len(prefix)
         if column == len(limits):
             yield prefix, replicas_left, headroom
             return
-        position, gang_id = self._demand_of_column[column], self._gang_of_column[column]
-        charges, zeros = self._charges_of_column[column], (0,) * (len(limits) - column - 1)
+        position = self._demand_of_column[column]
+        charges = self._charges_of_column[column]
         most = min(
             limits[column],
             replicas_left[position],
             *(units // charge for units, charge in zip(headroom, charges, strict=True) if charge),
         )
-        if gang_id in one_per_host and gang_id in self._gangs_in(prefix):
+        if column in one_per_host and any(bound.has_replicas_in(prefix) for bound in one_per_host[column]):
             most = 0
+        if (twin := self._previous_twin[position]) is not None:
+            on_host = [self._replicas_in(prefix, demand) for demand in (twin, position)]
+            placed_before = [
+                self._demands[demand].replicas - replicas_left[demand] - here
+                for demand, here in zip((twin, position), on_host, strict=True)
+            ]
+            if not any(placed_before):
+                most = min(most, on_host[0] - on_host[1])
         fits = not any(prefix)  # A column's limit is known to fit alone, and so is less of whatever fits.
         for count in range(most, -1, -1):
             self._solver.budget.spend(5)
-            fits = fits or not count or self._solver.fits(host, (*prefix, count, *zeros))
+            fits = fits or not count or self._fits(host, (*prefix, count))
             if fits:
                 replicas_after = (
                     *replicas_left[:position],
@@ -203,6 +247,36 @@ class _BacktrackingSearch:
                     host, (*prefix, count), limits, replicas_after, headroom_after, one_per_host
                 )
 
+    def _replicas_in(self, prefix: Counts, demand: int) -> int:
+        self._solver.budget.spend(len(prefix) // 2)
+        return sum(
+            count for count, owner in zip(prefix, self._demand_of_column, strict=False) if owner == demand
+        )
+
+    def _fits(self, host: HostState, prefix: Counts) -> bool:
+        """Return whether the beginning of a mix fits. Equal columns are asked about as one."""
+        replicas = [0] * len(self._first_equal_column)
+        for column, count in zip(self._first_equal_column, prefix, strict=False):
+            replicas[column] += count
+        return self._solver.fits(host, replicas)
+
+    def _bounds_on_alike_demands(self) -> Iterator[tuple[list[int], list[int]]]:
+        """Yield the demands that have the same variants, with the room for them from each position on."""
+        demands_by_columns: dict[Counts, list[int]] = {}
+        for demand, columns in groupby(
+            range(len(self._demand_of_column)), self._demand_of_column.__getitem__
+        ):
+            equal_columns = tuple(self._first_equal_column[column] for column in columns)
+            demands_by_columns.setdefault(equal_columns, []).append(demand)
+        for equal_columns, alike in demands_by_columns.items():
+            if len(alike) > 1:
+                total = sum(self._demands[demand].replicas for demand in alike)
+                on_hosts = (
+                    sum(self._solver.count_replicas(host, total, column) for column in equal_columns)
+                    for host, _ in reversed(self._candidates)
+                )
+                yield alike, list(accumulate(on_hosts, initial=0))[::-1]
+
     def _upper_bounds(self) -> list[Counts]:
         """Return the most replicas of each demand that the hosts from each position on could hold.
 
@@ -213,8 +287,8 @@ class _BacktrackingSearch:
         distinct_sums = {
             (position, rule.attribute): 0
             for position in positions
-            for gang_id, rule in self._host_rules
-            if rule.distinct and gang_id == self._demands[position].gang_id
+            for rule in self._demands[position].host_rules
+            if rule.distinct
         }
         values_seen: set[tuple[int, str, str | None]] = set()
         bounds = [tuple(sums)]
@@ -240,15 +314,35 @@ class _BacktrackingSearch:
         )
         if sum(limits) == max(limits):  # At most one of its variants fits.
             return max(limits)
-        replicas = tuple(demand.replicas for demand in self._demands)
+        # With none left of the others, no twin limits this one.
+        replicas = tuple(demand.replicas * (other == position) for other, demand in enumerate(self._demands))
         no_limit = (UNBOUNDED,) * len(self._charges_of_column[0])
-        mixes = self._fitting_mixes(host, (), limits, replicas, no_limit, self._gangs_limited_to_one(host))
+        mixes = self._fitting_mixes(host, (), limits, replicas, no_limit, self._limited_to_one(host))
         return max(sum(mix) for mix, _, _ in mixes)
 
-    def _gangs_limited_to_one(self, host: HostState) -> set[int]:
-        """Return the gangs of which a `distinct` rule allows only one replica on this host."""
-        return {gang_id for gang_id, rule in self._host_rules if rule.distinct in host.attributes}
+    def _limited_to_one(self, host: HostState) -> dict[int, list[_BoundColumns]]:
+        """Return the `distinct` rules that allow only one replica on this host, by column."""
+        by_column: dict[int, list[_BoundColumns]] = {}
+        for bound in self._bound:
+            for column in bound.columns if bound.rule.distinct in host.attributes else ():
+                by_column.setdefault(column, []).append(bound)
+        return by_column
 
-    def _gangs_in(self, mix: Counts) -> set[int]:
-        """Return the gangs that have replicas in a mix, or in the beginning of one."""
-        return {gang_id for gang_id, count in zip(self._gang_of_column, mix, strict=False) if count}
+
+def _previous_twins(demands: Sequence[Demand]) -> list[int | None]:
+    """Return for each demand the one before it, if to swap the two would change nothing, or else None."""
+    demands_in_scope = Counter(
+        (rule, demand.scope_of(rule)) for demand in demands for rule in set(demand.host_rules)
+    )
+
+    def are_twins(one: Demand, other: Demand) -> bool:
+        return one._replace(first_position=other.first_position) == other and all(
+            one.scope_of(rule) == other.scope_of(rule)
+            or demands_in_scope[rule, one.scope_of(rule)] == demands_in_scope[rule, other.scope_of(rule)] == 1
+            for rule in one.host_rules
+        )
+
+    return [
+        None,
+        *(position if are_twins(*pair) else None for position, pair in enumerate(pairwise(demands))),
+    ]

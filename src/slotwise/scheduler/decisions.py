@@ -5,21 +5,27 @@ from typing import NamedTuple
 
 from slotwise.model import limits
 from slotwise.model.errors import BadInput, Undecided
+from slotwise.model.fabrics import Levels, compact_levels
 from slotwise.model.requests import Rule
 from slotwise.model.yield_points import with_yield_points
 from slotwise.scheduler.alternatives import prefer_first_choices
+from slotwise.scheduler.compaction.gangs import CompactGangs, make_compact
+from slotwise.scheduler.compaction.rank_order import in_fabric_order
 from slotwise.scheduler.demand_building import GangRequest, Preference, all_rules, demands_of, preferences_of
+from slotwise.scheduler.demands import Demand
 from slotwise.scheduler.locality import improve_locality
-from slotwise.scheduler.placements import ReplicaPlacement
+from slotwise.scheduler.placements import GangPlacements, ReplicaPlacement
 from slotwise.scheduler.quota_headroom import NO_LIMIT, QuotaHeadroom
+from slotwise.scheduler.rails import on_placed_rails, place_aligned
 from slotwise.scheduler.refusals.shortfalls import explain_refusal
-from slotwise.scheduler.within_quota import place_within_quota
 from slotwise.solver.budget import Budget, OutOfBudget
 from slotwise.state.index.host_index import HostIndex
 
 # These budgets are in steps, of which a core takes about two million a second.
 QUICK_STEPS = 60_000
 THOROUGH_STEPS = 20_000_000
+# The search for the least span has a budget of its own, which lets it place a large gang a few times over.
+_COMPACTION_STEPS, _COMPACTION_STEPS_PER_UNIT, _MOST_COMPACTION_STEPS = 2_000_000, 200, 12_000_000
 
 
 class Grant(NamedTuple):
@@ -29,6 +35,11 @@ class Grant(NamedTuple):
     relaxed_rules: tuple[Rule, ...]
     """The preferred rules that were dropped to make it fit."""
     borrows_kept_units: bool = False
+    is_least_span: bool | None = None
+    """Whether it is proved that no placement adds fewer domains.
+
+    It is None if the gang need not be compact.
+    """
 
 
 def place(
@@ -40,15 +51,15 @@ def place(
     """Return a grant for every gang, or raise `NoFit`, `OverQuota` or `Undecided`.
 
     It places them without their preferred rules, then restores as many of those as it can, moves replicas
-    to better alternatives, and last brings each replica's units close together. With fewer steps than
-    `THOROUGH_STEPS`, any doubt about a rule or an alternative is `Undecided`, since the caller can ask again
-    with more.
+    to better alternatives, then into the fewest domains, and last brings each replica's units close together.
+    With fewer steps than `THOROUGH_STEPS`, any doubt about a rule or an alternative is `Undecided`, since the
+    caller can ask again with more.
     """
     budget, must_be_sure = Budget(steps), steps < THOROUGH_STEPS
     dropped = preferences_of(gangs)
     demands = demands_of(index, gangs, dropped)
     try:
-        if (placed := place_within_quota(index, demands, headroom, budget)) is None:
+        if (placed := place_aligned(index, demands, headroom, budget)) is None:
             raise explain_refusal(index, gangs, headroom, steps, must_be_sure=must_be_sure)
     except OutOfBudget:
         raise _undecided() from None
@@ -60,7 +71,7 @@ def place(
         stricter = demands_of(index, gangs, still_dropped)
         try:
             with budget.limit_to_fraction(2):
-                if dropped and (better := place_within_quota(index, stricter, headroom, budget)):
+                if dropped and (better := place_aligned(index, stricter, headroom, budget)):
                     placed, dropped, demands = better, still_dropped, stricter
         except OutOfBudget:
             if must_be_sure:
@@ -69,8 +80,39 @@ def place(
         placed, is_best = prefer_first_choices(index, demands, headroom, placed, budget)
         if must_be_sure and not is_best:
             raise _undecided()
-    placed = improve_locality(index, demands, headroom, placed)
-    return [_grant(gang, placements, dropped) for gang, placements in zip(gangs, placed, strict=True)]
+    levels_by_gang = {
+        gang.gang_id: levels for gang in gangs if (levels := compact_levels(gang.request, index.levels))
+    }
+    is_least_by_gang: dict[int, bool] = {}
+    if levels_by_gang:
+        placed, demands, is_least_by_gang = _compact(index, demands, levels_by_gang, headroom, placed, steps)
+    placed = improve_locality(index, on_placed_rails(index, demands, placed), headroom, placed)
+    grants = []
+    for gang, demand, placements in zip(gangs, demands, placed, strict=True):
+        if gang.gang_id in levels_by_gang:
+            placements = in_fabric_order(index, demand, levels_by_gang[gang.gang_id], placements)
+        grants.append(_grant(gang, placements, dropped, is_least_by_gang.get(gang.gang_id)))
+    return grants
+
+
+def _compact(
+    index: HostIndex,
+    demands: Sequence[Demand],
+    levels_by_gang: dict[int, Levels],
+    headroom: QuotaHeadroom,
+    placed: GangPlacements,
+    steps: int,
+) -> CompactGangs:
+    """Make the gangs compact. A caller that allows few steps must ask again if those were not enough."""
+    is_brief = steps < _COMPACTION_STEPS
+    steps_for_units = _COMPACTION_STEPS_PER_UNIT * sum(map(count_units, placed))
+    budget = Budget(
+        2 * steps if is_brief else min(_COMPACTION_STEPS + steps_for_units, _MOST_COMPACTION_STEPS)
+    )
+    compact = make_compact(index, demands, levels_by_gang, headroom, placed, budget)
+    if is_brief and budget.was_exceeded:
+        raise _undecided()
+    return compact
 
 
 def count_units(placements: Sequence[ReplicaPlacement]) -> int:
@@ -82,13 +124,17 @@ def count_units(placements: Sequence[ReplicaPlacement]) -> int:
     )
 
 
-def _grant(gang: GangRequest, placements: list[ReplicaPlacement], dropped: list[Preference]) -> Grant:
+def _grant(
+    gang: GangRequest,
+    placements: list[ReplicaPlacement],
+    dropped: list[Preference],
+    is_least_span: bool | None,
+) -> Grant:
     if count_units(placements) > limits.UNITS_IN_A_CLAIM:
         raise BadInput(f"a claim holds at most {limits.UNITS_IN_A_CLAIM:,} units. Split it into several.")
     rules = all_rules(gang.request)
-    return Grant(
-        placements, tuple(rules[position] for gang_id, position in dropped if gang_id == gang.gang_id)
-    )
+    relaxed = tuple(rules[position] for gang_id, position in dropped if gang_id == gang.gang_id)
+    return Grant(placements, relaxed, is_least_span=is_least_span)
 
 
 def _undecided() -> Undecided:

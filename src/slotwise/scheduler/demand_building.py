@@ -1,12 +1,15 @@
 """Turns requests, as callers write them, into the demands that the searches take."""
 
 from collections.abc import Collection, Sequence
+from itertools import count
 from typing import NamedTuple
 
 from msgspec.structs import replace
 
 from slotwise.model.requests import Request, Rule, variants_of
+from slotwise.model.segments import segment_at
 from slotwise.scheduler.demands import UNBOUNDED, Demand, hosts_allowed_beside
+from slotwise.scheduler.rails import RailsByNeed, on_rails
 from slotwise.state.index.host_index import HostIndex
 
 
@@ -21,6 +24,23 @@ class GangRequest(NamedTuple):
     avoided_hosts: tuple[str, ...] = ()
     claim_name: str | None = None
     """It serves only to name the claim in a refusal."""
+    positions: tuple[int, ...] = ()
+    """Where in the claim each existing replica is, and then the first new one, unless they simply follow."""
+    rails: RailsByNeed = {}
+    """The rails that the existing replicas are on."""
+
+    @property
+    def first_position(self) -> int:
+        return self.positions[-1] if self.positions else len(self.existing_hosts)
+
+    def hosts_bound_by(self, rule: Rule) -> list[str]:
+        """Return the hosts of the existing replicas that a rule on hosts binds to the first new one."""
+        segment, positions = segment_at(rule, self.first_position), self.positions or count()
+        return [
+            host
+            for host, position in zip(self.existing_hosts, positions, strict=False)
+            if segment_at(rule, position) == segment
+        ]
 
     def with_replicas(self, replicas: int) -> "GangRequest":
         return self._replace(request=replace(self.request, replicas=replicas))
@@ -74,10 +94,14 @@ def demands_of(
     for gang in gangs:
         positions = [position for gang_id, position in dropped if gang_id == gang.gang_id]
         request = without_rules(gang.request, positions)
-        hosts = hosts_allowed_beside(index, request.hosts.rules, gang.existing_hosts)
-        hosts &= ~index.mask_of_names(gang.avoided_hosts)
+        hosts = ~index.mask_of_names(gang.avoided_hosts)
+        for rule in request.hosts.rules:
+            hosts &= hosts_allowed_beside(index, rule, gang.hosts_bound_by(rule))
+        variants = variants_of(request)
+        if gang.rails:
+            variants = tuple(on_rails(variant, gang.rails) for variant in variants)
         demands.append(
-            Demand(variants_of(request), request.replicas, gang.gang_id, hosts, gang.existing_hosts)
+            Demand(variants, request.replicas, gang.gang_id, hosts, gang.existing_hosts, gang.first_position)
         )
     return demands
 

@@ -9,11 +9,11 @@ never remove a host on which the request fits.
 """
 
 from collections import Counter
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from itertools import islice
 from typing import NamedTuple, cast
 
-from slotwise.model.requests import UNIT_NAME, Request, ResourceKey, accepted_values, has_traits
+from slotwise.model.requests import UNIT_NAME, Request, ResourceKey, Rule, accepted_values, has_traits
 from slotwise.model.standard_names import COMPUTE_DISABLED
 from slotwise.scheduler.need_totals import free_units_key, total_units
 from slotwise.scheduler.refusals.phrases import describe_amount, describe_attribute_match, describe_resource
@@ -97,7 +97,7 @@ def _match_host_selector(index: HostIndex, request: Request) -> Iterator[HostCon
         hosts = union(index.facts.hosts(family, value) for value in accepted_values(allowed_values))
         yield HostCondition(f"have {describe_attribute_match(attribute, allowed_values)}", hosts)
     for rule in selector.rules:
-        if rule.strength != "if_known" and rule.attribute != "host":
+        if rule.strength != "if_known" and rule.attribute != "host" and not rule.aligned:
             hosts = index.facts.hosts(index_keys.HOST_ATTRIBUTE_NAME, rule.attribute)
             yield HostCondition(f"have a value for {rule.attribute}", hosts)
 
@@ -167,7 +167,16 @@ def _have_units_together(index: HostIndex, request: Request) -> Iterator[HostCon
 
 def _know_rule_attributes(index: HostIndex, request: Request) -> Iterator[HostCondition]:
     """Require that some free device has a value for the attribute that each rule compares."""
-    for rule in request.rules:
+    return _know_attributes(index, request, request.rules)
+
+
+def _know_rails(index: HostIndex, request: Request) -> Iterator[HostCondition]:
+    """Require that some free device has a value for the attribute by which its need is aligned."""
+    return _know_attributes(index, request, [rule for rule in request.hosts.rules if rule.aligned])
+
+
+def _know_attributes(index: HostIndex, request: Request, rules: Sequence[Rule]) -> Iterator[HostCondition]:
+    for rule in rules:
         if rule.strength == "if_known" or rule.attribute == "device":
             continue
         for need_name in rule.needs or request.needs:
@@ -189,6 +198,8 @@ FILTERS = (
     Filter(_have_enough_free, is_implied=_is_all_on_one_node),
     Filter(_have_matching_units),
     Filter(_have_units_together),
+    # The search has by then confined each aligned need to its rails.
+    Filter(_know_rails, is_implied=lambda _: True),
     # A refusal leaves this to its nearest miss, which can also suggest the attribute that was meant.
     Filter(_know_rule_attributes, is_explained=False),
 )

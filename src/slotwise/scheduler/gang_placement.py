@@ -1,4 +1,4 @@
-"""Places and counts the replicas of one request. Every rule given here binds.
+"""Places and counts the replicas of one request. Every rule given here binds them all.
 
 Hosts do not share devices, so it is exact to fill one host after another with as many replicas as the
 solver proves that it holds. Only rules across hosts complicate that:
@@ -24,6 +24,7 @@ from slotwise.scheduler.filters import candidate_hosts
 from slotwise.scheduler.need_totals import free_units_key
 from slotwise.scheduler.placements import ReplicaPlacement
 from slotwise.scheduler.ranking import HostRanking
+from slotwise.scheduler.same_rules import hosts_sharing_value, split_by_value
 from slotwise.solver.budget import Budget, OutOfBudget
 from slotwise.solver.host_solver import HostSolver
 from slotwise.state.host import HostState
@@ -44,21 +45,23 @@ class GangPlacer:
     """Places or counts the replicas of one request, on a given set of hosts."""
 
     def __init__(self, index: HostIndex, request: Request, budget: Budget, hosts: int = ALL_HOSTS) -> None:
-        self._index, self._request, self._budget, self._allowed_hosts = index, request, budget, hosts
+        self._index, self._request, self._budget = index, request, budget
+        self._candidates = candidate_hosts(index, request) & hosts
         self._solver = HostSolver([request], index.forecast, budget)
         self._ranking = HostRanking(index, request)
         self._distinct_attributes = sorted({rule.distinct for rule in request.hosts.rules if rule.distinct})
         # Under these attributes, such as a rack, taking one host rules out others.
         self._exclusive_attributes = set(self._distinct_attributes) - {"host"}
 
-    def place(self, existing_hosts: Sequence[str] = ()) -> list[ReplicaPlacement] | None:
-        """Place all the replicas, or return None if they do not fit. Raise `OutOfBudget` if that is unknown.
+    def place(
+        self, wanted: int, existing_hosts: Sequence[str] = (), within: int = ALL_HOSTS
+    ) -> list[ReplicaPlacement] | None:
+        """Place so many replicas, or return None if they do not fit. Raise `OutOfBudget` if that is unknown.
 
         `existing_hosts` has the host of each replica that the claim has already, which spreading evens out.
         """
-        wanted = self._request.replicas
-        for domain in self._domains(wanted):
-            if not domain or (wanted > 1 and self._bound_by_free_units(domain) < wanted):
+        for domain in self._domains(within, wanted):
+            if not domain or (wanted > 1 and self.bound_by_free_units(domain) < wanted):
                 continue
             if self._request.policy == "spread":
                 placements = self._spread(domain, wanted, Counter(existing_hosts))
@@ -70,12 +73,12 @@ class GangPlacer:
             raise OutOfBudget
         return None
 
-    def count_replicas(self, ceiling: int) -> Capacity:
+    def count_replicas(self, ceiling: int, within: int = ALL_HOSTS) -> Capacity:
         """Count the replicas that fit, up to `ceiling`. Code above the placement search calls `capacity`."""
         best = 0
         try:
-            for domain in self._domains():
-                upper_bound = min(self._bound_by_free_units(domain), ceiling)
+            for domain in self._domains(within):
+                upper_bound = min(self.bound_by_free_units(domain), ceiling)
                 if upper_bound <= best:
                     continue
                 in_domain = 0
@@ -90,10 +93,10 @@ class GangPlacer:
             return Capacity(best, exact=False)
         return Capacity(best, exact=self._solver.is_exact or best == ceiling)
 
-    def _domains(self, replicas: int = 1) -> Iterator[int]:
+    def _domains(self, within: int, replicas: int = 1) -> Iterator[int]:
         """Yield the largest sets of candidate hosts that agree on each `same` rule, the best first."""
         same_rules = [rule for rule in self._request.hosts.rules if rule.same]
-        hosts = candidate_hosts(self._index, self._request) & self._allowed_hosts
+        hosts = self._candidates & within
         if any(rule.same == "host" for rule in same_rules):
             # Each host is then a domain to try, so the index first removes those that are too small.
             for need in self._request.needs.values():
@@ -104,24 +107,11 @@ class GangPlacer:
         if not same_rules:
             yield hosts
             return
-        attribute, later_rules = same_rules[0].attribute, same_rules[1:]
-        with_value = hosts & self._index.facts.hosts(index_keys.HOST_ATTRIBUTE_NAME, attribute)
-        without_value = (
-            hosts ^ with_value
-        )  # These pass the filters only under `if_known`, and suit any domain.
-        if not with_value:
-            yield from self._split_by_rules(without_value, later_rules)
-        while with_value:
-            self._budget.spend(40)
-            best_host = next(self._ranking.walk(with_value))
-            alike = with_value & self._hosts_sharing_value(best_host, attribute)
-            with_value ^= alike
-            yield from self._split_by_rules(alike | without_value, later_rules)
+        attribute = same_rules[0].attribute
+        for alike in split_by_value(self._index, hosts, attribute, self._budget, self._ranking.walk):
+            yield from self._split_by_rules(alike, same_rules[1:])
 
-    def _hosts_sharing_value(self, host: HostState, attribute: str) -> int:
-        return self._index.facts.hosts((index_keys.HOST_ATTRIBUTE, attribute), host.attributes.get(attribute))
-
-    def _bound_by_free_units(self, hosts: int) -> int:
+    def bound_by_free_units(self, hosts: int) -> int:
         needs = self._request.needs.values()
         return min(self._index.quantities.total(free_units_key(need), hosts) // need.count for need in needs)
 
@@ -163,7 +153,7 @@ class GangPlacer:
                         return
                     values_taken.update(values)
                     for attribute, _ in values:
-                        unvisited &= ~self._hosts_sharing_value(host, attribute)
+                        unvisited &= ~hosts_sharing_value(self._index, host, attribute)
             unvisited &= ~sum(map(self._index.mask_of_host, batch))
             batch_size = min(4 * batch_size, max_batch)
 
@@ -196,6 +186,9 @@ class GangPlacer:
     ) -> list[_HostLoad] | None:
         """Find how many more replicas each host can take, up to a level that doubles until that is enough."""
         hosts_in_use = hosts & self._index.mask_of_names(existing)
+        # Under a `distinct` rule, a host that is still allowed takes one more, whatever other segments have.
+        for attribute in self._distinct_attributes:
+            hosts_in_use &= ~self._index.facts.hosts(index_keys.HOST_ATTRIBUTE_NAME, attribute)
         capacities, level = list(self._fill(hosts ^ hosts_in_use, wanted, 1)), 1
         if hosts_in_use and len(capacities) < wanted:
             self._budget.spend(10 * hosts_in_use.bit_count())

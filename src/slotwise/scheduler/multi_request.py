@@ -3,18 +3,17 @@
 Cheap proofs that they cannot fit come first, then placing them in turn, and only then the exhaustive search.
 """
 
-from collections.abc import Sequence
-
-from msgspec.structs import replace
+from collections.abc import Iterable, Sequence
 
 from slotwise.model.yield_points import with_yield_points
 from slotwise.scheduler import backtracking
-from slotwise.scheduler.demands import Demand, all_variants, hosts_allowed_beside, least_units
+from slotwise.scheduler.demands import Demand, all_variants, least_units, split_into_segments
 from slotwise.scheduler.filters import candidate_hosts
 from slotwise.scheduler.gang_placement import GangPlacer
 from slotwise.scheduler.need_totals import quota_charges
-from slotwise.scheduler.placements import GangPlacements, ReplicaPlacement, hosts_of_gang, occupy
+from slotwise.scheduler.placements import GangPlacements, ReplicaPlacement, hosts_left_for, occupy, regroup
 from slotwise.scheduler.quota_headroom import QuotaHeadroom, binding_limits, replicas_within_quota
+from slotwise.scheduler.segment_placement import SegmentPlacer
 from slotwise.solver.budget import Budget, OutOfBudget
 from slotwise.solver.host_solver import HostSolver
 from slotwise.state.bitsets import union
@@ -30,6 +29,8 @@ def place_together(
     A limit on a type or a product is charged only for needs that are pinned to it. `within_quota` deals with
     the needs that have a choice.
     """
+    if any(demand.spans_segments for demand in demands):
+        return _place_segments(index, demands, headroom, budget)
     merged, merged_positions = _merge_equal_demands(demands)
     headroom = binding_limits(merged, headroom)
     if len(merged) == 1 and len(merged[0].variants) == 1 and not headroom:
@@ -50,11 +51,41 @@ def place_one_variant(
     index: HostIndex, demand: Demand, budget: Budget, variant: int = 0
 ) -> list[ReplicaPlacement]:
     """Place all of a demand's replicas as one variant, whatever the quota. Return none if they do not fit."""
-    request = replace(demand.variants[variant], replicas=demand.replicas)
-    placements = GangPlacer(index, request, budget, demand.hosts).place(demand.existing_hosts) or []
+    placer_type = SegmentPlacer if demand.spans_segments else GangPlacer
+    placer = placer_type(index, demand.variants[variant], budget, demand.hosts)
+    placements = placer.place(demand.replicas, demand.existing_hosts) or []
     if variant:
         return [placement._replace(variant=variant) for placement in with_yield_points(placements)]
     return placements
+
+
+def _place_segments(
+    index: HostIndex, demands: Sequence[Demand], headroom: QuotaHeadroom, budget: Budget
+) -> GangPlacements | None:
+    """Place demands of which some have several segments: whole if that works, and else segment by segment."""
+    placers = [
+        (demand, SegmentPlacer(index, demand.variants[0], budget, demand.hosts))
+        for demand in demands
+        if demand.spans_segments
+    ]
+    if all(placer.keeps_all_rules for _, placer in placers):
+        whole = [
+            demand._replace(variants=demand.variants[:1]) if demand.spans_segments else demand
+            for demand in demands
+        ]
+        if len(whole) > 1 or binding_limits(whole, headroom):
+            placed = _place_in_turn(index.copy(), whole, range(len(whole)), headroom, budget)
+        else:
+            placed = [placements] if (placements := place_one_variant(index, whole[0], budget)) else None
+        if placed:
+            return placed
+    for demand, placer in placers:
+        if len(demand.variants) == 1:
+            count = placer.count_replicas(demand.replicas)
+            if count.exact and count.fits < demand.replicas:
+                return None
+    placed = place_together(index, split_into_segments(demands), headroom, budget)
+    return placed and regroup(placed, demands)
 
 
 def _merge_equal_demands(demands: Sequence[Demand]) -> tuple[list[Demand], list[int]]:
@@ -120,21 +151,19 @@ def _may_fit_alone(index: HostIndex, demand: Demand, headroom: QuotaHeadroom, bu
 
 
 def _place_in_turn(
-    scratch: HostIndex, demands: list[Demand], order: list[int], headroom: QuotaHeadroom, budget: Budget
+    scratch: HostIndex, demands: list[Demand], order: Iterable[int], headroom: QuotaHeadroom, budget: Budget
 ) -> GangPlacements | None:
     """Place the demands one after another, each with its best variants first. Failure proves nothing."""
     placed: GangPlacements = [[] for _ in demands]
-    gang_ids = [demand.gang_id for demand in demands]
     for position in order:
         demand = demands[position]
         for variant, request in enumerate(demand.variants):
             count = replicas_within_quota(request, demand.replicas - len(placed[position]), headroom)
-            hosts = demand.hosts
-            if request.hosts.rules:
-                gang_hosts = hosts_of_gang(demand.gang_id, gang_ids, placed)
-                hosts &= hosts_allowed_beside(scratch, request.hosts.rules, gang_hosts)
-            if count and variant < len(demand.variants) - 1:  # The last variant must take all that are left.
+            hosts = hosts_left_for(scratch, demand, demands, placed, budget)
+            if count and variant < len(demand.variants) - 1:
                 count = GangPlacer(scratch, request, budget, hosts).count_replicas(count).fits
+            elif variant == len(demand.variants) - 1 and len(placed[position]) + count < demand.replicas:
+                return None  # The last variant must take all that are left.
             if not count:
                 continue
             placements = place_one_variant(

@@ -2,11 +2,13 @@
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
+from itertools import chain, islice
 from typing import NamedTuple
 
 from slotwise.model.records.allocations import Allocation, ReplicaAllocations
 from slotwise.model.records.consumers import usage_of
 from slotwise.model.requests import ResourceKey
+from slotwise.scheduler.demands import Demand, hosts_allowed_beside
 from slotwise.solver.budget import Budget
 from slotwise.state.device import Holding
 from slotwise.state.index.host_index import HostIndex
@@ -41,6 +43,30 @@ def hosts_of_gang(gang_id: int, gang_ids: Sequence[int], placed: GangPlacements)
         if placed_gang_id == gang_id
         for placement in placements
     ]
+
+
+def hosts_left_for(
+    index: HostIndex, demand: Demand, demands: Sequence[Demand], placed: GangPlacements, budget: Budget
+) -> int:
+    """Return the hosts that a demand's rules on hosts allow, beside what is `placed` of all `demands`."""
+    hosts = demand.hosts
+    for rule in demand.host_rules:
+        scope = demand.scope_of(rule)
+        bound_hosts = [
+            placement.host
+            for other, placements in zip(demands, placed, strict=True)
+            if placements and other.scope_of(rule) == scope
+            for placement in placements
+        ]
+        budget.spend(len(demands) + len(bound_hosts))
+        hosts &= hosts_allowed_beside(index, rule, bound_hosts)
+    return hosts
+
+
+def regroup(placed: GangPlacements, demands: Sequence[Demand]) -> GangPlacements:
+    """Deal placements out in order, to demands that divide the same replicas in another way."""
+    undealt = chain.from_iterable(placed)
+    return [list(islice(undealt, demand.replicas)) for demand in demands]
 
 
 def quota_usage(index: HostIndex, placements: Iterable[ReplicaPlacement]) -> Counter[ResourceKey]:

@@ -13,13 +13,14 @@ from itertools import accumulate, chain, combinations
 from typing import NamedTuple
 
 from slotwise.model.records.allocations import Allocation
-from slotwise.model.requests import ResourceKey
+from slotwise.model.requests import ResourceKey, Rule
 from slotwise.scheduler.demand_building import GangRequest, required_demands
 from slotwise.scheduler.demands import UNBOUNDED, least_units
 from slotwise.scheduler.filters import equipped_hosts
 from slotwise.scheduler.fit_checks import find_placement
 from slotwise.scheduler.placements import STEPS_TO_REINDEX, ReplicaPlacement
 from slotwise.scheduler.quota_headroom import QuotaHeadroom
+from slotwise.scheduler.victim_domains import EmptiableHost, order_by_domain
 from slotwise.solver.bisection import find_largest
 from slotwise.solver.budget import Budget, OutOfBudget
 from slotwise.state.bitsets import union
@@ -30,6 +31,7 @@ from slotwise.state.index.host_index import HostIndex
 from slotwise.state.occupancy import units_upper_bound
 
 _PROOF_STEPS = 2_000_000
+_MAX_HOSTS_IN_A_DOMAIN = 512  # To order a larger domain would take long, and gain little.
 
 EvictableHoldings = Callable[[str], Mapping[str, Sequence[Holding]] | None]
 """It takes a claim's uuid, and gives its holdings by host, or None if the claim must stay."""
@@ -61,6 +63,7 @@ class VictimSearch:
         self._scratch = index.copy()
         self._evicted_in_scratch: frozenset[str] = frozenset()
         demands = required_demands(index, gangs)
+        self._first_demand = demands[0]
         self._is_one_replica = sum(demand.replicas for demand in demands) == 1
         self._units_needed = +least_units(demands)
         self._units_per_replica = +least_units([demands[0]._replace(replicas=1)])
@@ -79,6 +82,7 @@ class VictimSearch:
             self._gains_by_host,
             key=lambda name: (self._victims_to_gain_a_replica(name), len(self._gains_by_host[name])),
         )
+        host_names = list(dict.fromkeys([*self._completing_domains(), *host_names]))
         best: Eviction | None = None
 
         def is_enough(host_count: int) -> bool:
@@ -118,6 +122,35 @@ class VictimSearch:
                         yield eviction._replace(is_fewest=smallest_size == size)
         if smallest_size is None:
             yield known
+
+    def _completing_domains(self) -> list[str]:
+        """Return the hosts to empty first, if the first gang or its segments must each be in one domain."""
+        demand = self._first_demand
+        rules = [rule for rule in demand.host_rules if rule.same and rule.same != "host"]
+        if not rules or self._is_one_replica:
+            return []
+        rule = min(rules, key=lambda rule: rule.every or demand.replicas)
+        hosts_by_domain: dict[str, list[EmptiableHost]] = {}
+        for host in self._index.in_order(self._equipped_hosts):
+            if (domain := host.attributes.get(rule.attribute)) is not None:
+                hosts_by_domain.setdefault(domain, []).append(self._as_emptiable(host))
+        small_domains = {
+            domain: hosts for domain, hosts in hosts_by_domain.items() if len(hosts) <= _MAX_HOSTS_IN_A_DOMAIN
+        }
+        return order_by_domain(
+            small_domains, min(rule.every or demand.replicas, demand.replicas), self._budget
+        )
+
+    def _as_emptiable(self, host: HostState) -> EmptiableHost:
+        """Count, by units alone, the replicas that a host holds now and without its evictable claims."""
+        self._budget.spend(20)
+        gains, host_bit = self._gains_by_host.get(host.name, {}), self._index.mask_of_host(host)
+        now = if_emptied = 1 if Rule(distinct="host") in self._first_demand.host_rules else UNBOUNDED
+        for resource, units in self._units_per_replica.items():
+            free = self._free_units(resource, host_bit)
+            now = min(now, free // units)
+            if_emptied = min(if_emptied, (free + sum(gain[resource] for gain in gains.values())) // units)
+        return EmptiableHost(host.name, frozenset(gains), now, if_emptied)
 
     def _spare_needless_victims(self, eviction: Eviction) -> Eviction:
         """Drop each victim without which the gangs still fit. Those on crowded devices are spared first."""

@@ -10,11 +10,19 @@ from typing import NamedTuple
 
 from slotwise.model.requests import Request, ResourceKey
 from slotwise.scheduler.core_quotas import THREADS, is_thread_limit_tight, pin_forced_threads, thread_splits
-from slotwise.scheduler.demands import Demand, hosts_allowed_beside, least_units
+from slotwise.scheduler.demands import Demand, least_units, split_into_segments
 from slotwise.scheduler.gang_placement import GangPlacer
 from slotwise.scheduler.multi_request import place_one_variant, place_together
 from slotwise.scheduler.need_totals import quota_charges
-from slotwise.scheduler.placements import GangPlacements, ReplicaPlacement, hosts_of_gang, occupy, quota_usage
+from slotwise.scheduler.placements import (
+    GangPlacements,
+    ReplicaPlacement,
+    hosts_left_for,
+    hosts_of_gang,
+    occupy,
+    quota_usage,
+    regroup,
+)
 from slotwise.scheduler.quota_headroom import (
     QuotaHeadroom,
     exceeded_limits,
@@ -57,12 +65,12 @@ def place_within_quota(
     placed = place_together(index, demands, headroom, budget)
     if placed is None or not (tight and exceeded_limits(quota_usage(index, chain(*placed)), headroom)):
         return placed
-    if placed := _place_splits_in_turn(index.copy(), demands, tight, headroom, budget):
-        return placed
-    if sum(demand.replicas for demand in demands) == 1:  # Then every split has been tried.
-        return None
-    with budget.limit_to_fraction(_BUDGET_PARTS_FOR_SPLITS):
-        return _place_splits_together(index, demands, tight, headroom, budget)
+    pieces = split_into_segments(demands)
+    placed = _place_splits_in_turn(index.copy(), pieces, tight, headroom, budget)
+    if not placed and sum(demand.replicas for demand in demands) > 1:  # For one, every split has been tried.
+        with budget.limit_to_fraction(_BUDGET_PARTS_FOR_SPLITS):
+            placed = _place_splits_together(index, pieces, tight, headroom, budget)
+    return placed and regroup(placed, demands)
 
 
 def pin_forced_charges(
@@ -95,8 +103,8 @@ def _place_splits_in_turn(
 
     def place_first_split(demand: Demand, wanted: int) -> list[ReplicaPlacement]:
         gang_hosts = hosts_of_gang(demand.gang_id, gang_ids, placed)
+        hosts = hosts_left_for(scratch, demand, demands, placed, budget)
         for variant, request in enumerate(demand.variants):
-            hosts = demand.hosts & hosts_allowed_beside(scratch, request.hosts.rules, gang_hosts)
             for split in _all_splits(scratch, request, tight, headroom, budget):
                 allowed = replicas_within_quota(split, wanted, headroom)
                 count = GangPlacer(scratch, split, budget, hosts).count_replicas(allowed)

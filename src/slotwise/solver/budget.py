@@ -21,6 +21,8 @@ class Budget:
 
     def __init__(self, steps: int) -> None:
         self.steps_left = steps
+        self.was_exceeded = False
+        """Whether any search has been cut short, also one that had only a fraction of the steps."""
         self._reserved = 0  # The steps that `limit_to_fraction` holds back for later.
         self._next_yield_at = steps
 
@@ -33,6 +35,7 @@ class Budget:
         """Use up some steps or raise `OutOfBudget`, and now and then let other work run."""
         self.steps_left -= steps
         if self.steps_left < self._reserved:
+            self.was_exceeded = True
             raise OutOfBudget
         if self.steps_left < self._next_yield_at:
             self._next_yield_at = self.steps_left - _STEPS_BETWEEN_YIELDS

@@ -33,6 +33,7 @@ WRITES = [
     ("DELETE", "/v1/claims/{name}/move", "pool", None),
     ("POST", "/v1/claims/{name}/move", "pool", {}),
     ("POST", "/v1/claims/{name}/move/confirmation", "pool", None),
+    ("POST", "/v1/claims/{name}/replacement", "pool", {"replica_ids": [1]}),
     ("PATCH", "/v1/claims/{name}", "pool", {"replicas": 2}),
     ("DELETE", "/v1/claims/{name}", "pool", None),
     ("POST", "/v1/batch", "", {"claims": {"pool": ONE}, "release": ["found"]}),

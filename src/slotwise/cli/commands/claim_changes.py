@@ -1,15 +1,16 @@
-"""Holds the commands that change existing claims: resize, move, renew and commit."""
+"""Holds the commands that change existing claims: resize, move, replace, renew and commit."""
 
 from typing import Annotated
 
 from cyclopts import Parameter
-from msgspec.structs import replace
+from msgspec import structs
 
 from slotwise.cli.commands.claims import ClaimName
 from slotwise.cli.options import ConnectionOptions, FileOrStdin, JsonFlag, Project, load_document
 from slotwise.cli.output.listings import print_claim, print_claims
 from slotwise.cli.output.phrases import command_for
 from slotwise.cli.output.refusals import print_refusal
+from slotwise.cli.output.replicas import print_replacements
 from slotwise.cli.output.terminal import print_json, print_line, warn
 from slotwise.cli.wait_options import WaitOptions, wait_for_claim
 from slotwise.model.errors import BadInput, NoFit, NotReady, OverQuota
@@ -37,7 +38,7 @@ def resize(
             request = client.get_claim(name).request
             if request is None or remove:  # A batch cannot say which replicas go.
                 return Fixes(None, ())
-            return client.batch_fixes({name: replace(request, replicas=replicas)})
+            return client.batch_fixes({name: structs.replace(request, replicas=replicas)})
 
         try:
             claim = client.resize(name, replicas, remove=remove)
@@ -98,6 +99,36 @@ def move(
         print_claim(claim)
     if claim.destinations and not as_json:
         warn(f"Once its workload has moved, run: {command_for(claim, 'move', '--confirm')}")
+
+
+def replace(
+    name: ClaimName,
+    /,
+    *,
+    replica: tuple[int, ...] = (),
+    waiting: WaitOptions = WaitOptions(),
+    as_json: JsonFlag = False,
+    server: ConnectionOptions = ConnectionOptions(),
+    project: Project = None,
+) -> None:
+    """Swap a claim's replicas on sick devices for spares, or for the nearest sound ones. Ranks stay.
+
+    Args:
+        replica: Replace this one instead, on another host, even if it seems sound. May repeat.
+    """
+    timeout_seconds = waiting.timeout_seconds()
+    with server.connect(project) as client:
+        before = client.get_claim(name)
+        claim = client.replace(name, replica_ids=replica)
+        if waiting.wait and (new_ids := {new.id for new in claim.destinations.values()}):
+            claim = wait_for_claim(client, name, timeout_seconds, server)
+            if not new_ids <= {kept.id for kept in claim.replicas}:
+                raise NotReady(f"The replicas of {name!r} were not replaced: {claim.reason}")
+    if as_json:
+        print_json(claim)
+        return
+    print_replacements(before, claim)
+    print_claim(claim)
 
 
 def renew(

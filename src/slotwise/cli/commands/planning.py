@@ -23,7 +23,7 @@ from slotwise.cli.options import (
 )
 from slotwise.cli.output.listings import print_claim
 from slotwise.cli.output.phrases import commands_for
-from slotwise.cli.output.replicas import ReplicaGroup, print_replicas
+from slotwise.cli.output.replicas import ReplicaGroup, describe_span, print_replicas, replica_label
 from slotwise.cli.output.terminal import print_json, print_line, warn
 from slotwise.model.answers import Capacity, PlanAnswer
 from slotwise.model.claims import DEFAULT_PROJECT
@@ -239,8 +239,11 @@ def _print_plan_answer(answer: PlanAnswer, labels: Sequence[str], *, full: bool,
         for shortfall in answer.shortfalls:
             print_line(f"  {labels[shortfall.request]} is {shortfall.detail}. {shortfall.why or ''}".rstrip())
     titles = labels if is_labelled else [""]
+    for title, span in zip(titles, answer.spans, strict=False):
+        if span:
+            print_line(f"{f'Span of {title}' if title else 'Span'}: {describe_span(span)}")
     groups = [
-        ReplicaGroup([(f"{title} {replica.id}".lstrip(), replica) for replica in replicas], title)
+        ReplicaGroup([(f"{title} {replica_label(replica)}".lstrip(), replica) for replica in replicas], title)
         for title, replicas in zip(titles, answer.placements, strict=False)
     ]
     print_replicas(groups, full=full, see_all=_FULL_LIST_ADVICE)

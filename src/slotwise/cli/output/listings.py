@@ -13,7 +13,7 @@ from slotwise.cli.output.phrases import (
     format_time,
     names_by_reason,
 )
-from slotwise.cli.output.replicas import ReplicaGroup, print_replicas
+from slotwise.cli.output.replicas import ReplicaGroup, describe_span, print_replicas, replica_label
 from slotwise.cli.output.terminal import Row, print_line, print_table
 from slotwise.model.answers import UNIT_STATES, Count, DeviceStatus, HostStatus
 from slotwise.model.claims import Claim
@@ -38,7 +38,10 @@ def print_claim(claim: Claim, *, state: str | None = None, full: bool = False, s
     _print_pending_hosts(claim, full=full)
     for rule in claim.relaxed:
         print_line(f"Could not keep the preference: {rule}")
-    replicas = [(str(replica.id), replica) for replica in claim.replicas]
+    if claim.span:
+        doubt = " (not proved to be the least)" if claim.least_span is False else ""
+        print_line(f"Span: {describe_span(claim.span)}{doubt}")
+    replicas = [(replica_label(replica), replica) for replica in claim.replicas]
     destinations = [
         (f"{replica.id} (from {claim.replicas[source].id})", replica)
         for source, replica in claim.destinations.items()

@@ -14,7 +14,7 @@ from slotwise.client.errors import WaitTimedOut
 from slotwise.formats.fields import Field
 from slotwise.formats.names import read_name
 from slotwise.model.answers import Page
-from slotwise.model.claim_changes import Move, Resize
+from slotwise.model.claim_changes import Move, Replacement, Resize
 from slotwise.model.claims import Attachment, Claim
 from slotwise.model.domains import Domain, DomainOptions
 from slotwise.model.errors import Changed, NotFound, NotReady
@@ -146,6 +146,16 @@ class ClaimCalls(BaseClient):
     def revert_move(self, name: str, *, etag: str | None = None) -> Claim:
         """End a move by releasing its destinations."""
         response = self._write_claim("DELETE", name, subpath="/move", etag=etag)
+        return self._transport.decode_reply(Claim, response)
+
+    def replace(self, name: str, *, replica_ids: Iterable[int] = (), etag: str | None = None) -> Claim:
+        """Swap the replicas on sick devices, or those with these ids, for spares or the nearest sound ones.
+
+        The new replicas keep the ranks. On managed hosts they are `destinations` until they are prepared,
+        for which `wait` waits.
+        """
+        replacement = Replacement(as_tuple(replica_ids))
+        response = self._write_claim("POST", name, subpath="/replacement", body=replacement, etag=etag)
         return self._transport.decode_reply(Claim, response)
 
     def renew(self, name: str) -> Claim:

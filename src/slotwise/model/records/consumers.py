@@ -101,6 +101,8 @@ class Consumer(Value, frozen=True):
     """The replica id of each of `shares`. It is empty if they are simply 0, 1, 2 and so on."""
     moving: tuple[int, ...] = ()
     """The positions of the replicas whose destinations are the last of `shares`."""
+    is_replacing: bool = False
+    """Whether its move replaces sick replicas, and so confirms itself."""
     least_span: bool | None = None
     """Whether its span was proved to be the least. It is None if no least was sought for all of it."""
     preparation: Preparation = Preparation()
@@ -124,6 +126,25 @@ class Consumer(Value, frozen=True):
     def with_networking(self, **changes: object) -> "Consumer":
         return replace(self, networking=replace(self.networking, **changes))
 
+    def with_shares_at(self, positions: Sequence[int]) -> "Consumer":
+        """Return the claim with only the shares at these positions, in this order. Each keeps its id."""
+        ids = tuple(self.share_ids[position] for position in positions)
+        shares = tuple(self.shares[position] for position in positions)
+        return replace(self, shares=shares, ids=() if ids == tuple(range(len(ids))) else ids)
+
+    def after_move(self, *, confirmed: bool) -> "Consumer":
+        """Return the claim with its destinations in the places of their sources, or else without them."""
+        staying = list(range(len(self.replicas)))
+        for destination, source in enumerate(self.moving if confirmed else (), len(staying)):
+            staying[source] = destination
+        return replace(
+            self.with_shares_at(staying),
+            moving=(),
+            is_replacing=False,
+            least_span=None if confirmed else self.least_span,
+            generation=self.generation + 1,
+        )
+
     @property
     def etag(self) -> str:
         return f"{self.uuid}.{self.revision}"
@@ -131,6 +152,13 @@ class Consumer(Value, frozen=True):
     @property
     def allocations(self) -> list[Allocation]:
         return [allocation for share in self.shares for allocation in share]
+
+    @property
+    def awaited_allocations(self) -> list[Allocation]:
+        """What must be prepared for it to be ready: all that it holds, but for replicas being replaced."""
+        replaced = set(self.moving) if self.is_replacing else ()
+        shares = (share for position, share in enumerate(self.shares) if position not in replaced)
+        return [allocation for share in shares for allocation in share]
 
     @property
     def attach(self) -> Attach:

@@ -15,6 +15,7 @@ from slotwise.model.claim_changes import Batch
 from slotwise.model.fixes import Fix, Fixes
 from slotwise.model.quotas import format_resource_key
 from slotwise.model.requests import Request, ResourceKey
+from slotwise.model.segments import largest_size
 from slotwise.planning.fixes.dry_run import FIX_STEPS, PosedBatch, Rehearsal
 from slotwise.planning.fixes.evictions import eviction_fixes
 from slotwise.scheduler import decisions
@@ -162,10 +163,10 @@ def _size_fixes(posed: PosedBatch) -> Iterator[Fix]:
         if added.fits == gang.request.replicas:
             continue
         name = edit.claim.name
-        sizes[name] = len(edit.staying) + added.fits
+        sizes[name] = largest_size(edit.request, len(edit.staying) + added.fits)
         is_exact &= added.exact
         amount = count_with_noun(sizes[name], "replica")
-        if added.fits:
+        if sizes[name] > len(edit.staying):
             phrases.append(f"ask for {amount} of {name!r}" if name else f"ask for {amount}")
         else:
             phrases.append(f"leave {name!r} at {amount}")

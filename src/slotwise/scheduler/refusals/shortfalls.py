@@ -9,16 +9,19 @@ from slotwise.model.answers import Capacity, Shortfall
 from slotwise.model.errors import NoFit, OverQuota, Refused
 from slotwise.model.quotas import format_resource_key
 from slotwise.model.requests import Request, ResourceKey
+from slotwise.model.segments import replica_step
 from slotwise.scheduler.demand_building import GangRequest, required_demands
 from slotwise.scheduler.demands import hosts_allowed_beside, least_units
 from slotwise.scheduler.filters import HostCondition
 from slotwise.scheduler.fit_checks import find_placement
 from slotwise.scheduler.gangs_in_turn import IncrementalCapacity
 from slotwise.scheduler.need_totals import quota_charges
-from slotwise.scheduler.placements import hosts_of_gang, occupy, quota_usage
+from slotwise.scheduler.placements import GangPlacements, occupy, quota_usage
 from slotwise.scheduler.quota_headroom import NO_LIMIT, QuotaHeadroom, exceeded_limits, headroom_after
+from slotwise.scheduler.rails import aligned_rules, rails_held
 from slotwise.scheduler.refusals.explanations import explain_no_fit
 from slotwise.scheduler.refusals.phrases import count_with_noun, describe_amount, join_with_and, ordinal
+from slotwise.scheduler.refusals.segment_shortfalls import describe_next_segment
 from slotwise.scheduler.within_quota import pin_forced_charges
 from slotwise.solver.budget import Budget, OutOfBudget
 from slotwise.state.index.host_index import HostIndex
@@ -142,18 +145,27 @@ def _explain_next_replica(
     budget, occupied_index = Budget(steps), index.copy() if served else index
     placed = find_placement(index, served, headroom, budget) or []
     occupy(occupied_index, chain(*placed), budget)
-    gang_hosts = hosts_of_gang(gang.gang_id, [earlier.gang_id for earlier in served], placed)
-    next_replica = gang.with_replicas(1)._replace(existing_hosts=(*gang.existing_hosts, *gang_hosts))
+    next_replica = _following(index, gang, served, placed)
     headroom_left = headroom_after(headroom, quota_usage(index, chain(*placed)))
     refusal: Refused
-    if quota_sentence := _describe_quota_excess(occupied_index, [next_replica], headroom_left, budget):
+    (whole,) = required_demands(index, [gang])
+    # A gang with several segments grows by whole ones.
+    next_step = next_replica.with_replicas(replica_step(whole.host_rules) if whole.spans_segments else 1)
+    if quota_sentence := _describe_quota_excess(occupied_index, [next_step], headroom_left, budget):
         refusal = OverQuota(quota_sentence)
+    elif whole.spans_segments and find_placement(occupied_index, [next_replica], NO_LIMIT, budget):
+        refusal = NoFit(
+            describe_next_segment(occupied_index, next_replica, budget) or "No more segments fit."
+        )
     else:
         (demand,) = required_demands(occupied_index, [next_replica])
         restrictions = list(_host_restrictions(occupied_index, next_replica, demand.variants[0]))
         refusal = explain_no_fit(occupied_index, demand.variants[0], steps, restrictions)
         if len(demand.variants) > 1:
             refusal.detail += " None of its alternatives fits either."
+        for rule in aligned_rules(gang.request) if next_replica.rails else ():
+            if rule.strength != "preferred":
+                refusal.detail += f" It must keep `{rule}` with its other replicas."
     if count := sum(map(len, placed)):
         new = "new " if any(earlier.existing_hosts for earlier in served) else ""
         subject = (
@@ -161,6 +173,23 @@ def _explain_next_replica(
         )
         refusal.detail = f"Once {subject} placed, {refusal.detail[0].lower()}{refusal.detail[1:]}"
     return refusal
+
+
+def _following(
+    index: HostIndex, gang: GangRequest, served: Sequence[GangRequest], placed: GangPlacements
+) -> GangRequest:
+    """Return the first replica of a gang that was not served, to which those that were count as existing."""
+    hosts, rails, next_position = list(gang.existing_hosts), gang.rails, gang.first_position
+    positions = list(gang.positions[:-1] or range(len(hosts)))
+    for earlier, placements in zip(served, placed, strict=False):
+        if earlier.gang_id == gang.gang_id:
+            hosts += (placement.host for placement in placements)
+            positions += range(earlier.first_position, earlier.first_position + len(placements))
+            rails = rails_held(index[placements[0].host], gang.request, placements[0].allocations)
+            next_position += len(placements) * (earlier.first_position == gang.first_position)
+    return gang.with_replicas(1)._replace(
+        existing_hosts=tuple(hosts), positions=(*positions, next_position), rails=rails
+    )
 
 
 def _host_restrictions(index: HostIndex, gang: GangRequest, request: Request) -> Iterator[HostCondition]:
@@ -171,7 +200,7 @@ def _host_restrictions(index: HostIndex, gang: GangRequest, request: Request) ->
             names.append(f"{unnamed:,} more")
         yield HostCondition(f"differ from {join_with_and(names)}", ~index.mask_of_names(gang.avoided_hosts))
     for rule in request.hosts.rules:
-        hosts = hosts_allowed_beside(index, [rule], gang.existing_hosts)
+        hosts = hosts_allowed_beside(index, rule, gang.hosts_bound_by(rule))
         yield HostCondition(f"keep `{rule}` with its other replicas", hosts)
 
 

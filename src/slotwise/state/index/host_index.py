@@ -48,9 +48,11 @@ from slotwise.state.device import DeviceState
 from slotwise.state.host import NO_HOST, HostState
 from slotwise.state.index import index_keys
 from slotwise.state.index.bitmaps import FactBitmaps, QuantityBitmaps
+from slotwise.state.index.domain_trees import FabricDomain, build_domain_tree
 from slotwise.state.workload_histogram import WorkloadHistogram
 
 _MANY_HOSTS = 100
+_DOMAIN_TREES_KEPT = 8
 
 
 class HostIndex:
@@ -73,6 +75,9 @@ class HostIndex:
         self._is_shared = False
         self._forecast: Forecast | None = None
         self._name_order: list[int] | None = None
+        self._domain_trees: dict[
+            Levels, FabricDomain
+        ] = {}  # Copies share it until a host's attributes change.
 
     def copy(self) -> "HostIndex":
         """Return a copy that another thread may read. It is cheap, because hosts are immutable."""
@@ -177,6 +182,14 @@ class HostIndex:
         """Return the sets by which `walk` puts off the hosts that have less of a quantity."""
         return [self.all_hosts ^ digit for digit in self.quantities.digits(key)]
 
+    def domain_tree(self, levels: Levels) -> FabricDomain:
+        """Return the whole fleet as a domain, with those of each level below it."""
+        if (tree := self._domain_trees.get(levels)) is None:
+            if len(self._domain_trees) >= _DOMAIN_TREES_KEPT:
+                self._domain_trees.clear()
+            tree = self._domain_trees[levels] = build_domain_tree(self._hosts, levels)
+        return tree
+
     @property
     def sick_hosts(self) -> int:
         """The set of the hosts that have a sick or a missing device."""
@@ -205,7 +218,7 @@ class HostIndex:
         position = self._positions[name] = heapq.heappop(self._vacant_positions)
         self.all_hosts |= 1 << position
         self.quantities.change(index_keys.NAME, 1 << position, 0, _name_as_number(name))
-        self._name_order = None
+        self._name_order, self._domain_trees = None, {}
         return position
 
     def _unshare(self) -> None:
@@ -229,6 +242,8 @@ class HostIndex:
             self.quantities.change(key, host_bit, old_amount, 0)
         for family, value in flipped_facts:
             self.facts.flip(family, value, position)
+        if old.attributes is not new.attributes and old.attributes != new.attributes:
+            self._domain_trees = {}
         if old.shape is not new.shape:
             self._recount_models(old, new)
 
