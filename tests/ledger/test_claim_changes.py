@@ -70,7 +70,8 @@ def test_a_replica_keeps_its_id_when_another_goes():
     memory = Memory(host("h", *gpus(4)))
     before = memory.claim(ONE | {"replicas": 3}, "pool")["replicas"]
     for _ in range(2):  # as when an answer is lost
-        assert memory.resize("pool", 2, remove=(0,))["replicas"] == before[1:]
+        staying = memory.resize("pool", 2, remove=(0,))["replicas"]
+        assert staying == [replica | {"rank": rank} for rank, replica in enumerate(before[1:])]
     assert [replica["id"] for replica in memory.resize("pool", 3)["replicas"]] == [1, 2, 3]
 
 
