@@ -47,6 +47,7 @@ from slotwise.model.errors import (
     WrongUuid,
 )
 from slotwise.model.events import Event, Units
+from slotwise.model.fabric_domains import DomainStatus
 from slotwise.model.fabrics import Fabric
 from slotwise.model.faults import Fault, SickDevice
 from slotwise.model.fixes import Fix, Fixes
@@ -91,6 +92,7 @@ __all__ = [
     "DeviceFault",
     "DeviceStatus",
     "Domain",
+    "DomainStatus",
     "Event",
     "Explanation",
     "Fabric",

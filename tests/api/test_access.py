@@ -20,6 +20,7 @@ FLEET |= {
     "GET /v1/quotas",
     "GET /v1/allowances",
     "GET /v1/fabric",
+    "GET /v1/fabric/domains",
     "GET /v1/profiles",
     "GET /v1/harvester/cluster/local",
     "POST /v1/harvester/request",

@@ -4,6 +4,7 @@ from slotwise.api import (
     administration,
     agents,
     claims,
+    fabric_domains,
     fabrics,
     faults,
     harvester,
@@ -20,6 +21,7 @@ ROUTES = tuple(
     for module in (
         hosts,
         fabrics,
+        fabric_domains,
         faults,
         claims,
         planning,

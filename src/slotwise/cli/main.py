@@ -16,6 +16,7 @@ from slotwise.cli.commands import (
     device_maintenance,
     events,
     exec,
+    fabric_domains,
     fabrics,
     hosts,
     import_export,
@@ -79,6 +80,7 @@ def _register_group(title: str, *commands: Callable[..., Any] | App) -> None:
             app.command(command, name=name, group=group, sort_key=position)
 
 
+fabrics.app.default(fabrics.app.command(fabric_domains.list_domains, name="domains"))
 app["--help"].group = app["--version"].group = (Group("Options"),)
 _register_group("Run", daemons.up, daemons.serve, daemons.agent, kubernetes.app, libvirt_hook.libvirt_hook)
 _register_group("This machine", machine.discover, machine.init, machine.doctor, completion)

@@ -2,13 +2,16 @@
 
 from slotwise.client.calls.administration import AdministrationCalls
 from slotwise.client.calls.claims import ClaimCalls
+from slotwise.client.calls.fabric_domains import FabricDomainCalls
 from slotwise.client.calls.fabrics import FabricCalls
 from slotwise.client.calls.history import HistoryCalls
 from slotwise.client.calls.hosts import HostCalls
 from slotwise.client.calls.planning import PlanningCalls
 
 
-class Client(ClaimCalls, PlanningCalls, HostCalls, FabricCalls, HistoryCalls, AdministrationCalls):
+class Client(
+    ClaimCalls, PlanningCalls, HostCalls, FabricCalls, FabricDomainCalls, HistoryCalls, AdministrationCalls
+):
     """A client of one ledger. Refusals and failures are raised as subclasses of `SlotwiseError`.
 
     `url` and `token` default to SLOTWISE_URL and SLOTWISE_TOKEN, and then to the server that this user

@@ -1,13 +1,14 @@
 """Renders the templates, and has the filters that they share. All values are escaped."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from datetime import datetime
 
 import jinja2
 
 from slotwise.console.request_context import ROWS
 from slotwise.console.urls import url
+from slotwise.model.answers import Count
 from slotwise.model.id_ranges import format_ranges
 from slotwise.model.reasons import reason_text
 from slotwise.model.summaries import shown_states, summarise_request
@@ -23,6 +24,11 @@ def display_order(ware: Offering) -> tuple[bool, str, list[str]]:
         ware.resource_class,
         [part.zfill(9) if part.isdecimal() else part for part in parts],
     )
+
+
+def _leading_classes(counts: Sequence[Count]) -> Sequence[Count]:
+    """Choose the counts for a small box: those of GPUs, or where there are none, the first few."""
+    return ([count for count in counts if "GPU" in count.resource_class] or counts)[:3]
 
 
 def _short_class_name(resource_class: str) -> str:
@@ -53,6 +59,7 @@ _templates.filters.update(
     time=_format_time,
     ranges=format_ranges,
     short_class=_short_class_name,
+    leading_classes=_leading_classes,
     counted=count_with_noun,
     wanted=summarise_request,
     prose=reason_text,

@@ -5,7 +5,8 @@ A cluster is a set of pools. Each pool is so many equal machines, and is one cla
 
 import json
 import shlex
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 
 import msgspec
@@ -15,11 +16,13 @@ from msgspec.structs import replace
 from slotwise.formats.fields import Field
 from slotwise.formats.names import read_name
 from slotwise.formats.requests import read_request
+from slotwise.formats.shorthand import levels_document
 from slotwise.model import limits
 from slotwise.model.claim_changes import Batch
 from slotwise.model.errors import BadInput, Refused
 from slotwise.model.records.consumers import Consumer
 from slotwise.model.requests import Need, Request
+from slotwise.model.segments import why_size_is_wrong
 from slotwise.state.fleet import Fleet
 from slotwise.views.fleet_totals import Offering
 
@@ -30,10 +33,16 @@ _CLASS_OF_FIELD = {"cpus": "VCPU", "memory": "MEMORY_MB"}
 
 @dataclass
 class DeviceLine:
-    """One kind of device, and how many each machine gets, as typed."""
+    """One kind of device, and how many each machine gets, as typed.
+
+    `paired` is the attribute on which its units match the first line's, in the ratio of their counts.
+    `aligned` is the attribute in which they have the same values on every machine.
+    """
 
     ware: str = ""  # It is spelt as by `encode_menu_value`.
     count: str = "1"
+    paired: str = ""
+    aligned: str = ""
 
 
 @dataclass
@@ -52,8 +61,17 @@ class ClusterPool:
     numa: bool = False
     apart: bool = False
     container: bool = False
+    compact: str = ""  # It is spelt as for `--compact`, and is empty for the fleet's levels.
+    segment_size: str = ""
+    segment_attribute: str = ""
+    spares: str = ""
     was: str = ""
     fixed: Request | None = None
+
+    @property
+    def has_fabric_settings(self) -> bool:
+        settings = (self.compact, self.segment_size, self.segment_attribute, self.spares)
+        return any(settings) or any(line.paired or line.aligned for line in self.lines)
 
 
 @dataclass
@@ -132,7 +150,7 @@ def _read_pool(fields: Mapping[str, str], number: int, action: str | None) -> Cl
         key.removeprefix(prefix): value.strip() for key, value in fields.items() if key.startswith(prefix)
     }
     lines = [
-        DeviceLine(values.get(f"ware{line}", ""), values[f"count{line}"])
+        DeviceLine(*(values.get(f"{key}{line}", "") for key in ("ware", "count", "paired", "aligned")))
         for line in range(MAX_DEVICE_LINES)
         if f"count{line}" in values and action != f"drop-line {number} {line}"
     ]
@@ -147,31 +165,50 @@ def _read_pool(fields: Mapping[str, str], number: int, action: str | None) -> Cl
         numa="numa" in values,
         apart="apart" in values,
         container="container" in values,
+        compact=values.get("compact", ""),
+        segment_size=values.get("segment_size", ""),
+        segment_attribute=values.get("segment_attribute", ""),
+        spares=values.get("spares", ""),
         was=values.get("was", ""),
     )
 
 
 def pool_of(claim: Consumer, request: Request) -> ClusterPool:
     """Return the pool that shows an existing claim in the form."""
+    hosts = request.hosts
     pool = ClusterPool(
         name=split_claim_name(claim.name)[1],
         machines=str(request.replicas),
         lines=[],
-        numa=bool(request.rules),
-        apart=bool(request.hosts.rules),
+        numa=any(rule.same == "numa" for rule in request.rules),
+        apart=any(rule.distinct == "host" for rule in hosts.rules),
         container=request.attach == "container",
+        compact="" if hosts.compact is None else ",".join(hosts.compact) or "none",
+        spares=str(request.spares or ""),
         was=claim.uuid,
     )
-    for need in request.needs.values():
+    if segments := next((rule for rule in hosts.rules if rule.every), None):
+        pool.segment_size, pool.segment_attribute = str(segments.every), segments.attribute
+    paired = {rule.needs[-1]: rule.paired for rule in request.rules if rule.paired and rule.needs}
+    aligned = {rule.needs[0]: rule.aligned for rule in hosts.rules if rule.aligned and rule.needs}
+    for name, need in request.needs.items():
         if need.resource_class == "VCPU":
             pool.cpus = str(need.count)
         elif need.resource_class == "MEMORY_MB":
             pool.memory = str(need.count)
         else:
-            pool.lines.append(DeviceLine(encode_menu_value(ware_in(need)), str(need.count)))
-    if not 0 < len(pool.lines) <= MAX_DEVICE_LINES or request_of(pool) != request:
+            ware = encode_menu_value(ware_in(need))
+            pool.lines.append(DeviceLine(ware, str(need.count), paired.get(name, ""), aligned.get(name, "")))
+    if not _stands_for(pool, request):
         pool.fixed = request
     return pool
+
+
+def _stands_for(pool: ClusterPool, request: Request) -> bool:
+    """Return whether a pool gives back this very request, so that an edit loses nothing of it."""
+    with suppress(BadInput):
+        return 0 < len(pool.lines) <= MAX_DEVICE_LINES and request_of(pool) == request
+    return False
 
 
 def claim_name(form: ClusterForm, pool: ClusterPool) -> str:
@@ -181,9 +218,15 @@ def claim_name(form: ClusterForm, pool: ClusterPool) -> str:
 def request_of(pool: ClusterPool) -> Request:
     """Return the request that a pool stands for, or raise `BadInput`."""
     label = f"Pool {pool.name}".strip()
-    machines = Field(pool.machines or None, f"{label}, machines").integer(1, limits.REPLICAS)
-    if pool.fixed:
-        return replace(pool.fixed, replicas=machines)
+    machines = Field(pool.machines or None, f"{label}, machines")
+    replicas = machines.integer(1, limits.REPLICAS)
+    request = replace(pool.fixed or _unsized_request(pool, label), replicas=replicas)
+    if problem := why_size_is_wrong(request):
+        raise machines.error(problem)
+    return request
+
+
+def _unsized_request(pool: ClusterPool, label: str) -> Request:
     needs: dict[str, Need] = {}
     for line in pool.lines:
         if (ware := decode_menu_value(line.ware)) is None:
@@ -192,18 +235,49 @@ def request_of(pool: ClusterPool) -> Request:
         names = [stem, *(f"{stem}-{number}" for number in range(2, MAX_DEVICE_LINES + 2))]
         count = Field(line.count or None, f"{label}, devices for each machine").integer(1, limits.AMOUNT)
         needs[next(name for name in names if name not in needs)] = need_of(ware, count)
+    lines_by_need = dict(zip(needs, pool.lines, strict=True))
     for field_name, resource_class in _CLASS_OF_FIELD.items():
         amount_field = Field(getattr(pool, field_name) or None, f"{label}, {field_name}")
         if amount := amount_field.integer(0, limits.AMOUNT, default=0):
             needs[resource_class.lower()] = Need(resource_class, amount)
     document = {
         "needs": msgspec.to_builtins(needs),
-        "replicas": machines,
         "attach": "container" if pool.container else "vm",
-        "rules": [{"same": "numa"}] if pool.numa else [],
-        "hosts": {"rules": [{"distinct": "host"}] if pool.apart else []},
+        "rules": list(_rules_within_a_machine(pool, lines_by_need, needs)),
+        "hosts": {
+            "rules": list(_rules_across_machines(pool, lines_by_need, label)),
+            "compact": levels_document(pool.compact) if pool.compact else None,
+        },
+        "spares": Field(pool.spares or None, f"{label}, spares").integer(0, limits.REPLICAS, default=0),
     }
     return read_request(Field(document, label))
+
+
+def _rules_within_a_machine(
+    pool: ClusterPool, lines_by_need: Mapping[str, DeviceLine], needs: Mapping[str, Need]
+) -> Iterator[dict[str, object]]:
+    if pool.numa:
+        yield {"same": "numa"}
+    first, *others = lines_by_need
+    for name in others:
+        if attribute := lines_by_need[name].paired:
+            ratio = [needs[first].count, needs[name].count]
+            yield {"paired": attribute, "needs": [first, name], "ratio": ratio}
+
+
+def _rules_across_machines(
+    pool: ClusterPool, lines_by_need: Mapping[str, DeviceLine], label: str
+) -> Iterator[dict[str, object]]:
+    if pool.segment_size or pool.segment_attribute:
+        size = Field(pool.segment_size or None, f"{label}, machines in a segment").integer(1, limits.REPLICAS)
+        if not pool.segment_attribute:
+            raise BadInput(f"{label}: name what the hosts of a segment share, such as nvlink_domain.")
+        yield {"same": pool.segment_attribute, "every": size}
+    if pool.apart:
+        yield {"distinct": "host"}
+    for name, line in lines_by_need.items():
+        if line.aligned:
+            yield {"aligned": line.aligned, "needs": [name]}
 
 
 def ware_in(need: Need) -> Offering:

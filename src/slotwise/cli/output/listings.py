@@ -81,7 +81,7 @@ def print_hosts(hosts: Iterable[HostStatus]) -> None:
         (
             host.name,
             ", ".join(filter(None, (_format_host_states(host), *_count_sick_devices(host)))),
-            _format_counts(host.classes),
+            format_counts(host.classes),
             _format_attributes_and_traits(host),
         )
         for host in hosts
@@ -98,7 +98,7 @@ def print_host(host: HostStatus, devices: list[DeviceStatus]) -> None:
     if host.numa:
         print_line()
         node_rows = (
-            (node.id, _format_counts(node.resources), _format_pairs(node.attributes.items()))
+            (node.id, format_counts(node.resources), _format_pairs(node.attributes.items()))
             for node in host.numa
         )
         print_table(("NUMA", "FREE/TOTAL", "ATTRIBUTES"), node_rows)
@@ -204,7 +204,7 @@ def _device_row(device: DeviceStatus) -> Row:
         device.attributes.get("product") or device.attributes.get("model"),
         ", ".join(shown_states(device.states)),
         abridged_list(holders),
-        _format_counts((*device.offers, *device.withdrawn)),
+        format_counts((*device.offers, *device.withdrawn)),
     )
 
 
@@ -224,7 +224,7 @@ def _count_sick_devices(host: HostStatus) -> list[str]:
     return [f"{len(ids)} {state}" for state, ids in ids_by_state.items() if ids]
 
 
-def _format_counts(counts: Iterable[Count]) -> str:
+def format_counts(counts: Iterable[Count]) -> str:
     """Return the free and total units of each class, such as `PGPU 6/8 (1 occupied)  VCPU 48/64`."""
     phrases = []
     for count in counts:

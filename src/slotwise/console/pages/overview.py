@@ -12,12 +12,11 @@ from slotwise.model.answers import Count
 from slotwise.state.fleet import Fleet
 from slotwise.state.host import HostState
 from slotwise.state.index import index_keys
-from slotwise.views.fleet_totals import Offering, summarise_host, total_fleet
+from slotwise.views.fleet_totals import TROUBLES_NEEDING_ATTENTION, Offering, summarise_host, total_fleet
 from slotwise.views.health import claims_on_sick_devices
 
 _MAX_SQUARES = 400
 _MAX_EXAMPLES = 3
-_TROUBLED_DEVICE_STATES = ("missing", "unhealthy", "quarantined")
 
 
 class ClassCounts(NamedTuple):
@@ -80,14 +79,11 @@ def _page_values(fleet: Fleet, context: ConsoleContext) -> dict[str, object]:
 
 def _map_square(fleet: Fleet, hosts: list[HostState]) -> MapSquare:
     first_name, summaries = hosts[0].name, [summarise_host(fleet, host) for host in hosts]
-    is_troubled = any(
-        state in _TROUBLED_DEVICE_STATES for host_summary in summaries for _, state in host_summary.troubles
-    )
     return MapSquare(
         first_name if len(hosts) == 1 else f"{first_name} to {hosts[-1].name}",
         url("host", name=first_name) if len(hosts) == 1 else url("hosts", first=first_name),
         sum(host_summary.in_use for host_summary in summaries) / len(hosts),
-        is_troubled or any(host.root_provider.management.agent == "silent" for host in hosts),
+        any(host_summary.needs_attention for host_summary in summaries),
     )
 
 
@@ -98,7 +94,7 @@ def _attention_items(fleet: Fleet, hosts: list[HostState], context: ConsoleConte
     ]
     items = [AttentionItem(silent.bit_count(), "host", "silent", url("hosts", state="silent"), examples)]
     troubles = [(host.name, *trouble) for host in hosts for trouble in summarise_host(fleet, host).troubles]
-    for state in _TROUBLED_DEVICE_STATES:
+    for state in TROUBLES_NEEDING_ATTENTION:
         devices = [
             (host_name, device) for host_name, device, device_state in troubles if device_state == state
         ]

@@ -1,0 +1,95 @@
+"""This page draws the fleet by the levels of its fabric, shows a claim's span there, and sets the levels."""
+
+from collections import Counter
+from collections.abc import Mapping
+from functools import partial
+
+from starlette.responses import Response
+
+from slotwise.console.fabric_diagram import lay_out_domain
+from slotwise.console.request_context import ConsoleContext
+from slotwise.console.route_declaration import ConsoleRoute, PageContent, redirect
+from slotwise.console.urls import url
+from slotwise.formats.fabrics import read_levels
+from slotwise.formats.fields import Field
+from slotwise.ledger.claims import find_claim
+from slotwise.ledger.fabrics import set_fabric
+from slotwise.model.errors import BadInput
+from slotwise.model.fabric_domains import ShownPath, domain_title
+from slotwise.model.fabrics import Fabric, Levels, span_levels
+from slotwise.model.records.consumers import Consumer
+from slotwise.server.http.roles import ADMINS
+from slotwise.state.fleet import Fleet
+from slotwise.views.fabrics import find_domain, replicas_by_host, span_below
+
+
+async def show_fabric(context: ConsoleContext, problem: str | None = None) -> PageContent:
+    """Draw one domain. With a claim, draw it by the levels at which that claim shows its span."""
+    claim = find_claim(context.fleet, context.project, context["claim"].text()) if context["claim"] else None
+    fleet_levels, start = context.fleet.hosts.levels, context.first_row
+    levels = span_levels(claim.request if claim else None, fleet_levels)
+    path = _read_path(context.fields, levels)
+    replicas = replicas_by_host(context.fleet, claim) if claim else Counter()
+
+    def drawing(fleet: Fleet) -> dict[str, object]:
+        domain = find_domain(fleet, levels, path)
+        return {
+            "outer": lay_out_domain(fleet, domain, replicas, start),
+            "total": len(domain.hosts if domain.is_narrowest else domain.children),
+            "domain_counts": span_below(domain, domain.hosts) if claim else {},
+            "span": span_below(domain, (host for host in domain.hosts if host.name in replicas)),
+            "claim_hosts": sum(host.name in replicas for host in domain.hosts),
+        }
+
+    values = {
+        "claim": claim,
+        "levels": levels,
+        "fleet_levels": fleet_levels,
+        "ancestors": [
+            (domain_title(levels[depth - 1], path[:depth]), path[:depth]) for depth in range(len(path))
+        ],
+        "domain_url": partial(_domain_url, levels, claim),
+        "url_without_claim": _domain_url(levels, None, path if levels == fleet_levels else ()),
+        "start": start,
+        "problem": problem,
+        "typed_levels": context.fields.get("levels"),
+    }
+    return PageContent("fabric", values | await context.compute(drawing), 400 if problem else 200)
+
+
+async def set_levels(context: ConsoleContext) -> PageContent | Response:
+    names = context.fields.get("levels", "").replace(",", " ").split()
+    try:
+        if context["do"].choice(("set", "clear")) == "clear":
+            names = []
+        elif not names:
+            raise BadInput("Name the levels, the widest first, such as: spine leaf")
+        fabric = Fabric(read_levels(Field(names, "The levels")))
+    except BadInput as error:
+        return await show_fabric(context, error.detail)
+    await context.ledger.change(lambda fleet: set_fabric(fleet, fabric))
+    return redirect(url("fabric"))
+
+
+def _domain_url(levels: Levels, claim: Consumer | None, path: ShownPath) -> str:
+    """Return the URL of a domain, which has `in.LEVEL=NAME` for each level, or at last `without=LEVEL`."""
+    place = dict(
+        ("without", level) if name is None else (f"in.{level}", name)
+        for level, name in zip(levels, path, strict=False)
+    )
+    return url("fabric", project=claim and claim.project, claim=claim and claim.name, **place)
+
+
+def _read_path(fields: Mapping[str, str], levels: Levels) -> ShownPath:
+    path: ShownPath = ()
+    for level in levels:
+        if not (name := fields.get(f"in.{level}")):
+            return (*path, None) if fields.get("without") == level else path
+        path += (name,)
+    return path
+
+
+ROUTES = (
+    ConsoleRoute("GET", url("fabric"), show_fabric),
+    ConsoleRoute("POST", url("fabric"), set_levels, ADMINS),
+)
