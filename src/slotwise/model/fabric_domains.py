@@ -29,7 +29,9 @@ class DomainStatus(Value, frozen=True, omit_defaults=False):
 
 
 def domain_title(level: str | None, path: ShownPath) -> str:
-    """Name a domain for people, such as `leaf l2`."""
+    """Name a domain for people, such as `leaf a2`, or just `leaf2` where the name says its level."""
     if not path:
         return "fleet"
-    return f"hosts with no {level}" if path[-1] is None else f"{level} {path[-1]}"
+    if (name := path[-1]) is None:
+        return f"hosts with no {level}"
+    return name if level and name.startswith(level) else f"{level} {name}"

@@ -20,7 +20,7 @@ from slotwise.model.fabrics import Fabric, Levels, span_levels
 from slotwise.model.records.consumers import Consumer
 from slotwise.server.http.roles import ADMINS
 from slotwise.state.fleet import Fleet
-from slotwise.views.fabrics import find_domain, replicas_by_host, span_below
+from slotwise.views.fabrics import DomainNode, find_domain, replicas_by_host, span_below, walk_domains
 
 
 async def show_fabric(context: ConsoleContext, problem: str | None = None) -> PageContent:
@@ -36,9 +36,7 @@ async def show_fabric(context: ConsoleContext, problem: str | None = None) -> Pa
         return {
             "outer": lay_out_domain(fleet, domain, replicas, start),
             "total": len(domain.hosts if domain.is_narrowest else domain.children),
-            "domain_counts": span_below(domain, domain.hosts) if claim else {},
-            "span": span_below(domain, (host for host in domain.hosts if host.name in replicas)),
-            "claim_hosts": sum(host.name in replicas for host in domain.hosts),
+            **(_span_values(domain, replicas) if claim else {}),
         }
 
     values = {
@@ -55,6 +53,16 @@ async def show_fabric(context: ConsoleContext, problem: str | None = None) -> Pa
         "typed_levels": context.fields.get("levels"),
     }
     return PageContent("fabric", values | await context.compute(drawing), 400 if problem else 200)
+
+
+def _span_values(domain: DomainNode, replicas: Counter[str]) -> dict[str, object]:
+    claim_hosts = [host for host in domain.hosts if host.name in replicas]
+    return {
+        "claim_hosts": len(claim_hosts),
+        "span": span_below(domain, claim_hosts),
+        "domain_counts": span_below(domain, domain.hosts),
+        "some_lack_a_level": any(node.lacks_level for node in walk_domains(domain, len(domain.levels))),
+    }
 
 
 async def set_levels(context: ConsoleContext) -> PageContent | Response:
