@@ -11,7 +11,7 @@ from slotwise.console.urls import url
 from slotwise.model.answers import Count
 from slotwise.model.id_ranges import format_ranges
 from slotwise.model.reasons import reason_text
-from slotwise.model.summaries import shown_states, summarise_request
+from slotwise.model.summaries import describe_span, shown_states, summarise_request
 from slotwise.scheduler.refusals.phrases import count_with_noun
 from slotwise.views.fleet_totals import Offering
 
@@ -62,6 +62,7 @@ _templates.filters.update(
     leading_classes=_leading_classes,
     counted=count_with_noun,
     wanted=summarise_request,
+    described_span=describe_span,
     prose=reason_text,
     shown_states=shown_states,
 )

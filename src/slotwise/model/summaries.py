@@ -1,8 +1,9 @@
-"""Short phrases for requests, states and moves, which the command line and the console share."""
+"""Short phrases for requests, states, spans and moves, which the command line and the console share."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from slotwise.model.claim_changes import Relocation
+from slotwise.model.claims import Claim
 from slotwise.model.id_ranges import format_ranges
 from slotwise.model.quotas import format_resource_key
 from slotwise.model.requests import Request
@@ -27,6 +28,21 @@ def shown_states(states: Sequence[str]) -> list[str]:
     """Return a claim's or a device's states, without those that the others imply."""
     needless = {state for other in states for state in _IMPLIED.get(other, ())}
     return [state for state in states if state not in needless]
+
+
+def describe_replacements(before: Claim, after: Claim) -> list[str]:
+    """Return a line for each rank or spare that a replacement has given other devices, or is about to."""
+    lines = []
+    for position, (old, current) in enumerate(zip(before.replicas, after.replicas, strict=False)):
+        if (new := after.destinations.get(position, current)).id != old.id:
+            subject = "A spare" if new.rank is None else f"Rank {new.rank}"
+            verb = "goes, once it is prepared," if position in after.destinations else "went"
+            lines.append(f"{subject} {verb} from {old.host} to {new.host}.")
+    return lines or ["No replica is on a sick device."]
+
+
+def describe_span(span: Mapping[str, int]) -> str:
+    return ", ".join(f"{level} {domains:,}" for level, domains in span.items())
 
 
 def move_options(move: Relocation) -> list[str]:

@@ -9,7 +9,6 @@ from slotwise.ledger.claims import diff_batch, scheduling_problem_for
 from slotwise.ledger.scheduling import SchedulingProblem, index_for
 from slotwise.model.answers import Capacity, PlanAnswer
 from slotwise.model.claim_changes import Batch
-from slotwise.model.fabrics import span_levels, span_of
 from slotwise.model.records.consumers import Consumer
 from slotwise.model.requests import Attach, Request, ResourceKey
 from slotwise.model.segments import rank_at
@@ -86,17 +85,6 @@ def cluster_change_for(
 
 def preview_placement(snapshot: Fleet, growth: ClusterChange) -> PlanAnswer:
     return solve_plan(growth.problem, snapshot.hosts, _PLAN_STEPS)
-
-
-def preview_spans(snapshot: Fleet, growth: ClusterChange, answer: PlanAnswer) -> dict[str, dict[str, int]]:
-    """Return the span that each new claim of several replicas has in a preview, by its name."""
-    return {
-        name: span_of((snapshot.hosts[replica.host].attributes for replica in replicas), levels)
-        for name, staying, replicas in zip(growth.names, growth.staying, answer.placements, strict=False)
-        if not staying
-        and len(replicas) > 1
-        and (levels := span_levels(growth.batch.claims[name], snapshot.hosts.levels))
-    }
 
 
 def device_choices(

@@ -10,11 +10,11 @@ from slotwise.cli.options import ConnectionOptions, FileOrStdin, JsonFlag, Proje
 from slotwise.cli.output.listings import print_claim, print_claims
 from slotwise.cli.output.phrases import command_for
 from slotwise.cli.output.refusals import print_refusal
-from slotwise.cli.output.replicas import print_replacements
 from slotwise.cli.output.terminal import print_json, print_line, warn
 from slotwise.cli.wait_options import WaitOptions, wait_for_claim
 from slotwise.model.errors import BadInput, NoFit, NotReady, OverQuota
 from slotwise.model.fixes import Fixes
+from slotwise.model.summaries import describe_replacements
 
 
 def resize(
@@ -127,7 +127,8 @@ def replace(
     if as_json:
         print_json(claim)
         return
-    print_replacements(before, claim)
+    for line in describe_replacements(before, claim):
+        print_line(line)
     print_claim(claim)
 
 

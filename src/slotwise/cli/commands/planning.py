@@ -23,12 +23,13 @@ from slotwise.cli.options import (
 )
 from slotwise.cli.output.listings import print_claim
 from slotwise.cli.output.phrases import commands_for
-from slotwise.cli.output.replicas import ReplicaGroup, describe_span, print_replicas, replica_label
+from slotwise.cli.output.replicas import ReplicaGroup, print_replicas, replica_label
 from slotwise.cli.output.terminal import print_json, print_line, warn
 from slotwise.model.answers import Capacity, PlanAnswer
 from slotwise.model.claims import DEFAULT_PROJECT
 from slotwise.model.errors import BadInput
 from slotwise.model.requests import Plan, Request
+from slotwise.model.summaries import describe_span
 
 if TYPE_CHECKING:
     from slotwise.planning.sandbox import Sandbox

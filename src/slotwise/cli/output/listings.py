@@ -13,13 +13,13 @@ from slotwise.cli.output.phrases import (
     format_time,
     names_by_reason,
 )
-from slotwise.cli.output.replicas import ReplicaGroup, describe_span, print_replicas, replica_label
+from slotwise.cli.output.replicas import ReplicaGroup, print_replicas, replica_label
 from slotwise.cli.output.terminal import Row, print_line, print_table
 from slotwise.model.answers import UNIT_STATES, Count, DeviceStatus, HostStatus
 from slotwise.model.claims import Claim
 from slotwise.model.faults import SickDevice
 from slotwise.model.reasons import SICKNESS_CODES, describe_reason
-from slotwise.model.summaries import shown_states, summarise_request
+from slotwise.model.summaries import describe_span, shown_states, summarise_request
 
 _MOST_REASONS_SHOWN = 5
 _STATES_ALWAYS_SHOWN = ("free", "held", "occupied")

@@ -1,13 +1,13 @@
 """Prints what replicas hold: a row for each device, or totals where those rows would fill screens."""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from itertools import groupby
 from typing import NamedTuple
 
 from slotwise.cli.output.phrases import abridged_list, class_and_type
 from slotwise.cli.output.terminal import Row, print_line, print_table
-from slotwise.model.claims import Assignment, Claim, Replica
+from slotwise.model.claims import Assignment, Replica
 from slotwise.model.id_ranges import format_ranges
 from slotwise.scheduler.refusals.phrases import count_with_noun
 
@@ -47,22 +47,6 @@ def replica_label(replica: Replica) -> str:
     if replica.rank == replica.id:
         return str(replica.id)
     return f"{replica.id} (spare)" if replica.rank is None else f"{replica.id} (rank {replica.rank})"
-
-
-def print_replacements(before: Claim, after: Claim) -> None:
-    """Print a line for each rank or spare that a replacement has given other devices, or is about to."""
-    lines = []
-    for position, (old, current) in enumerate(zip(before.replicas, after.replicas, strict=False)):
-        if (new := after.destinations.get(position, current)).id != old.id:
-            subject = "A spare" if new.rank is None else f"Rank {new.rank}"
-            verb = "goes, once it is prepared," if position in after.destinations else "went"
-            lines.append(f"{subject} {verb} from {old.host} to {new.host}.")
-    for line in lines or ["No replica is on a sick device."]:
-        print_line(line)
-
-
-def describe_span(span: Mapping[str, int]) -> str:
-    return ", ".join(f"{level} {domains:,}" for level, domains in span.items())
 
 
 def _device_rows(group: ReplicaGroup) -> list[Row]:

@@ -2,6 +2,7 @@
 
 import shlex
 from collections import Counter
+from collections.abc import Sequence
 from contextlib import suppress
 from functools import partial
 from operator import attrgetter
@@ -15,15 +16,17 @@ from slotwise.console.route_declaration import ConsoleRoute, PageContent, redire
 from slotwise.console.urls import url
 from slotwise.formats.names import read_name
 from slotwise.ledger import claims
+from slotwise.ledger.replacements import replace_replicas
 from slotwise.ledger.scheduling import Solve
 from slotwise.model import limits
-from slotwise.model.claim_changes import Resize
+from slotwise.model.claim_changes import Replacement, Resize
 from slotwise.model.claims import Claim
 from slotwise.model.domains import DomainOptions
 from slotwise.model.errors import BadInput, NotReady, Refused
 from slotwise.model.events import EventQuery
 from slotwise.model.records.consumers import Consumer
 from slotwise.model.records.registry import Change
+from slotwise.model.summaries import describe_replacements
 from slotwise.model.transitions import CLAIM_STATES
 from slotwise.planning.cluster_form import cluster_of
 from slotwise.server import operations
@@ -67,7 +70,10 @@ def _claim_row(fleet: Fleet, claim: Consumer) -> tuple[Consumer, tuple[str, ...]
     return claim, claim_states(fleet, claim), list(host_names), amounts
 
 
-async def show_claim(context: ConsoleContext, problem: str | None = None) -> PageContent:
+async def show_claim(
+    context: ConsoleContext, problem: str | None = None, replacements: Sequence[str] = ()
+) -> PageContent:
+    """Show a claim, with the `problem` that refused a change, or the `replacements` that were just made."""
     consumer = claims.find_claim(context.fleet, context.project, context["name"].text())
     claim, start = claim_view(context.fleet, consumer), context.first_row // ROWS * _REPLICAS_PER_PAGE
     replicas = [*claim.replicas, *claim.destinations.values()]
@@ -83,6 +89,8 @@ async def show_claim(context: ConsoleContext, problem: str | None = None) -> Pag
         "total": len(replicas),
         "page_size": _REPLICAS_PER_PAGE,
         "problem": problem,
+        "replacements": replacements,
+        "is_replacing": consumer.is_replacing,
         "typed_replicas": context.fields.get("replicas"),
     }
     events = await context.services.archive.latest_events(
@@ -96,10 +104,13 @@ async def show_claim(context: ConsoleContext, problem: str | None = None) -> Pag
 
 
 async def act_on_claim(context: ConsoleContext) -> PageContent | Response:
-    """Resize or release a claim, unless it has changed since its page was shown."""
+    """Resize or release a claim, or replace its sick replicas, unless it has changed since it was shown."""
     project, name, etag = context.project, read_name(context["name"]), context["etag"].text()
     try:
-        if context["do"].choice(("resize", "release")) == "release":
+        action = context["do"].choice(("resize", "release", "replace"))
+        if action == "replace":
+            return await show_claim(context, replacements=await _replace(context, project, name, etag))
+        if action == "release":
             await operations.release_claim(context.ledger, project, name, etag)
             return redirect(url("claims"))
         new_size, now = Resize(context["replicas"].integer(1, limits.REPLICAS)), operations.now()
@@ -111,6 +122,19 @@ async def act_on_claim(context: ConsoleContext) -> PageContent | Response:
     except (Refused, BadInput) as error:
         return await show_claim(context, error.detail)
     return redirect(url("claim", project=project, name=name))
+
+
+async def _replace(context: ConsoleContext, project: str, name: str, etag: str) -> list[str]:
+    """Replace a claim's replicas on sick devices, and say where each went."""
+    before = claim_view(context.fleet, claims.find_claim(context.fleet, project, name))
+    by_admin = context.caller.role == "admin"
+
+    def replace(fleet: Fleet, claim: Consumer, solve: Solve) -> Change:
+        return replace_replicas(fleet, claim, Replacement(), solve, by_admin=by_admin)
+
+    return describe_replacements(
+        before, await operations.alter_claim(context.ledger, project, name, etag, replace)
+    )
 
 
 def _attachment_texts(fleet: Fleet, claim: Claim, replica_id: int) -> dict[str, str]:

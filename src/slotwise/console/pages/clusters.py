@@ -122,7 +122,7 @@ async def _form_page(context: ConsoleContext, form: ClusterForm, failure: str | 
 
     def preview(
         snapshot: Fleet,
-    ) -> tuple[list[list[DeviceChoice]], PlanAnswer | None, dict[str, dict[str, int]]]:
+    ) -> tuple[list[list[DeviceChoice]], PlanAnswer | None]:
         chosen_wares = filter(
             None, (cluster_form.decode_menu_value(line.ware) for pool in form.pools for line in pool.lines)
         )
@@ -135,12 +135,9 @@ async def _form_page(context: ConsoleContext, form: ClusterForm, failure: str | 
             else [DeviceChoice(ware, None) for ware in wares]
             for pool, other_pools in zip(form.pools, growths_without_pool, strict=True)
         ]
-        if not growth:
-            return choices_by_pool, None, {}
-        answer = cluster_previews.preview_placement(snapshot, growth)
-        return choices_by_pool, answer, cluster_previews.preview_spans(snapshot, growth, answer)
+        return choices_by_pool, cluster_previews.preview_placement(snapshot, growth) if growth else None
 
-    choices, answer, spans = await context.compute(preview)
+    choices, answer = await context.compute(preview)
     fixes: Sequence[Fix] = ()
     if growth and answer is not None and answer.fits is False and with_fixes:
         # One of its claims may have changed meanwhile, which the next preview says.
@@ -153,7 +150,6 @@ async def _form_page(context: ConsoleContext, form: ClusterForm, failure: str | 
     values: dict[str, object] = {
         "choices": choices,
         "answer": answer,
-        "spans": spans,
         "levels": context.fleet.hosts.levels,
         "fixes": fixes,
         "form": form,
