@@ -11,6 +11,7 @@ from slotwise.model.answers import Capacity, PlanAnswer
 from slotwise.model.claim_changes import Batch
 from slotwise.model.records.consumers import Consumer
 from slotwise.model.requests import Attach, Request, ResourceKey
+from slotwise.model.segments import rank_at
 from slotwise.planning.cluster_form import ClusterForm, ClusterPool, batch_of, need_of, ware_in
 from slotwise.planning.plans import solve_plan
 from slotwise.planning.sandbox import START
@@ -61,6 +62,10 @@ class ClusterChange(NamedTuple):
     staying: list[int]
     dropped: dict[str, int]
     """How many replicas each claim that shrinks gives up."""
+
+    def is_spare(self, gang: int, added: int) -> bool:
+        """Return whether the replica at this position, among those that a gang adds, would be a spare."""
+        return rank_at(self.batch.claims[self.names[gang]], self.staying[gang] + added) is None
 
 
 def cluster_change_for(

@@ -13,13 +13,13 @@ from slotwise.cli.output.phrases import (
     format_time,
     names_by_reason,
 )
-from slotwise.cli.output.replicas import ReplicaGroup, describe_span, print_replicas, replica_label
+from slotwise.cli.output.replicas import ReplicaGroup, print_replicas, replica_label
 from slotwise.cli.output.terminal import Row, print_line, print_table
 from slotwise.model.answers import UNIT_STATES, Count, DeviceStatus, HostStatus
 from slotwise.model.claims import Claim
 from slotwise.model.faults import SickDevice
 from slotwise.model.reasons import SICKNESS_CODES, describe_reason
-from slotwise.model.summaries import shown_states, summarise_request
+from slotwise.model.summaries import describe_span, shown_states, summarise_request
 
 _MOST_REASONS_SHOWN = 5
 _STATES_ALWAYS_SHOWN = ("free", "held", "occupied")
@@ -81,7 +81,7 @@ def print_hosts(hosts: Iterable[HostStatus]) -> None:
         (
             host.name,
             ", ".join(filter(None, (_format_host_states(host), *_count_sick_devices(host)))),
-            _format_counts(host.classes),
+            format_counts(host.classes),
             _format_attributes_and_traits(host),
         )
         for host in hosts
@@ -98,7 +98,7 @@ def print_host(host: HostStatus, devices: list[DeviceStatus]) -> None:
     if host.numa:
         print_line()
         node_rows = (
-            (node.id, _format_counts(node.resources), _format_pairs(node.attributes.items()))
+            (node.id, format_counts(node.resources), _format_pairs(node.attributes.items()))
             for node in host.numa
         )
         print_table(("NUMA", "FREE/TOTAL", "ATTRIBUTES"), node_rows)
@@ -204,7 +204,7 @@ def _device_row(device: DeviceStatus) -> Row:
         device.attributes.get("product") or device.attributes.get("model"),
         ", ".join(shown_states(device.states)),
         abridged_list(holders),
-        _format_counts((*device.offers, *device.withdrawn)),
+        format_counts((*device.offers, *device.withdrawn)),
     )
 
 
@@ -224,7 +224,7 @@ def _count_sick_devices(host: HostStatus) -> list[str]:
     return [f"{len(ids)} {state}" for state, ids in ids_by_state.items() if ids]
 
 
-def _format_counts(counts: Iterable[Count]) -> str:
+def format_counts(counts: Iterable[Count]) -> str:
     """Return the free and total units of each class, such as `PGPU 6/8 (1 occupied)  VCPU 48/64`."""
     phrases = []
     for count in counts:

@@ -120,7 +120,9 @@ async def _form_page(context: ConsoleContext, form: ClusterForm, failure: str | 
     # Fixes can be slow to find, so the page's script asks for them once the page is up.
     with_fixes = bool(failure or context["fixes"])
 
-    def preview(snapshot: Fleet) -> tuple[list[list[DeviceChoice]], PlanAnswer | None]:
+    def preview(
+        snapshot: Fleet,
+    ) -> tuple[list[list[DeviceChoice]], PlanAnswer | None]:
         chosen_wares = filter(
             None, (cluster_form.decode_menu_value(line.ware) for pool in form.pools for line in pool.lines)
         )
@@ -148,6 +150,7 @@ async def _form_page(context: ConsoleContext, form: ClusterForm, failure: str | 
     values: dict[str, object] = {
         "choices": choices,
         "answer": answer,
+        "levels": context.fleet.hosts.levels,
         "fixes": fixes,
         "form": form,
         "growth": growth,
