@@ -11,8 +11,9 @@ those that another sum beats. No frontier has more choices than there are replic
 """
 
 from bisect import bisect_left
-from collections.abc import Container, Iterable, Iterator, Sequence
+from collections.abc import Callable, Container, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
+from itertools import accumulate
 from typing import NamedTuple
 
 from slotwise.model.fabrics import DomainPath
@@ -109,11 +110,14 @@ class DomainChooser:
         self._budget.spend(10 + 4 * len(bound.children))
         frontier = [_NOTHING]
         lone_choices_by_cost: dict[int, list[DomainChoice]] = {}
-        for choices in map(self._frontier, bound.children):
+        frontiers = [choices for choices in map(self._frontier, bound.children) if choices]
+        may_be_best = None if path else self._test_of_widest_level(frontiers)
+        for choices in frontiers:
             if len(choices) == 1:
                 lone_choices_by_cost.setdefault(choices[0].cost, []).append(choices[0])
-            elif choices:
-                frontier = self._sums(frontier, [_NOTHING, *choices])
+            else:
+                sums = self._sums(frontier, [_NOTHING, *filter(may_be_best, choices)])
+                frontier = list(filter(may_be_best, sums))
         for lone_choices in lone_choices_by_cost.values():
             frontier = self._sums(frontier, self._largest_first(lone_choices))
         return self._unbeaten(
@@ -121,6 +125,23 @@ class DomainChooser:
             for inner_cost, room, wider_room, parts in frontier
             if room >= bound.step
         )
+
+    def _test_of_widest_level(self, frontiers: list[list[DomainChoice]]) -> Callable[[DomainChoice], bool]:
+        """Return a test of whether a choice could be completed within the fewest of the widest domains.
+
+        How many that takes is plain from the largest ones, and most of the fleet's frontier fails the test.
+        """
+        widest_cost = self._cost_by_depth[1]
+        paid_room = sum(choices[-1].room for choices in frontiers if choices[-1].cost < widest_cost)
+        rooms = [choices[-1].room for choices in frontiers if choices[-1].cost >= widest_cost]
+        most_room = list(accumulate(sorted(rooms, reverse=True), initial=paid_room))  # By number of domains.
+        fewest = min(bisect_left(most_room, self._wanted), len(rooms))
+
+        def may_be_best(choice: DomainChoice) -> bool:
+            domains_left = fewest - choice.cost // widest_cost
+            return domains_left >= 0 and choice.room + most_room[domains_left] >= self._wanted
+
+        return may_be_best
 
     def _largest_first(self, choices: list[DomainChoice]) -> list[DomainChoice]:
         """Return the frontier of choices that all cost the same.

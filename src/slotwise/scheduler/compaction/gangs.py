@@ -86,17 +86,14 @@ def make_compact(
 
 
 def _improve(search: SpanSearch, preferred: int, budget: Budget) -> bool:
-    """Search on the preferred hosts and then on all, and return whether the best is proved least."""
+    """Search for the least span, and return whether the best that was found is proved to be that."""
     try:
         with budget.limit_to_fraction(2):
-            if preferred:
-                with suppress(OutOfBudget), budget.limit_to_fraction(2):
-                    search.find_least(preferred, accept_equal=True)
-            if not search.is_plainly_least:
-                search.find_least(ALL_HOSTS, accept_equal=False)
+            search.find_least(preferred)
     except OutOfBudget:
         with suppress(OutOfBudget):
-            search.take_largest_domains(ALL_HOSTS)
+            if not search.is_plainly_least:
+                search.take_largest_domains()
         return search.is_plainly_least
     return True
 

@@ -24,7 +24,7 @@ from slotwise.scheduler.compaction.cheapest_domains import (
     with_wider_domains,
 )
 from slotwise.scheduler.compaction.domain_bounds import DomainBounds
-from slotwise.scheduler.demands import Demand
+from slotwise.scheduler.demands import ALL_HOSTS, Demand
 from slotwise.scheduler.placements import GangPlacements
 from slotwise.scheduler.rails import is_aligned, rail_choices
 from slotwise.scheduler.same_rules import split_by_value
@@ -42,8 +42,21 @@ class _Branch(NamedTuple):
 
     parts: Sequence[Demand]
     bounds: DomainBounds
+    is_preferred: bool = False
+    """Such a branch only repeats part of another, so that it wins their ties."""
     taken: tuple[DomainPath, ...] = ()
     barred: tuple[DomainPath, ...] = ()
+
+
+class _Rank(NamedTuple):
+    """The place of an open branch in the order in which they are tried.
+
+    Nothing in it costs less than `cost`.
+    """
+
+    cost: int
+    is_second_best: bool
+    room: tuple[int, ...]
 
 
 class SpanSearch:
@@ -68,13 +81,13 @@ class SpanSearch:
         self._wanted = sum(part.replicas for part in parts)
         self._existing = with_wider_domains(self._leaf_paths(parts[0].existing_hosts))
         """The domains that the claim is in already, which cost nothing."""
+        one_leaf = with_wider_domains([levels])
+        self._least_conceivable_cost = 0 if self._existing else cost_of(one_leaf, len(levels))
         self.best, self._best_cost = placed, self._cost_of(placed)
 
     @property
     def is_plainly_least(self) -> bool:
-        """Whether the best is in no new domain, or is a new claim's on one leaf."""
-        one_leaf = with_wider_domains([self._levels])
-        return self._best_cost == (0 if self._existing else cost_of(one_leaf, len(self._levels)))
+        return self._best_cost == self._least_conceivable_cost
 
     def hosts_in_span(self) -> int:
         """Return the hosts of the leaves that the claim is in, with the best placement."""
@@ -84,35 +97,42 @@ class SpanSearch:
             domains = [child for domain in domains for child in domain.children if child.path in paths]
         return union(domain.hosts for domain in domains)
 
-    def find_least(self, within: int, *, accept_equal: bool) -> None:
-        """Make `best` the least on these hosts.
+    def find_least(self, preferred_hosts: int) -> None:
+        """Make `best` the least.
 
-        With `accept_equal`, a tight fit replaces one that is as cheap.
+        Among equals it becomes a tight fit on the preferred hosts, if there is one.
         """
         order = count()  # It keeps equal branches in the order in which they were opened.
-        open_branches: list[tuple[tuple[int, ...], int, _Branch, DomainChoice | None]] = [
-            ((0,), next(order), self._branch(self._parts, within), None)
-        ]
+        open_branches: list[tuple[_Rank, int, _Branch, DomainChoice | None]] = []
+
+        def open_branch(branch: _Branch, least_cost: int, choice: DomainChoice | None = None) -> None:
+            rank = _Rank(least_cost, not branch.is_preferred, choice[1:3] if choice else ())
+            heapq.heappush(open_branches, (rank, next(order), branch, choice))
+
+        if preferred_hosts:
+            open_branch(
+                self._branch(self._parts, preferred_hosts, is_preferred=True), self._least_conceivable_cost
+            )
+        if not self.is_plainly_least:
+            open_branch(self._branch(self._parts, ALL_HOSTS), self._least_conceivable_cost)
         while open_branches:
             rank, _, branch, choice = heapq.heappop(open_branches)
-            if rank[0] >= self._best_cost + accept_equal:
+            if rank.cost > self._best_cost or (rank.cost == self._best_cost and not branch.is_preferred):
                 return
             if choice is None or not branch.bounds.confirm(choice.leaves()):
                 if choice := self._cheapest_in(branch):
-                    heapq.heappush(open_branches, (choice[:3], next(order), branch, choice))
+                    open_branch(branch, choice.cost, choice)
                 continue
             paths = {*self._existing, *branch.taken, *(leaf.domain.path for leaf in choice.leaves())}
             leaves = [leaf for leaf in branch.bounds.fleet.leaves() if leaf.domain.path in paths]
             if self._try_on(branch, leaves):
                 return
-            accept_equal = False
-            if rank[0] < self._best_cost:
-                for narrower in self._divide(branch, paths):
-                    heapq.heappush(open_branches, (rank, next(order), narrower, None))
+            for narrower in self._divide(branch, paths) if rank.cost < self._best_cost else ():
+                open_branch(narrower, rank.cost)
 
-    def take_largest_domains(self, within: int) -> None:
+    def take_largest_domains(self) -> None:
         """Improve `best` without a proof, by taking as few as will do of the domains with most room."""
-        branch = self._branch(self._parts, within)
+        branch = self._branch(self._parts, ALL_HOSTS)
         leaves = list(self._largest_first(branch.bounds.fleet))
         too_few = sum(room < self._wanted for room in accumulate(leaf.replicas for leaf in leaves))
         find_largest(
@@ -122,9 +142,9 @@ class SpanSearch:
             self._budget,
         )
 
-    def _branch(self, parts: Sequence[Demand], within: int) -> _Branch:
+    def _branch(self, parts: Sequence[Demand], within: int, is_preferred: bool = False) -> _Branch:
         tree = self._index.domain_tree(self._levels)
-        return _Branch(parts, DomainBounds(self._index, tree, parts, within, self._budget))
+        return _Branch(parts, DomainBounds(self._index, tree, parts, within, self._budget), is_preferred)
 
     def _cheapest_in(self, branch: _Branch) -> DomainChoice | None:
         taken, level_count = with_wider_domains(branch.taken) - self._existing, len(self._levels)
@@ -150,14 +170,20 @@ class SpanSearch:
             for rule in branch.bounds.whole_gang_rules:
                 sets = split_by_value(self._index, hosts, rule.attribute, self._budget, self._index.in_order)
                 if rule.same and (first := next(sets)) != hosts:
-                    yield from (self._branch(branch.parts, alike) for alike in chain([first], sets))
+                    yield from (
+                        self._branch(branch.parts, alike, branch.is_preferred)
+                        for alike in chain([first], sets)
+                    )
                     return
             if is_aligned(branch.parts[0]):
                 parts = [part._replace(hosts=part.hosts & hosts) for part in branch.parts]
                 yield from (
-                    self._branch(choice, hosts) for choice in rail_choices(self._index, parts, self._budget)
+                    self._branch(choice, hosts, branch.is_preferred)
+                    for choice in rail_choices(self._index, parts, self._budget)
                 )
                 return
+        if branch.is_preferred:  # A tie is not worth so long a search.
+            return
         barred = branch.barred
         unusable = tried_paths.union(barred)
         for leaf in self._largest_first(branch.bounds.fleet):
