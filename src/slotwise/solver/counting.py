@@ -7,12 +7,13 @@ allows the sum of the bundles at each value, divided by the bundles of one repli
 """
 
 from collections.abc import Iterable, Sequence
+from itertools import permutations
 from operator import add
 
-from slotwise.model.iommu import takes_groups
 from slotwise.model.records.allocations import mode_of
 from slotwise.solver.budget import Budget
 from slotwise.solver.compiled_request import CompiledRequest
+from slotwise.solver.iommu_groups import compete_for_iommu_group
 from slotwise.solver.matching_offers import Origin, attribute_at
 from slotwise.solver.paired_sides import PairedSide, paired_sides
 from slotwise.state.bitsets import mask_of, members, merge_overlapping, union
@@ -58,7 +59,7 @@ class _ReplicaCounter:
     def count(self) -> Column:
         usable = [self._attachable(need.origins) for need in self._needs]
         all_origins = [origin for origins in usable for origin in origins]
-        if self._for_vm and self._compete_for_iommu_group(all_origins):
+        if self._for_vm and compete_for_iommu_group(self._sample_host, all_origins):
             raise _NotCountable
         self._budget.spend(len(all_origins) * (4 + len(self._hosts) // 4))
         origins_by_need = dict(enumerate(map(self._one_origin_per_device, usable)))
@@ -79,20 +80,6 @@ class _ReplicaCounter:
             for index, offer in origins
             if offer is None or not devices[index].offers[offer].not_for_vm
         ]
-
-    def _compete_for_iommu_group(self, origins: list[Origin]) -> bool:
-        """Return whether one of these origins could take a group that another one's device is in."""
-        first_device_by_group: dict[str, int] = {}
-        with_several_devices, takeable = set(), set()
-        for index, offer in origins:
-            if offer is not None:
-                device = self._sample_host.devices[index]
-                for group in device.iommu_groups:
-                    if first_device_by_group.setdefault(group, index) != index:
-                        with_several_devices.add(group)
-                    if takes_groups(device.offers[offer], for_vm=True):
-                        takeable.add(group)
-        return bool(with_several_devices & takeable)
 
     def _one_origin_per_device(self, origins: list[Origin]) -> list[Origin]:
         """Keep one offer of each device. A need that several would serve gets most from the best alone."""
@@ -143,14 +130,16 @@ class _ReplicaCounter:
         return _minimum(columns)
 
     def _count_joined_needs(self, origins_by_need: _OriginsByNeed, rules: list[int]) -> Column:
-        """Count under a `same` rule that covers all the needs value by value, or else under the only rule."""
-        all_needs = mask_of(origins_by_need)
+        """Count under a `same` rule that binds all the needs value by value, or else under the only rule."""
         for rule in rules:
-            if self._rules[rule].same and self._needs_by_rule[rule] == all_needs:
+            by_value = (
+                self._split_under_same(origins_by_need, rule, rules) if self._rules[rule].same else None
+            )
+            if by_value is not None:
                 inner_rules = [inner_rule for inner_rule in rules if inner_rule != rule]
                 return self._sum(
                     self._count_needs(at_value, inner_rules)
-                    for at_value in self._origins_by_value(origins_by_need, rule)
+                    for at_value in by_value
                     if len(at_value) == len(origins_by_need)
                 )
         if len(rules) > 1 or any(self._needs[number].is_pooled for number in origins_by_need):
@@ -167,10 +156,54 @@ class _ReplicaCounter:
             return self._count_paired(origins_by_need, rules[0])
         return self._count_distinct_need(origins_by_need, rules[0])
 
+    def _split_under_same(
+        self, origins_by_need: _OriginsByNeed, same: int, rules: list[int]
+    ) -> list[_OriginsByNeed] | None:
+        """Return the origins at each value of a `same` rule, or None if it leaves some need free of them.
+
+        The rule also binds a need that is paired with those that it covers, if the pairing's values nest in
+        its own. NICs that share switches with GPUs on one node are confined to that node's switches.
+        """
+        covered = {need: origins_by_need[need] for need in members(self._needs_by_rule[same])}
+        uncovered = origins_by_need.keys() - covered.keys()
+        if not uncovered:
+            return self._origins_by_value(covered, same)
+        for rule in rules:
+            if self._rules[rule].paired:
+                for side, partner in permutations(self._paired_sides(rule)):
+                    if uncovered == set(partner.needs):
+                        partners = {need: origins_by_need[need] for need in partner.needs}
+                        return self._with_partners(
+                            self._origins_by_value(covered, same), side, partners, rule
+                        )
+        return None
+
+    def _with_partners(
+        self, groups: list[_OriginsByNeed], side: PairedSide, partners: _OriginsByNeed, rule: int
+    ) -> list[_OriginsByNeed]:
+        """Add each partner to the group whose units it could be paired with. There must be at most one."""
+        attribute = self._rules[rule].attribute
+        group_by_value: dict[str | None, _OriginsByNeed] = {}
+        for group in groups:
+            for origin in (origin for need in side.needs for origin in group.get(need, ())):
+                value = attribute_at(self._sample_host, origin, attribute)
+                if value is None or group_by_value.setdefault(value, group) is not group:
+                    raise _NotCountable
+        for need, origins in partners.items():
+            for origin in origins:
+                if (value := attribute_at(self._sample_host, origin, attribute)) is None:
+                    raise _NotCountable
+                if value in group_by_value:
+                    group_by_value[value].setdefault(need, []).append(origin)
+        return groups
+
+    def _paired_sides(self, rule: int) -> tuple[PairedSide, PairedSide]:
+        names = {number: self._needs[number].name for number in members(self._needs_by_rule[rule])}
+        return paired_sides(self._rules[rule], names)
+
     def _count_paired(self, origins_by_need: _OriginsByNeed, rule: int) -> Column:
         """Count the replicas of two needs that are paired."""
-        names = {number: self._needs[number].name for number in origins_by_need}
-        sides = paired_sides(self._rules[rule], names)
+        sides = self._paired_sides(rule)
         by_value = self._origins_by_value(origins_by_need, rule)
         first_count, second_count = (sum(self._needs[need].count for need in side.needs) for side in sides)
         if first_count * sides[1].units_per_bundle != second_count * sides[0].units_per_bundle:

@@ -1,15 +1,17 @@
-"""The greedy strategy: it serves one replica by taking the best that is free, and never goes back.
+"""The greedy strategy: it gives each replica in turn the best that is free, and never goes back.
 
 It serves most requests in less time than it takes to set up a search. When it fails, that proves nothing.
 """
 
-from collections.abc import Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import islice
 
 from slotwise.model.requests import Rule
 from slotwise.solver.budget import Budget
 from slotwise.solver.compiled_request import CompiledNeed, CompiledRequest, tightness
 from slotwise.solver.draws_to_allocations import Pick
+from slotwise.solver.iommu_groups import compete_for_iommu_group
 from slotwise.solver.matching_offers import Origin, attribute_at, attributes_at, free_units_at
 from slotwise.solver.offer_ranking import rank_origins
 from slotwise.solver.paired_sides import PairedSide, paired_sides
@@ -22,12 +24,13 @@ _MAX_SAME_RULES = 2
 _VALUES_TRIED_PER_RULE = 4
 
 _Candidates = list[list[Origin]]  # For each need, the origins that it may take from, the best first.
+_Share = tuple[int, str, int]  # A replica's position, a need's name, and the amount that it has of an origin.
 
 
 def pick_greedily(
-    host: HostState, compiled: CompiledRequest, cost_model: CostModel, budget: Budget
-) -> list[Pick] | None:
-    """Return the units of one replica, or None if it takes a search to tell whether there are any."""
+    host: HostState, compiled: CompiledRequest, cost_model: CostModel, budget: Budget, replicas: int = 1
+) -> list[list[Pick]] | None:
+    """Return the units of each replica, or None if it takes a search to tell whether there are any."""
     request = compiled.request
     same_rules = [(position, rule) for position, rule in enumerate(request.rules) if rule.same]
     if len(same_rules) > _MAX_SAME_RULES or any(rule.distinct for rule in request.rules):
@@ -38,12 +41,19 @@ def pick_greedily(
     needs = sorted(compiled.needs_with_free_origins(host), key=lambda need: tightness(host, need))
     ranks = rank_origins(host, [(request, need) for need in needs], cost_model, budget)
     best_first = [sorted(need.origins, key=ranks.__getitem__) for need in needs]
-    for candidates in _confine_to_one_value(host, needs, best_first, same_rules):
-        budget.spend(10 + 2 * len(ranks))
-        attempt = _Attempt(host, budget)
-        if attempt.take_all(request.rules, needs, candidates):
-            return attempt.picks()
-    return None
+    served = _Attempt(host, budget)
+    for _ in range(replicas):
+        for candidates in _confine_to_one_value(host, needs, best_first, same_rules):
+            budget.spend(10 + 2 * len(ranks))
+            attempt = served.for_next_replica()
+            if attempt.take_all(request.rules, needs, candidates):
+                served = attempt
+                break
+        else:
+            return None
+    if replicas > 1 and compiled.for_vm and compete_for_iommu_group(host, served.origins):
+        return None
+    return served.picks()
 
 
 def _confine_to_one_value(
@@ -81,8 +91,20 @@ class _Attempt:
 
     def __init__(self, host: HostState, budget: Budget) -> None:
         self._host, self._budget = host, budget
-        self._taken: dict[Origin, dict[str, int]] = {}  # The amount for each need, by its name.
+        self._replicas = 0  # The last of them is the one that is being served.
+        self._taken: dict[Origin, tuple[_Share, ...]] = {}
         self._offer_by_device: dict[int, int] = {}
+
+    @property
+    def origins(self) -> Iterable[Origin]:
+        return self._taken.keys()
+
+    def for_next_replica(self) -> "_Attempt":
+        """Return a copy that serves one more replica. If that fails, this one is unchanged."""
+        attempt = _Attempt(self._host, self._budget)
+        attempt._replicas = self._replicas + 1
+        attempt._taken, attempt._offer_by_device = self._taken.copy(), self._offer_by_device.copy()
+        return attempt
 
     def take_all(self, rules: Sequence[Rule], needs: list[CompiledNeed], candidates: _Candidates) -> bool:
         """Take the units of every need, the paired ones first, and return whether all were found."""
@@ -100,15 +122,18 @@ class _Attempt:
             for number, need in unserved.items()
         )
 
-    def picks(self) -> list[Pick] | None:
-        """Choose slots for what was taken. Return None if no slots were found for some units."""
-        picks: list[Pick] = []
-        for origin, amounts_by_need in self._taken.items():
-            slots = self._choose_slots(origin, sum(amounts_by_need.values()))
+    def picks(self) -> list[list[Pick]] | None:
+        """Choose slots for what each replica took. Return None if no slots were found for some units."""
+        picks: list[list[Pick]] = [[] for _ in range(self._replicas)]
+        for origin, shares in self._taken.items():
+            amounts: dict[tuple[int, str], int] = {}
+            for replica, need_name, amount in shares:
+                amounts[replica, need_name] = amounts.get((replica, need_name), 0) + amount
+            slots = self._choose_slots(origin, sum(amounts.values()))
             if slots is None:
                 return None
-            for need_name, amount in amounts_by_need.items():
-                picks.append(Pick(need_name, origin, amount, tuple(slots[:amount])))
+            for (replica, need_name), amount in amounts.items():
+                picks[replica].append(Pick(need_name, origin, amount, tuple(slots[:amount])))
                 del slots[:amount]
         return picks
 
@@ -118,37 +143,35 @@ class _Attempt:
         """Take the units of paired needs in bundles that share a value, and return whether all were found."""
         missing = {number: needs[number].count for side in sides for number in side.needs}
         by_value = {number: self._group_by_value(candidates[number], attribute) for number in missing}
-
-        def units_at(value: str, number: int) -> int:
-            origins = by_value[number].get(value, ())
-            self._budget.spend(1 + len(origins) // 2)
-            return min(missing[number], sum(map(self._units_left, origins)))
-
         # The side with the tightest need goes first, and its best origins choose the values.
-        leader = min(sides, key=lambda side: side.needs[0])
-        for origin in (origin for number in leader.needs for origin in candidates[number]):
-            if (value := attribute_at(self._host, origin, attribute)) is None:
-                continue
+        leader = min(sides)
+        for origin in [origin for number in leader.needs for origin in candidates[number]]:
+            value = attribute_at(self._host, origin, attribute)
             bundles = -(-self._units_left(origin) // leader.units_per_bundle)
-            for side in sides:
-                units = sum([units_at(value, number) for number in side.needs])
-                bundles = min(bundles, units // side.units_per_bundle)
-            for side in sides:
-                wanted = bundles * side.units_per_bundle
-                for number in side.needs:
-                    origins = by_value[number].get(value, [])
-                    taken = self._take(needs[number], origins, min(wanted, missing[number]))
-                    wanted, missing[number] = wanted - taken, missing[number] - taken
+            if value is None or not bundles:
+                continue
+            for numbers, units_per_bundle in sides:
+                units = 0
+                for number in numbers:
+                    units += min(missing[number], sum(map(self._units_left, by_value[number][value])))
+                bundles = min(bundles, units // units_per_bundle)
+            self._budget.spend(sum([len(origins[value]) for origins in by_value.values()]))
+            for numbers, units_per_bundle in sides:
+                wanted = bundles * units_per_bundle
+                for number in numbers:
+                    taken = self._take(needs[number], by_value[number][value], min(wanted, missing[number]))
+                    wanted -= taken
+                    missing[number] -= taken
                 if wanted:  # Some units were counted twice, because they compete for one device.
                     return False
             if not any(missing.values()):
                 return True
         return False
 
-    def _group_by_value(self, origins: list[Origin], attribute: str) -> dict[str | None, list[Origin]]:
-        by_value: dict[str | None, list[Origin]] = {}
+    def _group_by_value(self, origins: list[Origin], attribute: str) -> defaultdict[str | None, list[Origin]]:
+        by_value: defaultdict[str | None, list[Origin]] = defaultdict(list)
         for origin, value in zip(origins, attributes_at(self._host, origins, attribute), strict=True):
-            by_value.setdefault(value, []).append(origin)
+            by_value[value].append(origin)
         return by_value
 
     def _take(self, need: CompiledNeed, origins: list[Origin], wanted: int) -> int:
@@ -159,8 +182,7 @@ class _Attempt:
                 break
             amount = min(self._units_left(origin), missing)
             if amount and (amount == missing or not need.is_indivisible):
-                amounts_by_need = self._taken.setdefault(origin, {})
-                amounts_by_need[need.name] = amounts_by_need.get(need.name, 0) + amount
+                self._taken[origin] = (*self._taken.get(origin, ()), (self._replicas - 1, need.name, amount))
                 missing -= amount
                 index, offer_number = origin
                 if offer_number is not None:
@@ -171,8 +193,8 @@ class _Attempt:
         index, offer_number = origin
         if offer_number is not None and self._offer_by_device.get(index, offer_number) != offer_number:
             return 0
-        taken = self._taken.get(origin)
-        return free_units_at(self._host, origin) - (sum(taken.values()) if taken else 0)
+        shares = self._taken.get(origin)
+        return free_units_at(self._host, origin) - (sum([amount for _, _, amount in shares]) if shares else 0)
 
     def _choose_slots(self, origin: Origin, units: int) -> list[int] | None:
         index, offer_number = origin

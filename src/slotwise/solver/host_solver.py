@@ -3,7 +3,7 @@
 Three strategies stand behind it, and the cheapest that can give an exact answer is used:
 
 - `counting` is arithmetic, for needs that do not compete. It counts many hosts of one shape at once.
-- `greedy` takes the best that is free for one replica. It proves a fit, but its failure proves nothing.
+- `greedy` takes the best that is free, for a few replicas. It proves a fit, but its failure proves nothing.
 - `host_problem` sets up the exhaustive search, which answers all else within the budget.
 
 Every rule that is given here binds. Dropping preferred rules is the scheduler's job.
@@ -29,6 +29,7 @@ from slotwise.state.host_shape import HostShape, attributes_beyond_shape
 from slotwise.state.occupancy import DeviceOccupancy
 
 _PROBLEMS_KEPT = 64
+_MAX_GREEDY_REPLICAS = 16
 
 
 class _ShapeAndUse(NamedTuple):
@@ -69,7 +70,7 @@ class HostSolver:
         self._problems: dict[_Answers, HostProblem] = {}
         self._answers_by_host: dict[str, _Answers] = {}
         self._counts_by_host: dict[str, int] = {}
-        self._greedy_picks_by_host: dict[str, list[Pick] | None] = {}
+        self._greedy_picks_by_host: dict[str, list[list[Pick]] | None] = {}
 
     def count_replicas(self, host: HostState, ceiling: int, request: int = 0) -> int:
         """Return how many replicas of one request fit on a host, up to `ceiling`."""
@@ -100,11 +101,10 @@ class HostSolver:
     def pick_units(self, host: HostState, replicas: tuple[int, ...]) -> list[list[Pick]]:
         """Return the units that each replica gets, in the order of the requests. They must fit."""
         if replicas == (1,) and (greedy_picks := self._greedy_picks_by_host.get(host.name)):
-            return [greedy_picks]
+            return greedy_picks
         picks = self._answers_for(host).picks
         if replicas not in picks:
-            greedy_picks = self._greedy_picks(host) if replicas == (1,) else None
-            picks[replicas] = [greedy_picks] if greedy_picks else self._problem(host).place(replicas)
+            picks[replicas] = self._try_greedily(host, replicas) or self._problem(host).place(replicas)
         return picks[replicas]
 
     def allocate(self, host: HostState, replicas: tuple[int, ...]) -> list[ReplicaAllocations]:
@@ -158,7 +158,19 @@ class HostSolver:
         counts = count_replicas([host], self._compile(host, request), self.budget)
         return counts[0] if counts else None
 
-    def _greedy_picks(self, host: HostState) -> list[Pick] | None:
+    def _try_greedily(self, host: HostState, replicas: tuple[int, ...]) -> list[list[Pick]] | None:
+        """Try the greedy pass where it is the quicker.
+
+        The search serves alike replicas together, but a `paired` rule makes it tell each from the others.
+        """
+        if replicas == (1,):
+            return self._greedy_picks(host)
+        is_paired = any(rule.paired for rule in self.requests[0].rules)
+        if is_paired and len(replicas) == 1 and replicas[0] <= _MAX_GREEDY_REPLICAS:
+            return pick_greedily(host, self._compile(host, 0), self._cost_model, self.budget, replicas[0])
+        return None
+
+    def _greedy_picks(self, host: HostState) -> list[list[Pick]] | None:
         if host.name not in self._greedy_picks_by_host:
             picks = pick_greedily(host, self._compile(host, 0), self._cost_model, self.budget)
             self._greedy_picks_by_host[host.name] = picks

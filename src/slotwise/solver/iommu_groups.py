@@ -4,7 +4,7 @@
 that a replica which takes a group must not share it with another replica of the same search.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from slotwise.model.iommu import takes_groups
@@ -45,6 +45,21 @@ def find_contested_groups(
         contested = ContestedGroup(union(sources_by_group[group] for group in groups), taking)
         if not _is_guarded_by_modes(contested, sources):
             yield contested
+
+
+def compete_for_iommu_group(host: HostState, origins: Iterable[Origin]) -> bool:
+    """Return whether one of these origins could take a group that another one's device is in."""
+    first_device_by_group: dict[str, int] = {}
+    with_several_devices, takeable = set(), set()
+    for index, offer in origins:
+        if offer is not None:
+            device = host.devices[index]
+            for group in device.iommu_groups:
+                if first_device_by_group.setdefault(group, index) != index:
+                    with_several_devices.add(group)
+                if takes_groups(device.offers[offer], for_vm=True):
+                    takeable.add(group)
+    return bool(with_several_devices & takeable)
 
 
 def _is_guarded_by_modes(group: ContestedGroup, sources: Sequence[Source]) -> bool:

@@ -11,6 +11,7 @@ from slotwise.model.reasons import Reason, describe_reason
 from slotwise.model.records.allocations import mode_of
 from slotwise.model.requests import Need, Request, Rule
 from slotwise.scheduler.demands import UNBOUNDED
+from slotwise.scheduler.refusals.pairings import describe_broken_pairing
 from slotwise.scheduler.refusals.phrases import (
     attribute_plural,
     count_with_noun,
@@ -61,7 +62,7 @@ def describe_near_miss(host: HostState, request: Request, budget: Budget) -> str
             needs = [request.needs[name] for name in rule.needs or request.needs]
             supplies = dict.fromkeys(f"{free_units(need)} free {_describe_need(need)}" for need in needs)
             caveat = ", given the rules before it" if position and fits(request.needs, (rule,)) else ""
-            problem = _describe_broken_rule(host, request, rule, needs)
+            problem = _describe_broken_rule(host, request, rule, needs, budget)
             return f"{host.name} has {join_with_and(list(supplies))}, but {problem}{caveat}"
     return None
 
@@ -182,7 +183,9 @@ def _describe_obstacles(host: HostState, request: Request, need: Need) -> Iterat
             yield "units of other sizes are in the way"
 
 
-def _describe_broken_rule(host: HostState, request: Request, rule: Rule, needs: list[Need]) -> str:
+def _describe_broken_rule(
+    host: HostState, request: Request, rule: Rule, needs: list[Need], budget: Budget
+) -> str:
     """Finish the sentence "The host has enough free units, but ..." for a rule that they cannot keep."""
     for need in needs if rule.strength != "if_known" else ():
         free = with_free_units(host, matching_origins(host, need), for_vm=request.attach == "vm")
@@ -198,4 +201,4 @@ def _describe_broken_rule(host: HostState, request: Request, rule: Rule, needs: 
         return f"on different {attribute_plural(rule.attribute)}"
     if rule.distinct:
         return f"on too few {attribute_plural(rule.attribute)}"
-    return f"they do not pair up by {rule.attribute}"
+    return describe_broken_pairing(host, request, rule, budget)
