@@ -111,3 +111,18 @@ def test_every_replica_is_on_the_same_rails_also_after_growth():
 def test_a_refusal_says_that_no_unit_has_a_rail():
     with pytest.raises(NoFit, match="No hosts have a free SRIOV_NET_VF with a value for rail"):
         Memory(host("a", device("nic", VF | {"count": 4}))).claim(ON_TWO_RAILS)
+
+
+def test_rails_that_would_break_a_ratio_are_not_tried():
+    def wide(name, rails):
+        offers = (GPU, VF | {"count": 4})
+        return host(
+            name, *(device(f"{offer['class']}{rail}", offer, rail=rail) for rail in rails for offer in offers)
+        )
+
+    paired = ask({"paired": "rail", "ratio": [1, 4]}, gpu=GPU | {"count": 4}, nic=VF | {"count": 16})
+    host_rules = [{"aligned": "rail", "needs": ["nic"]}, {"distinct": "host"}]
+    with pytest.raises(NoFit):
+        Memory(wide("a", range(8)), wide("b", range(5, 13))).claim(
+            paired | {"replicas": 2, "hosts": {"rules": host_rules}}
+        )

@@ -8,6 +8,7 @@ choices that some host has free.
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from math import lcm
 
 from msgspec.structs import replace
 
@@ -136,6 +137,7 @@ def _free_rails(index: HostIndex, demand: Demand, rule: Rule, budget: Budget) ->
     """Yield each choice of rails for which some candidate host has enough free units, once."""
     need = demand.variants[0].needs[_need_of(rule)]
     hosts = union(candidate_hosts(index, variant) for variant in demand.variants) & demand.hosts
+    step = _units_per_pairing(demand.variants[0], rule)
     seen_supplies: set[Rails] = set()
     seen_choices: set[Rails] = set()
     for host in index.in_order(hosts):
@@ -148,14 +150,26 @@ def _free_rails(index: HostIndex, demand: Demand, rule: Rule, budget: Budget) ->
         if (supply := tuple(sorted((+free_units).items()))) in seen_supplies:
             continue
         seen_supplies.add(supply)
-        for rails in _ways_to_take(need.count, supply, budget):
+        for rails in _ways_to_take(need.count, supply, step, budget):
             if rails not in seen_choices:
                 seen_choices.add(rails)
                 yield rails
 
 
-def _ways_to_take(wanted: int, supply: Rails, budget: Budget) -> Iterator[Rails]:
-    """Yield every way to take so many units from a supply, with the most from its first rails first."""
+def _units_per_pairing(variant: Request, rule: Rule) -> int:
+    """Return the number of which the units on each rail are a multiple, where a ratio pairs them by it."""
+    terms = (
+        term
+        for pairing in variant.rules
+        if pairing.ratio and pairing.paired == rule.aligned
+        for name, term in zip(pairing.needs or (), pairing.ratio, strict=False)
+        if name == _need_of(rule) and len(pairing.needs or ()) == 2
+    )
+    return lcm(*terms)
+
+
+def _ways_to_take(wanted: int, supply: Rails, step: int, budget: Budget) -> Iterator[Rails]:
+    """Yield every way to take so many units from a supply in multiples of `step`, the first rails first."""
     unfinished: list[tuple[Rails, int]] = [((), 0)]  # Each has what is taken, and the next rail's position.
     while unfinished:
         taken, position = unfinished.pop()
@@ -165,6 +179,6 @@ def _ways_to_take(wanted: int, supply: Rails, budget: Budget) -> Iterator[Rails]
         elif position < len(supply):
             rail, free_units = supply[position]
             least = max(missing - sum(units for _, units in supply[position + 1 :]), 0)
-            amounts = range(least, min(free_units, missing) + 1)
+            amounts = range(least + -least % step, min(free_units, missing) + 1, step)
             budget.spend(len(amounts))
             unfinished += (((*taken, (rail, units)) if units else taken, position + 1) for units in amounts)
