@@ -47,12 +47,14 @@ from slotwise.model.errors import (
     WrongUuid,
 )
 from slotwise.model.events import Event, Units
+from slotwise.model.fabric_imports import FabricDiff, Relabelling
 from slotwise.model.fabrics import Fabric
 from slotwise.model.faults import Fault, SickDevice
 from slotwise.model.fixes import Fix, Fixes
 from slotwise.model.handles import Handle
 from slotwise.model.hosts import Device, Host, Labels, NumaNode, Offer
 from slotwise.model.kubernetes import ResourceClaim, ZoneResource
+from slotwise.model.launch_files import LaunchFile
 from slotwise.model.networks import Allowance, Network, ProjectAllowance, VfSettings
 from slotwise.model.orders import Unit
 from slotwise.model.profiles import Profile
@@ -94,6 +96,7 @@ __all__ = [
     "Event",
     "Explanation",
     "Fabric",
+    "FabricDiff",
     "Fault",
     "Fix",
     "Fixes",
@@ -108,6 +111,7 @@ __all__ = [
     "InUse",
     "Kind",
     "Labels",
+    "LaunchFile",
     "NameTaken",
     "Need",
     "Network",
@@ -125,6 +129,7 @@ __all__ = [
     "QuotaStatus",
     "Reason",
     "Refused",
+    "Relabelling",
     "Relocation",
     "Replica",
     "Request",

@@ -165,7 +165,7 @@ entries:
 """
 DOCUMENTS = {
     hosts.read_host: HOST,
-    hosts.read_fleet: "hosts: [{name: a}, {name: b}]",
+    hosts.read_fleet: "{hosts: [{name: a}, {name: b}], levels: [rack]}",
     hosts.read_label_change: "{attributes: {k: v}, add_traits: [CUSTOM_A], remove_traits: [CUSTOM_B]}",
     requests.read_request: REQUEST,
     requests.read_plan: "{requests: [{needs: {a: {class: PGPU}}}], without: [c]}",

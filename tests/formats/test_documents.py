@@ -65,7 +65,9 @@ def test_yaml_never_turns_an_id_into_another_number():
 
 
 def test_anchors_and_merges_work():
-    first, second = read(read_fleet, "hosts:\n- &a {name: a, resources: {VCPU: 2}}\n- {<<: *a, name: b}")
+    first, second = read(
+        read_fleet, "hosts:\n- &a {name: a, resources: {VCPU: 2}}\n- {<<: *a, name: b}"
+    ).hosts
     assert (first, second) == (Host("a", resources={"VCPU": 2}), Host("b", resources={"VCPU": 2}))
 
 

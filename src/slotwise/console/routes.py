@@ -6,7 +6,16 @@ from starlette.exceptions import HTTPException
 from starlette.responses import PlainTextResponse, RedirectResponse, Response
 from starlette.staticfiles import StaticFiles
 
-from slotwise.console.pages import claims, clusters, devices, hosts, overview, quotas_and_queue, sign_in
+from slotwise.console.pages import (
+    claims,
+    clusters,
+    devices,
+    fabric_import,
+    hosts,
+    overview,
+    quotas_and_queue,
+    sign_in,
+)
 from slotwise.console.request_context import ConsoleContext
 from slotwise.console.route_declaration import SECURITY_HEADERS, ConsoleRoute
 from slotwise.console.urls import url
@@ -43,7 +52,7 @@ async def get_static_file(context: ConsoleContext) -> Response:
 
 SIGNED_IN_ROUTES = tuple(
     route
-    for module in (overview, hosts, devices, claims, clusters, quotas_and_queue)
+    for module in (overview, hosts, devices, claims, clusters, quotas_and_queue, fabric_import)
     for route in module.ROUTES
 )
 ROUTES = (

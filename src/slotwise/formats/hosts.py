@@ -1,33 +1,45 @@
 """Reads fleet files, the hosts in them or in agents' reports, and changes to a host's labels."""
 
 from itertools import chain
+from typing import NamedTuple
 
 from slotwise.formats.devices import check_no_shared_handles, read_devices
 from slotwise.formats.duplicate_checks import check_no_repeats
+from slotwise.formats.fabrics import read_levels
 from slotwise.formats.fields import Field, KeyReaders, quoted
 from slotwise.formats.names import read_attribute, read_attributes, read_name, read_resources, read_traits
 from slotwise.model import limits
 from slotwise.model.fabric_partitions import FABRIC_PARTITIONS, PARTITION_ENTRY, parse_partitions
+from slotwise.model.fabrics import Levels
 from slotwise.model.hosts import PCPU, ROOTS, Core, Device, Host, LabelChange, NumaNode
 from slotwise.model.id_ranges import format_ranges, parse_ranges
 from slotwise.model.kubernetes import ALLOCATORS, ZoneResource
 from slotwise.model.networks import settable_attribute
 
 
-def read_fleet(field: Field) -> list[Host]:
+class FleetFile(NamedTuple):
+    """The hosts of a fleet file. `levels` is None if the file says nothing of them."""
+
+    hosts: list[Host]
+    levels: Levels | None = None
+
+
+def read_fleet(field: Field) -> FleetFile:
     """Read a list of hosts, bare or under `hosts:`, or one host as `slotwise discover --json` prints it."""
+    levels = None
     if isinstance(field.value, list):
         host_list = field
     elif field["name"]:
-        return [read_host(field)]
+        return FleetFile([read_host(field)])
     else:
-        host_list = field.allow_only_keys("hosts")["hosts"]
+        host_list = field.allow_only_keys("hosts", "levels")["hosts"]
+        levels = read_levels(field["levels"]) if field["levels"] else None
     if not host_list:
         raise field.error("lists no hosts. Put them under `hosts:`.")
     items = host_list.items(limits.HOSTS_IN_A_FILE)
     hosts = [read_host(item) for item in items]
     check_no_repeats(items, [host.name for host in hosts], "host name")
-    return hosts
+    return FleetFile(hosts, levels)
 
 
 def read_host(field: Field) -> Host:

@@ -1,9 +1,9 @@
 """Reads a trace of requests for the simulator: a list in YAML or JSON, or a CSV file with one to a row."""
 
-import csv
 from collections.abc import Iterator
 from itertools import zip_longest
 
+from slotwise.formats.csv_rows import split_csv
 from slotwise.formats.fields import Field
 from slotwise.formats.requests import RULE_KINDS, read_request
 from slotwise.formats.shorthand import needs_document, rule_document
@@ -14,10 +14,6 @@ from slotwise.model.errors import BadInput
 from slotwise.model.traces import Arrival
 
 _ARRIVAL_KEYS = ("at", "duration", "name", "note")  # A row may have these beside the keys of a request.
-_IGNORED_LINE_STARTS = ("#", "sep=")  # These begin a comment, and a hint that is meant for Excel.
-_DELIMITERS = ",;\t"
-# This is enough to pass the first column's name. The sniffer's time grows steeply with a run of quotes.
-_SNIFFED_CHARACTERS = 80
 
 
 def read_trace(data: bytes, source: str) -> dict[str, Arrival]:
@@ -56,7 +52,7 @@ def _parse_list_rows(data: bytes, source: str) -> Iterator[tuple[str, Field]]:
 def _parse_csv_rows(data: bytes, source: str) -> Iterator[tuple[str, Field]]:
     """Yield the label and the document of each row of a CSV file, whose first row names the columns."""
     columns = None
-    for line_number, cells in _split_csv(decode_text(data, source), source):
+    for line_number, cells in split_csv(decode_text(data, source), source):
         place = f"{source}:{line_number}"
         if columns is None:
             columns = _read_header(cells, place)
@@ -65,31 +61,6 @@ def _parse_csv_rows(data: bytes, source: str) -> Iterator[tuple[str, Field]]:
         if "" in cell_by_column:
             raise BadInput(f"{place}: has more cells than there are columns. Quote any that has a comma.")
         yield f"line {line_number}", _expand_row(cell_by_column, place)
-
-
-def _split_csv(text: str, source: str) -> Iterator[tuple[int, list[str]]]:
-    """Yield the line number and the trimmed cells of each row that is neither blank nor a comment."""
-    # An ignored line becomes a blank line, so that the lines after it keep their numbers.
-    lines = [
-        "\n" if line.startswith(_IGNORED_LINE_STARTS) else line for line in text.splitlines(keepends=True)
-    ]
-    first_line = next((line for line in lines if line.strip()), "")
-    reader = csv.reader(lines, delimiter=_sniff_delimiter(first_line), skipinitialspace=True, strict=True)
-    try:
-        for row in reader:
-            cells = [cell.strip() for cell in row]
-            if any(cells):
-                yield reader.line_num, cells
-    except csv.Error as error:
-        raise BadInput(f"{source}:{reader.line_num}: {error}. Check its quotes.") from None
-
-
-def _sniff_delimiter(header: str) -> str:
-    """Return the delimiter of a header line. Other rows would mislead, since a need may hold commas."""
-    try:
-        return csv.Sniffer().sniff(header[:_SNIFFED_CHARACTERS], _DELIMITERS).delimiter
-    except csv.Error:  # A header of one column has no delimiter.
-        return csv.excel.delimiter
 
 
 def _read_header(cells: list[str], place: str) -> list[str]:

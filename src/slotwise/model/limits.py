@@ -11,6 +11,10 @@ TEXT_BYTES = 1024  # so that a name fits in an index of PostgreSQL
 LIST_LENGTH = 256  # traits, attributes, choices in a `where`, and the like
 
 HOSTS_IN_A_FILE = 100_000
+FABRIC_FILE_BYTES = 128 * 2**20
+FABRIC_LINKS = 2_000_000  # from a switch to a host or to another switch, in one file
+FABRIC_NAME = 255  # characters, of a host or a switch in such a file
+DOMAINS_ABOVE = 64  # on whose switches one host or domain hangs, at one level
 NUMA_NODES = 256
 CPUS = 8192  # on a host, and Linux's most
 THREADS_IN_A_CORE = 8

@@ -37,3 +37,8 @@ def move_options(move: Relocation) -> list[str]:
         ("--avoid", f"{device}={format_ranges(cells)}".rstrip("=")) for device, cells in move.avoid.items()
     )
     return [word for option in options for word in option]
+
+
+def list_some(names: Sequence[str], most: int = 5) -> str:
+    """Join the first few names, and count the rest."""
+    return ", ".join(names[:most]) + (f" and {len(names) - most:,} more" if len(names) > most else "")

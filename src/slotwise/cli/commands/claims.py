@@ -3,7 +3,7 @@
 import shlex
 import sys
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 from cyclopts import Parameter
 
@@ -17,7 +17,13 @@ from slotwise.cli.options import (
     Project,
     RequestOptions,
 )
-from slotwise.cli.output.attachments import AttachFormat, print_attachment, print_notes, print_qemu_machine
+from slotwise.cli.output.attachments import (
+    AttachFormat,
+    print_attachment,
+    print_launch_file,
+    print_notes,
+    print_qemu_machine,
+)
 from slotwise.cli.output.listings import print_claim, print_claims, print_queue
 from slotwise.cli.output.refusals import print_refusal
 from slotwise.cli.output.terminal import print_json, print_line
@@ -25,6 +31,7 @@ from slotwise.cli.wait_options import WaitOptions, wait_for_claim
 from slotwise.model.claims import Claim
 from slotwise.model.errors import BadInput, NoFit, OverQuota
 from slotwise.model.id_ranges import format_ranges
+from slotwise.model.launch_files import LaunchFormat
 
 ClaimName = Annotated[str, Parameter(help="The claim's name.")]
 NeedWord = Annotated[
@@ -125,25 +132,35 @@ def attach(
     name: ClaimName,
     /,
     *,
-    format: AttachFormat | None = None,
+    format: Literal[AttachFormat, LaunchFormat] | None = None,
     into: Annotated[Path | None, Parameter(allow_leading_hyphen=True)] = None,
     release_on_shutdown: Annotated[bool | None, Parameter(negative="--no-release-on-shutdown")] = None,
     replica: int | None = None,
     destination: bool = False,
+    vms: bool = False,
     as_json: JsonFlag = False,
     server: ConnectionOptions = ConnectionOptions(),
     project: Project = None,
 ) -> int:
-    """Print a whole VM for a claim, or the libvirt XML, QEMU arguments or CDI spec that attaches it.
+    """Print what attaches a claim: a whole VM, libvirt XML, QEMU arguments, CDI, or files for MPI and Slurm.
 
     Args:
         format: Default: libvirt for a VM's claim, cdi for a container's. domain and qemu-machine are a whole
             VM. libvirt-numa goes beside the domain's devices, and cdi-device is what podman's --device takes.
+            hostfile, machinefile (MPICH's) and Slurm's three .conf files cover all the replicas.
         into: Merge the domain into this file of libvirt XML. With -, filter standard input.
         release_on_shutdown: Have the libvirt hook release the claim when the domain stops.
         replica: Its number, as `slotwise show` lists it. Needed if there are several.
         destination: Of the move that it is making.
+        vms: In a file for MPI or Slurm, list a VM named CLAIM-RANK for each replica, and not the hosts.
     """
+    if format in ("hostfile", "machinefile", "topology.conf", "gres.conf", "nodes.conf"):
+        if into or release_on_shutdown is not None or replica is not None or destination:
+            raise BadInput(f"--format {format} covers the whole claim. Leave out the flags for one replica.")
+        with server.connect(project) as client:
+            return print_launch_file(client.launch_file(name, format, vms=vms), as_json=as_json)
+    if vms:
+        raise BadInput("--vms is for MPI's and Slurm's files. Add a --format, such as hostfile.")
     if into or release_on_shutdown is not None:
         if format not in (None, "domain"):
             raise BadInput("--into and --release-on-shutdown are for a libvirt domain. Use --format domain.")

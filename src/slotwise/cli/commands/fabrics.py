@@ -4,8 +4,11 @@ from typing import Annotated
 
 from cyclopts import App, Parameter
 
-from slotwise.cli.options import ConnectionOptions, JsonFlag
+from slotwise.assembly.option_files import display_name, read_bytes
+from slotwise.cli.options import ConnectionOptions, FileOrStdin, JsonFlag
+from slotwise.cli.output.fabric_diffs import print_diff, print_levels
 from slotwise.cli.output.terminal import print_json, print_line
+from slotwise.model import limits
 from slotwise.model.errors import BadInput
 
 app = App(name="fabric", help="Show, set and import the levels of the network between hosts.")
@@ -25,7 +28,42 @@ def levels(
         fabric = client.set_levels(names) if names or clear else client.fabric()
     if as_json:
         print_json(fabric)
-    elif fabric.levels:
-        print_line(f"The fleet's levels are: {', '.join(fabric.levels)}.")
     else:
-        print_line("The fleet has no levels. Set them, as in: slotwise fabric levels spine leaf")
+        print_levels(fabric)
+
+
+@app.command(name="import")
+def import_fabric(
+    file: FileOrStdin,
+    /,
+    *,
+    apply: bool = False,
+    level: tuple[str, ...] = (),
+    full: bool = False,
+    as_json: JsonFlag = False,
+    server: ConnectionOptions = ConnectionOptions(),
+) -> None:
+    """Show the labels and levels that a file would give the fleet. With --apply, set them all at once.
+
+    Args:
+        file: Slurm's topology.conf, what ibnetdiscover printed, or CSV. Use - for standard input.
+        apply: Make the changes.
+        level: Your own name for a level. Repeat it for each, the widest first.
+        full: List every host, however many there are.
+    """
+    from slotwise.formats.syntax import decode_text
+
+    source = display_name(file)
+    text = decode_text(read_bytes(file, limits.FABRIC_FILE_BYTES), source)
+    with server.connect() as client:
+        diff = client.diff_fabric(text, levels=level, source=source)
+        if not as_json:
+            print_diff(diff, full=full)
+        if apply:
+            client.import_fabric(text, levels=level, source=source, digest=diff.digest)
+    if as_json:
+        print_json(diff)
+    elif not diff.has_changes:
+        print_line("There is nothing to change.")
+    else:
+        print_line("Applied. No claim has moved." if apply else "Nothing has changed yet. Add --apply.")

@@ -5,7 +5,7 @@ from typing import Annotated
 from cyclopts import App, Parameter
 
 from slotwise.cli.commands import cordons, labels
-from slotwise.cli.fleet_files import read_hosts
+from slotwise.cli.fleet_files import read_hosts_and_levels
 from slotwise.cli.host_selection import HostFilter
 from slotwise.cli.options import (
     ClassFilter,
@@ -17,6 +17,7 @@ from slotwise.cli.options import (
     WhereFilter,
     read_where_words,
 )
+from slotwise.cli.output.fabric_diffs import print_levels
 from slotwise.cli.output.listings import print_devices, print_host, print_hosts
 from slotwise.cli.output.terminal import print_json, print_line, warn
 from slotwise.model.errors import Refused, SlotwiseError
@@ -123,7 +124,7 @@ def devices(
 def load(
     file: FileOrStdin, /, *, as_json: JsonFlag = False, server: ConnectionOptions = ConnectionOptions()
 ) -> None:
-    """Report the hosts of a fleet file. The whole file is checked before any is sent.
+    """Report the hosts of a fleet file, and set its levels. The whole file is checked before any is sent.
 
     A device that the file no longer lists is removed. But where the host names its machine, as in what
     discover prints, that device is missing.
@@ -131,7 +132,7 @@ def load(
     Args:
         file: YAML or JSON with a list under hosts; one host; or hwloc XML. Use - for standard input.
     """
-    hosts = read_hosts(file)
+    hosts, levels = read_hosts_and_levels(file)
     loaded_names: list[str] = []
     with server.connect() as client:
         try:
@@ -143,7 +144,10 @@ def load(
                 "Loading again is safe."
             )
             raise
+        fabric = None if levels is None else client.set_levels(levels)
     if as_json:
-        print_json({"loaded": loaded_names})
-    else:
-        print_line(f"Loaded {len(loaded_names)} {'host' if len(loaded_names) == 1 else 'hosts'}.")
+        print_json({"loaded": loaded_names} | ({"levels": list(fabric.levels)} if fabric else {}))
+        return
+    print_line(f"Loaded {len(loaded_names)} {'host' if len(loaded_names) == 1 else 'hosts'}.")
+    if fabric:
+        print_levels(fabric)

@@ -9,6 +9,7 @@ from slotwise.cli.output.terminal import print_json, warn
 from slotwise.model.claims import Attachment, Claim
 from slotwise.model.domains import Domain
 from slotwise.model.errors import BadInput, NotReady
+from slotwise.model.launch_files import LaunchFile
 
 AttachFormat = Literal[
     "libvirt", "libvirt-numa", "domain", "qemu", "qemu-machine", "cpuset", "cdi", "cdi-device"
@@ -43,6 +44,17 @@ def print_attachment(
 def print_qemu_machine(domain: Domain) -> None:
     print(shlex.join(domain.qemu))
     _advise_taskset(domain.cpuset)
+
+
+def print_launch_file(file: LaunchFile, *, as_json: bool) -> int:
+    """Print a file for MPI or Slurm, and return the command's exit status."""
+    if as_json:
+        print_json(file)
+    else:
+        print(file.text, end="")
+    for note in file.notes:
+        warn(f"note: {note}")
+    return 0 if file.complete else 1
 
 
 def print_notes(host: str, notes: Iterable[str]) -> None:
