@@ -40,7 +40,7 @@ test-lowest: .venv/.dev  ## The quick tests on the lowest versions that pyprojec
 		grpcio-tools hypothesis markdown-it-py "openapi-spec-validator>=0.7" pytest pytest-xdist trustme
 	$(LOWEST)/bin/pytest -q -n 2 -m "not slow" -o filterwarnings=ignore $(ARGS)
 
-test-system: .venv/.dev  ## Needs PostgreSQL, lspci, lstopo, virt-xml-validate, and CAPTURES: a folder of sysfs archives
+test-system: .venv/.dev  ## Needs PostgreSQL, lspci, lstopo, virt-xml-validate, Slurm, ibsim, MPI, root, and CAPTURES: a folder of sysfs archives
 	$(BIN)/pytest -q -n 2 --dist loadfile -o addopts= tests/suites/system
 	$(BIN)/pytest -q -n 2 -m slow
 

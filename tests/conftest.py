@@ -43,6 +43,7 @@ def client(server):
     """A client of the shared server, whose ledger is emptied afterwards."""
     with Client(server.url, token=server.token) as client:
         yield client
+        client.set_levels(())
         for claim in list(client.claims(all_projects=True)):
             client.project = claim.project
             client.release(claim.name)

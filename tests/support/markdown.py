@@ -30,7 +30,12 @@ class Block:
     @property
     def file_name(self):
         """A block that starts with `# job.yaml` or `<!-- vm.xml -->` is a file for the reader to save."""
-        pattern = {"yaml": r"# ([\w-]+\.yaml)\n", "xml": r"<!-- ([\w-]+\.xml) -->\n"}.get(self.info)
+        pattern = {
+            "yaml": r"# ([\w-]+\.yaml)\n",
+            "xml": r"<!-- ([\w-]+\.xml) -->\n",
+            "csv": r"# ([\w-]+\.csv)\n",
+            "conf": r"# ([\w-]+\.conf)\n",
+        }.get(self.info)
         named = pattern and re.match(pattern, self.text)
         return named[1] if named else None
 

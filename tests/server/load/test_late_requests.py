@@ -51,6 +51,7 @@ WRITES = [
     ("PUT", "/v1/allowances/{name}", "lab", {"vlans": "7"}),
     ("DELETE", "/v1/allowances/{name}", "lab", None),
     ("PUT", "/v1/fabric", "", {"levels": ["spine", "leaf"]}),
+    ("POST", "/v1/fabric/import", "", {"text": "host,rack\nh,r1"}),
     ("PUT", "/v1/profiles/{name}", "one", ONE),
     ("DELETE", "/v1/profiles/{name}", "one", None),
     ("PUT", "/v1/tokens/{name}", "guest", {"role": "reader", "digest": digest_of("guest")}),

@@ -12,6 +12,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from slotwise.attach.domain.cells import GuestCell
+from slotwise.attach.gpus import is_gpu
 from slotwise.attach.handle_addresses import list_pci_addresses
 from slotwise.model.bars import BAR_SIZES, VF_BAR_SIZES, parse_bar_sizes
 from slotwise.model.base import Value
@@ -96,11 +97,12 @@ def list_cards(units: Iterable[Assignment], attributes_by_device: AttributesByDe
                 functions_by_slot.setdefault((function.address or "").rpartition(".")[0], []).append(function)
         device = unit.device or ""
         attributes = attributes_by_device.get(device, {})
-        is_gpu = unit.resource_class in ("PGPU", "VGPU") or attributes.get("kind") == "gpu"
         switch, bar_sizes = attributes.get("pcie_switch"), _find_bar_sizes(handle, attributes)
         for functions in map(tuple, functions_by_slot.values()):
             if functions[0].address in (None, handle.address):
-                cards.append(GuestCard(device, functions, unit.numa, switch, is_gpu, bar_sizes))
+                cards.append(
+                    GuestCard(device, functions, unit.numa, switch, is_gpu(unit, attributes), bar_sizes)
+                )
             else:  # A companion in another slot is a card of its own, whose place the unit does not tell.
                 cards.append(GuestCard(device, functions))
     return cards
