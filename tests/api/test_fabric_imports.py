@@ -61,7 +61,7 @@ def test_short_and_full_names_match_only_where_that_is_certain(client):
         "g.east": ("g",),
         "g.west": ("g",),
     }
-    assert diff.unknown_names == ("e.west",)
+    assert (diff.unknown_names, diff.unlisted_hosts) == (("e.west",), ("e.east",))
     assert {change.host: change.labels["leaf"] for change in diff.changes} == {
         "a.east": "a",
         "b": "b.east",

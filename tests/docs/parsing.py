@@ -24,11 +24,16 @@ _SHELL_BUILTINS = {".", "cd", "echo", "export", "kill", "wait"}
 _OTHER_PROGRAMS = {
     "/opt/slotwise/bin/pip",
     "apt-get",
+    "awk",
     "cat",
     "curl",
+    "deepspeed",
     "helm",
+    "ibnetdiscover",
     "install",
     "ln",
+    "mpiexec",
+    "mpirun",
     "nvidia-ctk",
     "openstack",
     "pip",
@@ -39,6 +44,8 @@ _OTHER_PROGRAMS = {
     "sh",
     "systemctl",
     "virsh",
+    "wc",
+    "xargs",
 }
 _CHART = CHECKOUT / "deploy/chart"
 

@@ -38,9 +38,9 @@ class Relabelling(Value, frozen=True, omit_defaults=False):
     after: dict[str, str | None]
 
     def describe(self, level: str) -> str:
-        """Say what becomes of one level's value, or nothing if its label stays."""
+        """Say what becomes of one level's value."""
         if level not in self.labels:
-            return ""
+            return "unchanged"
         before, after = self.before[level], self.after[level]
         return (
             f"{after} (as reported)"

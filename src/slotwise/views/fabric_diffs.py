@@ -3,6 +3,7 @@
 import hashlib
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Mapping
+from itertools import chain
 
 import msgspec
 
@@ -36,7 +37,7 @@ def diff_layout(index: HostIndex, layout: Layout) -> FabricDiff:
             name: found for name, found in candidates.items() if found and name not in host_by_name
         },
         unknown_names=tuple(name for name, found in candidates.items() if not found),
-        unlisted_hosts=tuple(sorted(hosts.keys() - host_by_name.values())),
+        unlisted_hosts=tuple(sorted(hosts.keys() - chain.from_iterable(candidates.values()))),
         notes=layout.notes,
         digest=hashlib.sha256(msgspec.json.encode((index.levels, layout.levels, changes))).hexdigest()[:32],
     )

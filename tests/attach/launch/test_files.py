@@ -1,5 +1,7 @@
 """The text of a claim's files. tests/suites/system gives them to the real Slurm and MPI."""
 
+import re
+
 import pytest
 
 from slotwise import NotFound, Refused
@@ -76,6 +78,15 @@ def test_a_missing_gpus_file_is_not_named(client):
     assert not hostfile.complete and "missing from h" in hostfile.notes[0]
     with pytest.raises(Refused, match="is for containers"):
         client.launch_file("job", vms=True)
+
+
+def test_device_files_are_in_rising_order(client):
+    cards = [nvidia_gpu(number) | {"id": name} for name, number in zip("abc", (10, 9, 2), strict=True)]
+    client.report(host("h", *cards))
+    client.claim("job", ask(g=GPU) | {"replicas": 3})
+    assert re.findall(r"/dev/\S+", client.launch_file("job", "gres.conf").text) == [
+        f"/dev/nvidia{number}" for number in (2, 9, 10)
+    ]
 
 
 def test_amds_gpus_have_their_render_nodes_and_no_shared_file(client):

@@ -55,6 +55,11 @@ def test_block_sizes_join_neighbouring_blocks():
     ]
 
 
+def test_any_line_ending_will_do():
+    for ending in ("\r", "\r\n"):
+        assert layout_of(f"# Hall 2\n{BLOCKS}".replace("\n", ending)) == layout_of(BLOCKS)
+
+
 def test_levels_can_be_renamed():
     assert layout_of(BLOCKS, "nvlink_domain").levels == ("nvlink_domain",)
     with pytest.raises(BadInput, match="its levels are block"):

@@ -6,7 +6,7 @@ _UNSHARE = ["unshare", "--net", "--mount", "--pid", "--fork", "--kill-child", "-
 
 
 def run_isolated(script, folder):
-    """Run a shell script as root in new namespaces, and return its output. All that it starts ends with it."""
+    """Run a shell script in new namespaces, and return its output. All that it starts ends with it."""
     done = subprocess.run(
         [*_UNSHARE, "bash", "-euc", f"ip link set lo up\n{script}"],
         cwd=folder,

@@ -64,6 +64,8 @@ def familiar_values(name):
         "link": ("deviceCapacity",),
         "vgpuInfo": ('{"vGPURequests": [{"deviceName": "nvidia.com/1g"}]}',),
         "quantity": (2,),
+        "text": (f"host,leaf\n{name},l1", f"SwitchName=l2 Nodes={name}"),
+        "format": ("hostfile", "topology.conf", "gres.conf"),
         **dict.fromkeys(("all_projects", "force", "forget_absent"), ("true",)),
         **dict.fromkeys(("source", "description", "remedy"), ("dcgm",)),
         "digest": (hashlib.sha256(name.encode()).hexdigest(),),

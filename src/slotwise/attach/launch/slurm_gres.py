@@ -30,7 +30,8 @@ def write_gres_conf(nodes: Sequence[JobNode]) -> LaunchFile:
             fileless_nodes.append(node.name)
             lines += (f"{start} Count={count}\n" for start, count in Counter(starts).items())
         else:
-            lines += (f"{start} {own.settings}\n" for start, own in zip(starts, files, strict=True))
+            gpus = sorted(zip(starts, files, strict=True), key=lambda gpu: gpu[1].order)
+            lines += (f"{start} {own.settings}\n" for start, own in gpus)
     if not fileless_nodes:
         return LaunchFile("".join(lines), () if lines else ("The claim holds no GPU, so the file is empty.",))
     fix = (
@@ -63,6 +64,11 @@ class _GpuFiles(NamedTuple):
 
     paths: tuple[str, ...]
     flag: str = ""
+
+    @property
+    def order(self) -> list[tuple[int, str]]:
+        """The key that sorts files by their numbers. Slurm numbers a node's GPUs by their lines."""
+        return [(len(path), path) for path in self.paths]
 
     @property
     def settings(self) -> str:

@@ -13,10 +13,9 @@ from slotwise.model import limits
 from slotwise.model.errors import BadInput, TooLarge
 from slotwise.model.fabric_imports import FabricFile, Layout
 
-_SLURM_LINE = re.compile(
-    r"^[ \t]*(?:(?:switch|block|ring)name\s*=|include[ \t])", re.IGNORECASE | re.MULTILINE
-)
-_IBNETDISCOVER_LINE = re.compile(r'^[ \t]*(?:Switch|Ca)\s+\d+\s+"[SH]-', re.MULTILINE)
+_LINE_START = r"(?<![^\r\n])[ \t]*+"
+_SLURM_LINE = re.compile(_LINE_START + r"(?:(?:switch|block|ring)name\s*=|include[ \t])", re.IGNORECASE)
+_IBNETDISCOVER_LINE = re.compile(_LINE_START + r'(?:Switch|Ca)\s+\d+\s+"[SH]-')
 
 
 def read_fabric_file(field: Field) -> FabricFile:
