@@ -48,12 +48,14 @@ from slotwise.model.errors import (
 )
 from slotwise.model.events import Event, Units
 from slotwise.model.fabric_domains import DomainStatus
+from slotwise.model.fabric_imports import FabricDiff, Relabelling
 from slotwise.model.fabrics import Fabric
 from slotwise.model.faults import Fault, SickDevice
 from slotwise.model.fixes import Fix, Fixes
 from slotwise.model.handles import Handle
 from slotwise.model.hosts import Device, Host, Labels, NumaNode, Offer
 from slotwise.model.kubernetes import ResourceClaim, ZoneResource
+from slotwise.model.launch_files import LaunchFile
 from slotwise.model.networks import Allowance, Network, ProjectAllowance, VfSettings
 from slotwise.model.orders import Unit
 from slotwise.model.profiles import Profile
@@ -96,6 +98,7 @@ __all__ = [
     "Event",
     "Explanation",
     "Fabric",
+    "FabricDiff",
     "Fault",
     "Fix",
     "Fixes",
@@ -110,6 +113,7 @@ __all__ = [
     "InUse",
     "Kind",
     "Labels",
+    "LaunchFile",
     "NameTaken",
     "Need",
     "Network",
@@ -127,6 +131,7 @@ __all__ = [
     "QuotaStatus",
     "Reason",
     "Refused",
+    "Relabelling",
     "Relocation",
     "Replica",
     "Request",

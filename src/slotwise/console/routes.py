@@ -11,6 +11,7 @@ from slotwise.console.pages import (
     clusters,
     devices,
     fabric,
+    fabric_import,
     hosts,
     overview,
     quotas_and_queue,
@@ -52,7 +53,7 @@ async def get_static_file(context: ConsoleContext) -> Response:
 
 SIGNED_IN_ROUTES = tuple(
     route
-    for module in (overview, hosts, fabric, devices, claims, clusters, quotas_and_queue)
+    for module in (overview, hosts, fabric, fabric_import, devices, claims, clusters, quotas_and_queue)
     for route in module.ROUTES
 )
 ROUTES = (
