@@ -158,6 +158,21 @@ def test_a_ledger_of_format_5_opens_whole(path):
     assert allowance_of(fleet, "lab").macs == ("02:00:00:00:10:00-02:00:00:00:10:ff",)
 
 
+def test_a_ledger_of_format_6_opens_whole(path):
+    with closing(sqlite3.connect(path)) as database:
+        database.executescript((STORED_FORMATS / "6.sql").read_text())
+    with sqlite.connect(str(path)) as connection:
+        fleet = Ledger(Store(connection)).fleet
+    job = claim_view(fleet, fleet.claims["lab", "job"])
+    assert (job.span, job.least_span) == ({"spine": 1, "leaf": 1}, True)
+    assert [replica.rank for replica in job.replicas] == [0, None]
+    assert list(map(str, job.request.rules + job.request.hosts.rules)) == [
+        "paired rail for gpu, nic at 1 to 2",
+        "same leaf every 2",
+        "aligned rail for nic",
+    ]
+
+
 def test_a_server_stops_serving_once_a_newer_one_has_migrated(path):
     with sqlite.connect(str(path)) as connection:
         (writer := BatchWriter(Store(connection))).commit([])
