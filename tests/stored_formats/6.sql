@@ -1,3 +1,4 @@
+-- A ledger of format 6 with levels, segments, a ratio, rails and a spare, as a server wrote it. Every later version must open it whole.
 BEGIN TRANSACTION;
 CREATE TABLE accelerator_requests (
 	name TEXT NOT NULL, 

@@ -20,9 +20,9 @@ from itertools import accumulate, groupby, pairwise
 from operator import ge
 from typing import NamedTuple
 
-from slotwise.model.requests import Rule
 from slotwise.scheduler.demands import UNBOUNDED, Demand
 from slotwise.scheduler.filters import candidate_hosts
+from slotwise.scheduler.host_rule_tracker import BoundColumns, Counts, HostRuleTracker, ValueInUse
 from slotwise.scheduler.need_totals import quota_charges
 from slotwise.scheduler.quota_headroom import NO_LIMIT, QuotaHeadroom
 from slotwise.solver.budget import OutOfBudget, run_recursive_search
@@ -33,31 +33,14 @@ from slotwise.state.index.host_index import HostIndex
 
 _MAX_COLUMNS = 512  # A mix is built by recursion on its columns, and no search over more would end.
 
-Counts = tuple[int, ...]
 HostMixes = list[tuple[HostState, Counts]]
 """The hosts that are used, each with its replicas of each column."""
 
 # The search makes very many of the following, so they are plain tuples.
-_ValueInUse = tuple[int, str | None]
-"""The number of a `_BoundColumns`, and a value that its replicas have.
-
-None says that they have some value.
-"""
-_SearchState = tuple[int, Counts, Counts, frozenset[_ValueInUse]]
+_SearchState = tuple[int, Counts, Counts, frozenset[ValueInUse]]
 """The next host's position, the replicas left of each demand, the headroom left, and the values in use."""
 _MixAndRest = tuple[Counts, Counts, Counts]
 """A mix, and the replicas and the headroom that it leaves."""
-
-
-class _BoundColumns(NamedTuple):
-    """A rule on hosts, and the columns that it binds together: those of one gang, or of one segment."""
-
-    rule: Rule
-    columns: list[int]
-
-    def has_replicas_in(self, mix: Counts) -> bool:
-        """Return whether any of its columns has replicas in a mix, or in the beginning of one."""
-        return any(mix[column] for column in self.columns if column < len(mix))
 
 
 class _CandidateHost(NamedTuple):
@@ -92,11 +75,7 @@ class _BacktrackingSearch:
             tuple(quota_charges(request.needs.values())[resource] for resource in headroom)
             for request in solver.requests
         ]
-        columns_by_scope: dict[tuple[Rule, tuple[int, int]], list[int]] = {}
-        for column, position in enumerate(self._demand_of_column):
-            for rule in dict.fromkeys(demands[position].host_rules):
-                columns_by_scope.setdefault((rule, demands[position].scope_of(rule)), []).append(column)
-        self._bound = [_BoundColumns(rule, columns) for (rule, _), columns in columns_by_scope.items()]
+        self._rules = HostRuleTracker(demands, self._demand_of_column)
         requests = list(solver.requests)
         self._first_equal_column = [requests.index(request) for request in requests]
         self._previous_twin = _previous_twins(demands)
@@ -116,10 +95,12 @@ class _BacktrackingSearch:
             if sum(replicas_left[demand] for demand in alike) > most_from_position[position]:
                 return None
         host, column_limits = self._candidates[position]
-        barred = self._columns_barred_from(host, values_in_use)
+        barred = self._rules.columns_barred_from(host, values_in_use)
         limits = tuple(0 if column in barred else limit for column, limit in enumerate(column_limits))
         for mix, replicas_after, headroom_after in self._best_mixes(host, limits, replicas_left, headroom):
-            values_after = self._still_binding(values_in_use | self._values_taken(host, mix), replicas_after)
+            values_after = self._rules.still_binding(
+                values_in_use | self._rules.values_taken(host, mix), replicas_after
+            )
             later_mixes = yield position + 1, replicas_after, headroom_after, values_after
             if later_mixes is not None:
                 return [(host, mix), *later_mixes] if any(mix) else later_mixes
@@ -133,7 +114,7 @@ class _BacktrackingSearch:
         ]
         for host in index.in_order(union(hosts_of_column), [index.sick_hosts]):
             self._solver.budget.spend(len(column_demands))
-            one_per_host, bit = self._limited_to_one(host), index.mask_of_host(host)
+            one_per_host, bit = self._rules.limited_to_one(host), index.mask_of_host(host)
             limits = [0] * len(column_demands)
             for column, demand in enumerate(column_demands):
                 if bit & hosts_of_column[column]:
@@ -144,36 +125,6 @@ class _BacktrackingSearch:
             if any(limits):
                 yield _CandidateHost(host, tuple(limits))
 
-    def _columns_barred_from(self, host: HostState, values_in_use: frozenset[_ValueInUse]) -> set[int]:
-        """Return the columns whose rules on hosts rule out this host, given the values in use."""
-        barred: set[int] = set()
-        for number, (rule, columns) in enumerate(self._bound):
-            if (value := host.attributes.get(rule.attribute)) is None:
-                continue
-            has_this_value = (number, value) in values_in_use
-            if has_this_value if rule.distinct else not has_this_value and (number, None) in values_in_use:
-                barred.update(columns)
-        return barred
-
-    def _values_taken(self, host: HostState, mix: Counts) -> set[_ValueInUse]:
-        """Return the values that a mix puts in use. No host is visited twice, so its name is not noted."""
-        return {
-            (number, value)
-            for number, bound in enumerate(self._bound)
-            if bound.rule.attribute in host.attributes
-            and bound.rule.distinct != "host"
-            and bound.has_replicas_in(mix)
-            for value in (host.attributes[bound.rule.attribute], None)
-        }
-
-    def _still_binding(self, values: frozenset[_ValueInUse], replicas_left: Counts) -> frozenset[_ValueInUse]:
-        """Forget the values of the replicas that are all placed, so that more states are the same."""
-        return frozenset(
-            (number, value)
-            for number, value in values
-            if any(replicas_left[self._demand_of_column[column]] for column in self._bound[number].columns)
-        )
-
     def _best_mixes(
         self, host: HostState, limits: Counts, replicas_left: Counts, headroom: Counts
     ) -> Iterator[_MixAndRest]:
@@ -182,13 +133,13 @@ class _BacktrackingSearch:
         A mix is beaten by one that leaves no more replicas and no less headroom, and puts no other value of
         this host in use.
         """
-        yielded: list[tuple[Counts, Counts, set[_ValueInUse]]] = []
-        one_per_host = self._limited_to_one(host)
+        yielded: list[tuple[Counts, Counts, set[ValueInUse]]] = []
+        one_per_host = self._rules.limited_to_one(host)
         for mix, replicas_after, headroom_after in self._fitting_mixes(
             host, (), limits, replicas_left, headroom, one_per_host
         ):
-            self._solver.budget.spend(5 + len(yielded) + len(self._bound))
-            values = self._values_taken(host, mix)
+            self._solver.budget.spend(5 + len(yielded) + len(self._rules.bound))
+            values = self._rules.values_taken(host, mix)
             is_beaten = any(
                 all(map(ge, replicas_after, earlier_replicas))
                 and all(map(ge, earlier_headroom, headroom_after))
@@ -206,7 +157,7 @@ class _BacktrackingSearch:
         limits: Counts,
         replicas_left: Counts,
         headroom: Counts,
-        one_per_host: dict[int, list[_BoundColumns]],
+        one_per_host: dict[int, list[BoundColumns]],
     ) -> Iterator[_MixAndRest]:
         """Yield every mix that begins with `prefix` and fits on the host, the fullest first."""
         column = len(prefix)
@@ -317,16 +268,8 @@ class _BacktrackingSearch:
         # With none left of the others, no twin limits this one.
         replicas = tuple(demand.replicas * (other == position) for other, demand in enumerate(self._demands))
         no_limit = (UNBOUNDED,) * len(self._charges_of_column[0])
-        mixes = self._fitting_mixes(host, (), limits, replicas, no_limit, self._limited_to_one(host))
+        mixes = self._fitting_mixes(host, (), limits, replicas, no_limit, self._rules.limited_to_one(host))
         return max(sum(mix) for mix, _, _ in mixes)
-
-    def _limited_to_one(self, host: HostState) -> dict[int, list[_BoundColumns]]:
-        """Return the `distinct` rules that allow only one replica on this host, by column."""
-        by_column: dict[int, list[_BoundColumns]] = {}
-        for bound in self._bound:
-            for column in bound.columns if bound.rule.distinct in host.attributes else ():
-                by_column.setdefault(column, []).append(bound)
-        return by_column
 
 
 def _previous_twins(demands: Sequence[Demand]) -> list[int | None]:

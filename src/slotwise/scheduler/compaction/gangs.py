@@ -5,7 +5,6 @@ Every replica keeps the variant that it has, so a better alternative counts for 
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
-from functools import partial
 from itertools import chain, groupby
 from typing import NamedTuple
 
@@ -38,51 +37,62 @@ def make_compact(
     placed: GangPlacements,
     budget: Budget,
 ) -> CompactGangs:
-    """Move the gangs that have levels into the fewest domains.
-
-    Where the budget ends, the best found stays.
-    """
-    parts = [part for pair in zip(demands, placed, strict=True) for part in _parts_by_variant(*pair)]
-    placed_parts = regroup(placed, parts)
-    unsettled = list(range(len(parts)))  # These are positions in `parts`.
-    hosts_by_gang, is_least_by_gang = {}, {}
-    scratch = index.copy() if len(levels_by_gang) > 1 else index
-    for gangs_left, (gang_id, levels) in zip(
-        range(len(levels_by_gang), 0, -1), levels_by_gang.items(), strict=True
-    ):
-        positions = [position for position in unsettled if parts[position].gang_id == gang_id]
-        unsettled = [position for position in unsettled if parts[position].gang_id != gang_id]
-        gang, others = (
-            [parts[position] for position in positions],
-            [parts[position] for position in unsettled],
-        )
-        current = [placed_parts[position] for position in positions + unsettled]
-        place = partial(_place_beside, scratch, others, headroom, budget)
-        search = SpanSearch(scratch, levels, gang, current, place, budget)
-        with budget.limit_to_fraction(gangs_left):
-            preferred = _preferred_hosts(
-                scratch,
-                gang,
-                current[: len(gang)],
-                is_alone=len(parts) == len(gang) and gangs_left == len(levels_by_gang),
-            )
-            is_least_by_gang[gang_id] = _improve(search, preferred, budget)
-        hosts_by_gang[gang_id] = search.hosts_in_span()
-        for position, placements in zip(positions + unsettled, search.best, strict=True):
-            placed_parts[position] = placements
-        if gangs_left > 1:
-            settled = list(chain(*search.best[: len(gang)]))
-            occupy(scratch, settled, Budget.unlimited())
-            headroom = headroom_after(headroom, quota_usage(index, settled))
+    """Move the gangs that have levels into the fewest domains, as far as the budget goes."""
+    layout = _Layout(index, demands, headroom, placed)
+    is_least_by_gang = {}
+    for turn, (gang_id, levels) in enumerate(levels_by_gang.items()):
+        with budget.limit_to_fraction(len(levels_by_gang) - turn):
+            is_least_by_gang[gang_id] = layout.compact(gang_id, levels, budget)
     with_variants = [
         moved._replace(variant=before.variant)
-        for moved, before in zip(chain(*placed_parts), chain(*placed), strict=True)
+        for moved, before in zip(chain(*layout.placed), chain(*placed), strict=True)
     ]
     confined = [
-        demand._replace(hosts=demand.hosts & hosts_by_gang.get(demand.gang_id, ALL_HOSTS))
+        demand._replace(hosts=demand.hosts & layout.hosts_by_gang.get(demand.gang_id, ALL_HOSTS))
         for demand in demands
     ]
     return CompactGangs(regroup([with_variants], demands), confined, is_least_by_gang)
+
+
+class _Layout:
+    """The placements of a decision's demands, in parts that each have one variant."""
+
+    def __init__(
+        self, index: HostIndex, demands: Sequence[Demand], headroom: QuotaHeadroom, placed: GangPlacements
+    ) -> None:
+        self._parts = [
+            part for pair in zip(demands, placed, strict=True) for part in _parts_by_variant(*pair)
+        ]
+        self.placed = regroup(placed, self._parts)
+        self.hosts_by_gang: dict[int, int] = {}
+        """The hosts of the leaves that each settled gang is in. Its placement no longer changes."""
+        self._is_one_gang = len({demand.gang_id for demand in demands}) == 1
+        self._index, self._headroom = index if self._is_one_gang else index.copy(), headroom
+
+    def compact(self, gang_id: int, levels: Levels, budget: Budget) -> bool:
+        """Settle one gang, and return whether its span is proved least. Unsettled ones may move for it."""
+        unsettled = [
+            position for position, part in enumerate(self._parts) if part.gang_id not in self.hosts_by_gang
+        ]
+        unsettled.sort(key=lambda position: self._parts[position].gang_id != gang_id)
+        gang = [part for part in self._parts if part.gang_id == gang_id]
+        others = [self._parts[position] for position in unsettled[len(gang) :]]
+        current = [self.placed[position] for position in unsettled]
+
+        def place(parts: Sequence[Demand]) -> GangPlacements | None:
+            return place_aligned(self._index, [*parts, *others], self._headroom, budget)
+
+        search = SpanSearch(self._index, levels, gang, current, place, budget)
+        preferred = _preferred_hosts(self._index, gang, current[: len(gang)], is_alone=self._is_one_gang)
+        is_least = _improve(search, preferred, budget)
+        self.hosts_by_gang[gang_id] = search.hosts_in_span()
+        for position, placements in zip(unsettled, search.best, strict=True):
+            self.placed[position] = placements
+        if others:
+            settled = list(chain(*search.best[: len(gang)]))
+            occupy(self._index, settled, Budget.unlimited())
+            self._headroom = headroom_after(self._headroom, quota_usage(self._index, settled))
+        return is_least
 
 
 def _improve(search: SpanSearch, preferred: int, budget: Budget) -> bool:
@@ -140,13 +150,3 @@ def _parts_by_variant(demand: Demand, placements: list[ReplicaPlacement]) -> Ite
     for piece, in_piece in zip(pieces, regroup([placements], pieces), strict=True):
         for variant, run in groupby(in_piece, lambda placement: placement.variant):
             yield piece._replace(variants=(demand.variants[variant],), replicas=len(list(run)))
-
-
-def _place_beside(
-    index: HostIndex,
-    others: Sequence[Demand],
-    headroom: QuotaHeadroom,
-    budget: Budget,
-    gang: Sequence[Demand],
-) -> GangPlacements | None:
-    return place_aligned(index, [*gang, *others], headroom, budget)
