@@ -29,7 +29,9 @@ async def list_fabric_domains(context: NativeContext) -> Reply:
     fleet = context.ledger.fleet.planning_snapshot()
 
     def fill_page() -> Page[DomainStatus]:
-        domains = walk_domains(find_domain(fleet, fleet.hosts.levels, within), depth, after)
+        domains = walk_domains(
+            find_domain(fleet, fleet.hosts.levels, within, context.caller.project), depth, after
+        )
         items = tuple(domain_status(fleet, domain) for domain in islice(domains, size))
         return Page(items, msgspec.json.encode(items[-1].path).decode() if next(domains, None) else None)
 

@@ -44,7 +44,7 @@ async def harvester_capacity(context: NativeContext) -> Reply:
 
     def count(index: HostIndex) -> dict[str, str]:
         totals: Counter[str] = Counter()
-        for host in index.walk(index.all_hosts):
+        for host in index.walk(index.hosts_open_to(context.project)):
             for pool in host.pools:
                 totals[pool.resource_class] += pool.total
         capacities = {

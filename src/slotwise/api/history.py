@@ -53,7 +53,7 @@ async def _require_known_device(context: NativeContext, device: str | None) -> N
     One that has been removed is known by its events.
     """
     try:
-        host = find_host(context.ledger.fleet, context.host_name)
+        host = find_host(context.ledger.fleet, context.host_name, context.caller.project)
         if device and not any(
             present.provider.device in (device, pci_address(device)) for present in host.devices
         ):

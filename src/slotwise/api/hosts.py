@@ -4,18 +4,19 @@ from slotwise.api import lists
 from slotwise.api.request_context import NativeContext
 from slotwise.api.route_declaration import HOST_PATH, PROJECT_PARAMETER, NativeRoute
 from slotwise.formats.hosts import read_host, read_label_change
-from slotwise.formats.maintenance import read_adoption, read_cordon, read_restoration
-from slotwise.ledger import maintenance
+from slotwise.formats.maintenance import read_adoption, read_cordon, read_dedication, read_restoration
+from slotwise.ledger import dedications, maintenance
 from slotwise.ledger.hosts import require_known_host
 from slotwise.model.answers import DeviceStatus, HostStatus, Page
 from slotwise.model.claims import Claim
 from slotwise.model.errors import BadInput
-from slotwise.model.hosts import Adoption, Cordon, Host, LabelChange, Restoration
+from slotwise.model.hosts import Adoption, Cordon, Dedication, Host, LabelChange, Restoration
 from slotwise.server import operations
 from slotwise.server.http.replies import Reply
 from slotwise.server.http.roles import HOST_REPORTERS, VIEWERS
 from slotwise.server.report_digests import report_digest
 from slotwise.views.documents import host_view_by_name
+from slotwise.views.visibility import as_seen_by
 
 
 async def report_host(context: NativeContext) -> Reply:
@@ -37,10 +38,9 @@ async def report_host(context: NativeContext) -> Reply:
 
 async def get_host(context: NativeContext) -> Reply:
     """Show a host."""
-    return Reply(
-        200,
-        host_view_by_name(context.ledger.fleet, require_known_host(context.ledger.fleet, context.host_name)),
-    )
+    fleet, project = context.ledger.fleet, context.caller.project
+    status = host_view_by_name(fleet, require_known_host(fleet, context.host_name, project))
+    return Reply(200, as_seen_by(status, project))
 
 
 async def label_host(context: NativeContext) -> Reply:
@@ -72,6 +72,20 @@ async def uncordon(context: NativeContext) -> Reply:
     """Lift a cordon."""
     host, device = context.host_name, context.query["device"].optional_text()
     await context.ledger.change(lambda fleet: maintenance.uncordon(fleet, host, device))
+    return Reply(204)
+
+
+async def dedicate(context: NativeContext) -> Reply:
+    """Set a host aside for some projects, in place of any that it had. No claim is ended."""
+    host, dedication = context.host_name, await context.parse_body(read_dedication)
+    await context.ledger.change(lambda fleet: dedications.dedicate(fleet, host, dedication))
+    return Reply(204)
+
+
+async def undedicate(context: NativeContext) -> Reply:
+    """Open a host to every project."""
+    host = context.host_name
+    await context.ledger.change(lambda fleet: dedications.dedicate(fleet, host, Dedication(())))
     return Reply(204)
 
 
@@ -119,6 +133,8 @@ ROUTES = (
     NativeRoute("GET", HOST_PATH, get_host, _HOST_STATUSES, reply_type=HostStatus, roles=(*VIEWERS, "agent")),
     NativeRoute("DELETE", HOST_PATH, remove_host, _DONE_STATUSES | {409: "`in_use`"}),
     NativeRoute("PATCH", f"{HOST_PATH}/labels", label_host, _HOST_STATUSES, LabelChange, HostStatus),
+    NativeRoute("PUT", f"{HOST_PATH}/dedication", dedicate, _DONE_STATUSES, Dedication),
+    NativeRoute("DELETE", f"{HOST_PATH}/dedication", undedicate, _DONE_STATUSES),
     NativeRoute("PUT", f"{HOST_PATH}/cordon", cordon, _DONE_STATUSES, Cordon),
     NativeRoute(
         "DELETE",

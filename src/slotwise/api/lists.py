@@ -32,6 +32,7 @@ from slotwise.state.host import HostState
 from slotwise.views.counts import device_counts, host_counts
 from slotwise.views.documents import DEVICE_STATES, claim_view, device_states, device_view, host_view_by_name
 from slotwise.views.health import claim_states
+from slotwise.views.visibility import as_seen_by, is_listed
 
 T = TypeVar("T")
 
@@ -64,24 +65,27 @@ async def list_hosts(context: NativeContext) -> Reply:
             lambda: (count.resource_class for count in host_counts(host)), host.traits, host.attributes
         )
 
-    names = fleet.host_names.irange(context.query["after"].optional_text(), inclusive=(False, True))
+    all_names = fleet.host_names.irange(context.query["after"].optional_text(), inclusive=(False, True))
+    # They are left out before paging, since a cursor is a host's name.
+    names = (name for name in all_names if is_listed(fleet.hosts.get(name), context.caller.project))
     return _page_reply(
         context,
         ((name, name if is_selected(name) else None) for name in names),
-        lambda name: host_view_by_name(fleet, name),
+        lambda name: as_seen_by(host_view_by_name(fleet, name), context.caller.project),
     )
 
 
 async def list_devices(context: NativeContext) -> Reply:
     """List devices, by host and id."""
     fleet, query, list_filter = context.ledger.fleet, context.query, _ListFilter(context.query)
-    only_host = require_known_host(fleet, query["host"].text()) if query["host"] else None
+    project = context.caller.project
+    only_host = require_known_host(fleet, query["host"].text(), project) if query["host"] else None
     state = query["state"].choice(DEVICE_STATES) if query["state"] else None
     last_host, last_id = _decode_cursor(query["after"])
 
     def scan() -> Iterator[tuple[str, tuple[HostState, DeviceState] | None]]:
         for name in fleet.host_names.irange(max(last_host, only_host or ""), only_host):
-            if (host := fleet.hosts.get(name)) is None:
+            if (host := fleet.hosts.get(name)) is None or not (only_host or is_listed(host, project)):
                 continue
             for device in sorted(
                 host.devices, key=lambda device: _natural_order(device.attributes["device"])

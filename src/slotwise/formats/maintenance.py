@@ -1,4 +1,4 @@
-"""Reads operators' cordons, drains, ends of quarantine and adoptions, and agents' progress on orders."""
+"""Reads operators' cordons, dedications, drains, ends of quarantine and adoptions, and agents' progress."""
 
 from typing import get_args
 
@@ -6,7 +6,7 @@ from slotwise.formats.fields import Field
 from slotwise.formats.names import read_name
 from slotwise.formats.slots import read_slot
 from slotwise.model import limits
-from slotwise.model.hosts import Adoption, Cordon, Drain, Restoration
+from slotwise.model.hosts import Adoption, Cordon, Dedication, Drain, Restoration
 from slotwise.model.orders import Goal, Outcome, Progress, Result
 from slotwise.model.requests import Attach
 
@@ -14,6 +14,13 @@ from slotwise.model.requests import Attach
 def read_cordon(field: Field) -> Cordon:
     field.allow_only_keys(*Cordon.__struct_fields__)
     return Cordon(field["device"].optional_text(), field["reason"].optional_text())
+
+
+def read_dedication(field: Field) -> Dedication:
+    field.allow_only_keys("projects")
+    if not (projects := {read_name(item) for item in field["projects"].items()}):
+        raise field["projects"].error("is missing or empty. Name the projects that may use the host.")
+    return Dedication(tuple(sorted(projects)))
 
 
 def read_drain(field: Field) -> Drain:

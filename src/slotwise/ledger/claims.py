@@ -313,6 +313,7 @@ def _added_gang(fleet: Fleet, edit: ClaimEdit, gang_id: int) -> GangRequest:
             fleet.host_name(claim.shares[position][0].provider) for position in edit.staying
         ),
         claim_name=claim.name,
+        project=claim.project,
         rails=rails_of(fleet, claim, edit.staying),
     )
 

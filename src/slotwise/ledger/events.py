@@ -112,6 +112,8 @@ def _provider_differences(old: Provider | None, new: Provider) -> Iterator[tuple
         yield "unhealthy" if new.fault else "healthy", new.fault
     if old.cordon != new.cordon:
         yield "cordoned" if new.cordon else "uncordoned", new.cordon
+    if old.management.dedicated_to != (projects := new.management.dedicated_to):
+        yield "dedicated" if projects else "undedicated", ", ".join(projects) or None
     if old.management.unconfirmed != new.management.unconfirmed:
         yield "unconfirmed" if new.management.unconfirmed else "confirmed", None
     if new.management.agent and old.management.agent != new.management.agent:

@@ -72,7 +72,7 @@ def _placed_again(
         ]
         index.put(index[host_name].with_holdings_removed(freed))
     headroom = reachable_limits(quota_headroom(fleet, claim.project, claim.shares), [request])
-    (grant,) = decisions.place(index, [GangRequest(request)], headroom, _SEARCH_STEPS)
+    (grant,) = decisions.place(index, [GangRequest(request, project=claim.project)], headroom, _SEARCH_STEPS)
     for host_name, allocations in allocations_by_host(grant.placements).items():
         if host_name in reusable_hosts and not _avoids_released_units(
             index[host_name], holdings_by_host[host_name], allocations

@@ -25,20 +25,24 @@ from slotwise.state.fleet import Fleet
 from slotwise.state.host import HostState
 from slotwise.state.index import index_keys
 from slotwise.state.placement_lookups import provider_by_name
+from slotwise.views.visibility import may_look_at
 
 _MAX_CLAIMS_NAMED = 5
 
 
-def require_known_host(fleet: Fleet, name: str) -> str:
-    """Return the name if it is a host's, even that of one that waits for Nova, or raise `NotFound`."""
-    if name not in fleet.host_names:
+def require_known_host(fleet: Fleet, name: str, project: str | None = None) -> str:
+    """Return the name if it is a host's, even that of one that waits for Nova, or raise `NotFound`.
+
+    A member of `project` does not know the hosts that are dedicated to others.
+    """
+    if name not in fleet.host_names or not may_look_at(fleet, name, project):
         raise NotFound(f"There is no host {name!r}. `slotwise hosts` lists them.")
     return name
 
 
-def find_host(fleet: Fleet, name: str) -> HostState:
+def find_host(fleet: Fleet, name: str, project: str | None = None) -> HostState:
     """Return a host that has its root provider, or raise `NotFound`."""
-    if (host := fleet.hosts.get(require_known_host(fleet, name))) is None:
+    if (host := fleet.hosts.get(require_known_host(fleet, name, project))) is None:
         raise NotFound(f"Host {name!r} waits for Nova to make its root provider. Try again after that.")
     return host
 
@@ -262,7 +266,8 @@ def _with_unreported_fields(new: Provider, old: Provider) -> Provider:
     )
     if new.management == old.management:
         return new
-    return new.with_management(agent=old.management.agent, unconfirmed=old.management.unconfirmed)
+    kept = old.management
+    return new.with_management(agent=kept.agent, unconfirmed=kept.unconfirmed, dedicated_to=kept.dedicated_to)
 
 
 def _refuse_respelt_addresses(reported: list[Provider], held_but_missing: list[Provider]) -> None:

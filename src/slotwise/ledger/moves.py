@@ -159,6 +159,7 @@ def gangs_to_move(
                 claim.name,
                 (*staying, group[0]),
                 rails,
+                claim.project,
             ),
             group,
         )

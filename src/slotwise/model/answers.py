@@ -199,3 +199,4 @@ class HostStatus(Value, frozen=True):
     allocator: Allocator = "slotwise"
     missing_devices: tuple[str, ...] = ()
     unhealthy_devices: tuple[str, ...] = ()
+    dedicated_to: tuple[str, ...] = ()  # The only projects that may claim on it, if there are any.

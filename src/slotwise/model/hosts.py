@@ -145,6 +145,12 @@ class Cordon(Value, frozen=True):
     reason: str | None = None
 
 
+class Dedication(Value, frozen=True):
+    """Sets a host aside for some `projects`."""
+
+    projects: tuple[str, ...]
+
+
 class Drain(Value, frozen=True):
     """Cordons `hosts`, and asks where all their claims could go."""
 

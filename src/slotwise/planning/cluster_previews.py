@@ -110,7 +110,9 @@ def device_choices(
 
     def choice_for(ware: Offering) -> DeviceChoice:
         attach: Attach = "container" if pool.container else "vm"
-        gang = GangRequest(Request({"it": need_of(ware)}, replicas=_MAX_COUNTED, attach=attach), gang_id=-1)
+        gang = GangRequest(
+            Request({"it": need_of(ware)}, replicas=_MAX_COUNTED, attach=attach), gang_id=-1, project=project
+        )
         after_release = if_released.served_before(gang)
         count = after_release.capacity_for(gang, Budget(_COUNT_STEPS))
         if if_kept and held[ware]:

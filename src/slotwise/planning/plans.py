@@ -43,7 +43,7 @@ def plan_problem(
     headroom = quota_headroom(fleet, project, (share for claim in released for share in claim.shares))
     may_use_kept = outranks_the_queue(fleet, min((request.priority for request in requests), default=0))
     return SchedulingProblem(
-        separate_gangs(requests),
+        separate_gangs(requests, project),
         reachable_limits(headroom, requests),
         fleet.holdings_by_host(released),
         may_use_kept,
@@ -134,7 +134,7 @@ def capacity_problem(
         if resource[0] in classes
     }
     return SchedulingProblem(
-        separate_gangs([request]),
+        separate_gangs([request], project),
         headroom,
         fleet.holdings_by_host(without),
         may_use_kept=outranks_the_queue(fleet, request.priority) or may_borrow(fleet, [request]),
@@ -146,5 +146,7 @@ def solve_capacity(
 ) -> Capacity:
     """Count the replicas that fit, for a problem from `capacity_problem`."""
     index, request = index_for(index, problem), problem.gangs[0].request
-    room = capacity(index, unbounded_demand(index, request), problem.headroom, Budget(steps))
+    room = capacity(
+        index, unbounded_demand(index, request, problem.gangs[0].project), problem.headroom, Budget(steps)
+    )
     return Capacity(largest_size(request, room.fits), room.exact)

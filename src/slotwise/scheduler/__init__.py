@@ -5,6 +5,7 @@ Callers ask `decisions.place` for the best placement, `fit_checks.find_placement
 
 - `locality` brings the GPUs, CPUs and memory of each replica close together, once all are placed.
 - `compaction` moves each gang into the fewest domains of the fabric.
+- `own_hosts` keeps a project on its dedicated hosts.
 - `alternatives` gives as many replicas as possible their first choice.
 - `rails` chooses the rails that all of a gang's replicas are on.
 - `within_quota` obeys quotas on types and products.

@@ -112,7 +112,9 @@ class _BacktrackingSearch:
             candidate_hosts(index, request) & demand.hosts
             for request, demand in zip(self._solver.requests, column_demands, strict=True)
         ]
-        for host in index.in_order(union(hosts_of_column), [index.sick_hosts]):
+        for host in index.in_order(
+            union(hosts_of_column), [index.all_hosts ^ index.dedicated_hosts, index.sick_hosts]
+        ):
             self._solver.budget.spend(len(column_demands))
             one_per_host, bit = self._rules.limited_to_one(host), index.mask_of_host(host)
             limits = [0] * len(column_demands)

@@ -14,6 +14,7 @@ from slotwise.scheduler.compaction.rank_order import in_fabric_order
 from slotwise.scheduler.demand_building import GangRequest, Preference, all_rules, demands_of, preferences_of
 from slotwise.scheduler.demands import Demand
 from slotwise.scheduler.locality import improve_locality
+from slotwise.scheduler.own_hosts import keep_to_own_hosts
 from slotwise.scheduler.placements import GangPlacements, ReplicaPlacement
 from slotwise.scheduler.quota_headroom import NO_LIMIT, QuotaHeadroom
 from slotwise.scheduler.rails import on_placed_rails, place_aligned
@@ -80,6 +81,13 @@ def place(
         placed, is_best = prefer_first_choices(index, demands, headroom, placed, budget)
         if must_be_sure and not is_best:
             raise _undecided()
+    if any(demand.hosts & index.dedicated_hosts for demand in demands):
+        try:
+            with budget.limit_to_fraction(2):
+                placed, demands = keep_to_own_hosts(index, demands, headroom, placed, budget)
+        except OutOfBudget:
+            if must_be_sure:
+                raise _undecided() from None
     levels_by_gang = {
         gang.gang_id: levels for gang in gangs if (levels := compact_levels(gang.request, index.levels))
     }

@@ -28,6 +28,8 @@ class GangRequest(NamedTuple):
     """Where in the claim each existing replica is, and then the first new one, unless they simply follow."""
     rails: RailsByNeed = {}
     """The rails that the existing replicas are on."""
+    project: str | None = None
+    """Without one, it gets no dedicated host."""
 
     @property
     def first_position(self) -> int:
@@ -53,9 +55,9 @@ class Preference(NamedTuple):
     position: int
 
 
-def separate_gangs(requests: Sequence[Request]) -> tuple[GangRequest, ...]:
+def separate_gangs(requests: Sequence[Request], project: str) -> tuple[GangRequest, ...]:
     """Return a gang for each request, so that no rule of one binds another."""
-    return tuple(GangRequest(request, gang_id) for gang_id, request in enumerate(requests))
+    return tuple(GangRequest(request, gang_id, project=project) for gang_id, request in enumerate(requests))
 
 
 def all_rules(request: Request) -> tuple[Rule, ...]:
@@ -94,7 +96,7 @@ def demands_of(
     for gang in gangs:
         positions = [position for gang_id, position in dropped if gang_id == gang.gang_id]
         request = without_rules(gang.request, positions)
-        hosts = ~index.mask_of_names(gang.avoided_hosts)
+        hosts = index.hosts_open_to(gang.project) & ~index.mask_of_names(gang.avoided_hosts)
         for rule in request.hosts.rules:
             hosts &= hosts_allowed_beside(index, rule, gang.hosts_bound_by(rule))
         variants = variants_of(request)
@@ -111,7 +113,7 @@ def required_demands(index: HostIndex, gangs: Sequence[GangRequest]) -> list[Dem
     return demands_of(index, gangs, preferences_of(gangs))
 
 
-def unbounded_demand(index: HostIndex, request: Request) -> Demand:
+def unbounded_demand(index: HostIndex, request: Request, project: str | None = None) -> Demand:
     """Return a demand for as many replicas of a request as any fleet could hold."""
-    (demand,) = required_demands(index, [GangRequest(request)])
+    (demand,) = required_demands(index, [GangRequest(request, project=project)])
     return demand._replace(replicas=UNBOUNDED)

@@ -134,7 +134,8 @@ def _place_elsewhere(
 ) -> GangPlacements | None:
     """Place all the demands again with these rules added, unless that costs what matters more.
 
-    That is a better alternative, a sound host, or the spread over hosts that a request asked for.
+    That is a better alternative, a sound or a dedicated host, or the spread over hosts that a request asked
+    for.
     """
     variants = [placements[0].variant for placements in placed]
     stricter = []
@@ -147,7 +148,11 @@ def _place_elsewhere(
         elsewhere = place_within_quota(index, stricter, headroom, budget)
     except OutOfBudget:
         return None
-    if elsewhere is None or _on_sick_hosts(index, elsewhere) > _on_sick_hosts(index, placed):
+    if elsewhere is None or _count_on(index, index.sick_hosts, elsewhere) > _count_on(
+        index, index.sick_hosts, placed
+    ):
+        return None
+    if _count_on(index, index.dedicated_hosts, elsewhere) < _count_on(index, index.dedicated_hosts, placed):
         return None
     for demand, before, after in zip(demands, placed, elsewhere, strict=True):
         if demand.variants[0].policy == "spread" and _crowding(demand, after) > _crowding(demand, before):
@@ -158,10 +163,9 @@ def _place_elsewhere(
     ]
 
 
-def _on_sick_hosts(index: HostIndex, placed: GangPlacements) -> int:
-    """Count the replicas that are on a host with a sick or a missing device."""
-    sick_hosts = index.sick_hosts
-    return sum(bool(sick_hosts & index.mask_of_host(index[placement.host])) for placement in chain(*placed))
+def _count_on(index: HostIndex, hosts: int, placed: GangPlacements) -> int:
+    """Count the replicas that are on some hosts."""
+    return sum(bool(hosts & index.mask_of_host(index[placement.host])) for placement in chain(*placed))
 
 
 def _crowding(demand: Demand, placements: Sequence[ReplicaPlacement]) -> list[int]:

@@ -3,8 +3,9 @@
 No host is visited. Each criterion is a list of bitsets from the index, and `HostIndex.in_order` puts off the
 hosts in the first of them, then among equals those in the second, and so on.
 
-Hosts with a sick or a missing device come last, since a repair often takes the whole host. Within each of
-the two sets, the policy `spread` takes the emptiest host first, and `pack` goes by these criteria, in order:
+Dedicated hosts come first, since only their own projects are given them to rank. Hosts with a sick or a
+missing device come after the others of their kind, since a repair often takes the whole host. Within each
+such set, the policy `spread` takes the emptiest host first, and `pack` goes by these criteria, in order:
 
 1. The host has a device on which little would go to waste, such as one that is already partly used.
 2. The request would not leave its free devices short of cores or memory. Better still, it eases a shortage.
@@ -62,10 +63,11 @@ class HostRanking:
 
     def walk(self, hosts: int) -> Iterator[HostState]:
         """Yield the hosts, the best first. The order is worked out only as far as it is read."""
-        sick_hosts = hosts & self._index.sick_hosts
-        yield from self._walk_by_policy(hosts ^ sick_hosts)
-        if sick_hosts:
-            yield from self._walk_by_policy(sick_hosts)
+        sick_hosts, own_hosts = self._index.sick_hosts, self._index.dedicated_hosts
+        for by_owner in (hosts & own_hosts, hosts & ~own_hosts) if own_hosts else (hosts,):
+            for tier in (by_owner & ~sick_hosts, by_owner & sick_hosts) if sick_hosts else (by_owner,):
+                if tier:
+                    yield from self._walk_by_policy(tier)
 
     def _walk_by_policy(self, hosts: int) -> Iterator[HostState]:
         index = self._index

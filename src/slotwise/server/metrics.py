@@ -88,6 +88,12 @@ class Metrics:
             ("long_polls", "Long polls that are open.", ledger.long_polls.count),
         ):
             yield _gauge(name, description, [], {(): value})
+        yield _gauge(
+            "dedicated_hosts",
+            "Hosts that are dedicated to some project.",
+            [],
+            {(): ledger.fleet.hosts.dedicated_hosts.bit_count()},
+        )
         cleanups = Counter[str](cleanup.state for cleanup in ledger.fleet.cleanups.values())
         by_state: dict[tuple[str, ...], float] = {
             (state,): cleanups[state] for state in ("cleaning", "quarantined")

@@ -61,6 +61,11 @@ class HostState(Value, frozen=True):
     def holdings(self) -> list[Holding]:
         return [*self.pool_holdings, *(holding for device in self.devices for holding in device.holdings)]
 
+    def is_open_to(self, project: str) -> bool:
+        """Return whether it is dedicated to this project, or to none."""
+        projects = self.root_provider.management.dedicated_to
+        return not projects or project in projects
+
     def shape_with(self, attribute_names: Sequence[str]) -> HostShape:
         """Return its shape, refined by the values of some attributes that a shape leaves out."""
         if not attribute_names:

@@ -120,6 +120,7 @@ def host_view(host: HostState) -> HostStatus:
         managed=host.root_provider.management.managed,
         agent=host.root_provider.management.agent,
         cordon=host.root_provider.cordon,
+        dedicated_to=host.root_provider.management.dedicated_to,
         allocator=host.root_provider.kubernetes.allocator,
         classes=host_counts(host),
         numa=tuple(

@@ -15,6 +15,7 @@ from slotwise.model.records.consumers import Consumer
 from slotwise.state.fleet import Fleet
 from slotwise.state.host import HostState
 from slotwise.views.fleet_totals import sum_classes, summarise_host
+from slotwise.views.visibility import visible_hosts
 
 
 @dataclass(frozen=True, eq=False)
@@ -53,9 +54,9 @@ class DomainNode:
         ]
 
 
-def find_domain(fleet: Fleet, levels: Levels, path: ShownPath = ()) -> DomainNode:
-    """Return the domain at a path, or raise `NotFound`. `fleet` may be a planning snapshot."""
-    domain = DomainNode(levels, (), list(fleet.hosts.walk(fleet.hosts.all_hosts)))
+def find_domain(fleet: Fleet, levels: Levels, path: ShownPath = (), project: str | None = None) -> DomainNode:
+    """Return the domain at a path as a project sees it, or raise `NotFound`. `fleet` may be a snapshot."""
+    domain = DomainNode(levels, (), list(visible_hosts(fleet, project)))
     for name in path:
         child = next((child for child in domain.children if child.path[-1] == name), None)
         if child is None:

@@ -12,6 +12,7 @@ from slotwise.state.host import HostState
 from slotwise.state.interning import derived_with_fleet
 from slotwise.views.counts import DeviceCounts, device_counts, pool_counts, sum_counts
 from slotwise.views.documents import TROUBLES, device_states
+from slotwise.views.visibility import visible_hosts
 
 TROUBLES_NEEDING_ATTENTION = ("missing", "unhealthy", "quarantined")  # The others pass, or were chosen.
 
@@ -53,8 +54,9 @@ class FleetTotals(NamedTuple):
     devices: dict[str, int]
 
 
-def total_fleet(fleet: Fleet) -> FleetTotals:
-    hosts = list(fleet.hosts.walk(fleet.hosts.all_hosts))
+def total_fleet(fleet: Fleet, project: str | None = None) -> FleetTotals:
+    """Total the hosts that are open to a project, or else all."""
+    hosts = list(visible_hosts(fleet, project))
     summaries = [summarise_host(fleet, host) for host in hosts]
     offerings: dict[Offering, Counter[Count]] = {}
     for (product, counts), times in Counter(

@@ -37,6 +37,8 @@ WRITES = [
     ("PATCH", "/v1/claims/{name}", "pool", {"replicas": 2}),
     ("DELETE", "/v1/claims/{name}", "pool", None),
     ("POST", "/v1/batch", "", {"claims": {"pool": ONE}, "release": ["found"]}),
+    ("PUT", "/v1/hosts/{name}/dedication", "h", {"projects": ["lab"]}),
+    ("DELETE", "/v1/hosts/{name}/dedication", "h", None),
     ("PUT", "/v1/hosts/{name}/cordon", "h", {}),
     ("DELETE", "/v1/hosts/{name}/cordon", "h", None),
     ("PUT", "/v1/hosts/{name}/faults", "h", {"device": "gpu0", "description": "too hot"}),

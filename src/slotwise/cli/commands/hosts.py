@@ -4,7 +4,7 @@ from typing import Annotated
 
 from cyclopts import App, Parameter
 
-from slotwise.cli.commands import cordons, labels
+from slotwise.cli.commands import cordons, dedications, labels
 from slotwise.cli.fleet_files import read_hosts_and_levels
 from slotwise.cli.host_selection import HostFilter
 from slotwise.cli.options import (
@@ -24,7 +24,7 @@ from slotwise.model.errors import Refused, SlotwiseError
 
 HostName = Annotated[str, Parameter(help="The host's name.")]
 
-app = App(name="hosts", help="List, show, label, cordon and remove hosts.")
+app = App(name="hosts", help="List, show, label, cordon, dedicate and remove hosts.")
 
 
 @app.default
@@ -62,6 +62,8 @@ def show(
 app.command(labels.label)
 app.command(cordons.cordon)
 app.command(cordons.uncordon)
+app.command(dedications.dedicate)
+app.command(dedications.undedicate)
 
 
 @app.command

@@ -213,6 +213,7 @@ def _format_host_states(host: HostStatus) -> str:
         "waiting for Nova": host.waiting,
         "managed": host.managed,
         "silent": host.agent == "silent",
+        f"dedicated to {' and '.join(host.dedicated_to)}": host.dedicated_to,
         "cordoned": host.cordon,
         "in Kubernetes": host.allocator == "kubernetes",
     }

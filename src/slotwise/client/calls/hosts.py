@@ -70,6 +70,14 @@ class HostCalls(BaseClient):
         """Let new claims onto a host again, or onto one of its devices."""
         self._transport.send("DELETE", f"{host_path(host)}/cordon", query={"device": device})
 
+    def dedicate(self, host: str, projects: Iterable[str]) -> None:
+        """Set a host aside for these projects, in place of any that it had. No claim is ended."""
+        self._transport.send("PUT", f"{host_path(host)}/dedication", {"projects": as_list(projects)})
+
+    def undedicate(self, host: str) -> None:
+        """Open a host to every project."""
+        self._transport.send("DELETE", f"{host_path(host)}/dedication")
+
     def drain(self, host: str, *, device: str | None = None, reason: str | None = None) -> list[Relocation]:
         """Cordon a host or one of its devices, and return where its claims could go. No claim is moved."""
         path = f"{host_path(host)}/drain"

@@ -126,7 +126,7 @@ async def _form_page(context: ConsoleContext, form: ClusterForm, failure: str | 
         chosen_wares = filter(
             None, (cluster_form.decode_menu_value(line.ware) for pool in form.pools for line in pool.lines)
         )
-        wares = sorted({*total_fleet(snapshot).offerings, *chosen_wares}, key=display_order)
+        wares = sorted({*total_fleet(snapshot, form.project).offerings, *chosen_wares}, key=display_order)
         choices_by_pool = [
             cluster_previews.device_choices(
                 snapshot, form.project, pool, other_pools.problem, existing.get(pool.was), wares

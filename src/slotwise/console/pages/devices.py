@@ -19,6 +19,7 @@ from slotwise.state.interning import derived_with_fleet
 from slotwise.views.counts import device_counts, offer_holdings
 from slotwise.views.documents import DEVICE_STATES, assignments_of
 from slotwise.views.fleet_totals import summarise_host
+from slotwise.views.visibility import visible_hosts
 
 _COLUMNS = {
     "name": "Name",
@@ -62,7 +63,7 @@ async def list_devices(context: ConsoleContext) -> PageContent:
                 yield row._replace(holder="", project="")
 
     def page_values(fleet: Fleet) -> dict[str, object]:
-        hosts = sorted(fleet.hosts.walk(fleet.hosts.all_hosts), key=lambda host: host.name)
+        hosts = sorted(visible_hosts(fleet, context.caller.project), key=lambda host: host.name)
         if state:
             hosts = [
                 host

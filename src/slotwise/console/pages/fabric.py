@@ -32,7 +32,7 @@ async def show_fabric(context: ConsoleContext, problem: str | None = None) -> Pa
     replicas = replicas_by_host(context.fleet, claim) if claim else Counter()
 
     def drawing(fleet: Fleet) -> dict[str, object]:
-        domain = find_domain(fleet, levels, path)
+        domain = find_domain(fleet, levels, path, context.caller.project)
         return {
             "outer": lay_out_domain(fleet, domain, replicas, start),
             "total": len(domain.hosts if domain.is_narrowest else domain.children),

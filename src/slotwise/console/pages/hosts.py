@@ -9,9 +9,12 @@ from slotwise.console.request_context import ROWS, ConsoleContext
 from slotwise.console.route_declaration import ConsoleRoute, PageContent, redirect
 from slotwise.console.urls import url
 from slotwise.formats.faults import read_fault_source
+from slotwise.formats.fields import Field
+from slotwise.formats.maintenance import read_dedication
 from slotwise.ledger import faults, maintenance
+from slotwise.ledger.dedications import dedicate
 from slotwise.ledger.hosts import find_device, find_host
-from slotwise.model.hosts import Cordon, Restoration
+from slotwise.model.hosts import Cordon, Dedication, Restoration
 from slotwise.planning import drains
 from slotwise.server.http.roles import ADMINS
 from slotwise.server.operations import now
@@ -19,8 +22,9 @@ from slotwise.state.fleet import Fleet
 from slotwise.state.host import HostState
 from slotwise.views.documents import host_view
 from slotwise.views.fleet_totals import summarise_host
+from slotwise.views.visibility import as_seen_by, visible_hosts
 
-_HOST_STATES = ("silent", "cordoned", "managed", "kubernetes")
+_HOST_STATES = ("silent", "cordoned", "dedicated", "managed", "kubernetes")
 
 
 async def list_hosts(context: ConsoleContext) -> PageContent:
@@ -35,7 +39,7 @@ async def list_hosts(context: ConsoleContext) -> PageContent:
 
     def page_values(fleet: Fleet) -> dict[str, object]:
         matching = sorted(
-            filter(matches, fleet.hosts.walk(fleet.hosts.all_hosts)), key=lambda host: host.name
+            filter(matches, visible_hosts(fleet, context.caller.project)), key=lambda host: host.name
         )
         rows = [
             (host_view(host), summarise_host(fleet, host), _states_of(host))
@@ -48,9 +52,9 @@ async def list_hosts(context: ConsoleContext) -> PageContent:
 
 async def show_host(context: ConsoleContext) -> PageContent:
     """Show a host. After an admin has drained it, also show where its claims could go."""
-    host, relocations = find_host(context.fleet, context["name"].text()), None
+    host, relocations = find_host(context.fleet, context["name"].text(), context.caller.project), None
     values = {
-        "host": host_view(host),
+        "host": as_seen_by(host_view(host), context.caller.project),
         "states": _states_of(host),
         "has_kubernetes": any(
             device.provider.kubernetes.allocator == "kubernetes" for device in host.devices
@@ -68,8 +72,14 @@ async def show_host(context: ConsoleContext) -> PageContent:
 
 async def act_on_host(context: ConsoleContext) -> Response:
     name, device = context["name"].text(), context["device"].optional_text()
-    action = context["do"].choice(("cordon", "drain", "uncordon", "restore", "forget", "clear"))
-    if action == "restore":
+    action = context["do"].choice(("cordon", "drain", "uncordon", "restore", "forget", "clear", "dedicate"))
+    if action == "dedicate":
+        projects = (context["projects"].optional_text() or "").replace(",", " ").split()
+        dedication = (
+            read_dedication(Field({"projects": projects}, "the form")) if projects else Dedication(())
+        )
+        await context.ledger.change(partial(dedicate, name=name, dedication=dedication))
+    elif action == "restore":
         await context.ledger.change(
             partial(maintenance.restore, name=name, restoration=Restoration(context["device"].text()))
         )
@@ -98,6 +108,7 @@ def _states_of(host: HostState) -> list[str]:
     applies = {
         "silent": root.management.agent == "silent",
         "cordoned": bool(root.cordon),
+        "dedicated": bool(root.management.dedicated_to),
         "managed": root.management.managed,
         "kubernetes": root.kubernetes.allocator == "kubernetes",
     }

@@ -1,7 +1,6 @@
 """This page shows the fleet at a glance: its capacity, what needs attention, and a map of its hosts."""
 
 import math
-from itertools import islice
 from typing import NamedTuple
 
 from slotwise.console.rendering import display_order
@@ -11,9 +10,9 @@ from slotwise.console.urls import url
 from slotwise.model.answers import Count
 from slotwise.state.fleet import Fleet
 from slotwise.state.host import HostState
-from slotwise.state.index import index_keys
 from slotwise.views.fleet_totals import TROUBLES_NEEDING_ATTENTION, Offering, summarise_host, total_fleet
 from slotwise.views.health import claims_on_sick_devices
+from slotwise.views.visibility import visible_hosts
 
 _MAX_SQUARES = 400
 _MAX_EXAMPLES = 3
@@ -50,7 +49,7 @@ async def show_overview(context: ConsoleContext) -> PageContent:
 
 
 def _page_values(fleet: Fleet, context: ConsoleContext) -> dict[str, object]:
-    totals = total_fleet(fleet)
+    totals = total_fleet(fleet, context.caller.project)
     wares = sorted(totals.offerings.items(), key=lambda pair: display_order(pair[0]))
     class_counts = [
         ClassCounts(
@@ -58,7 +57,7 @@ def _page_values(fleet: Fleet, context: ConsoleContext) -> dict[str, object]:
         )
         for count in sorted(totals.classes, key=lambda count: count.resource_class)
     ]
-    hosts = sorted(fleet.hosts.walk(fleet.hosts.all_hosts), key=lambda host: host.name)
+    hosts = sorted(visible_hosts(fleet, context.caller.project), key=lambda host: host.name)
     hosts_per_square = math.ceil(len(hosts) / _MAX_SQUARES) or 1
     return {
         "class_counts": sorted(
@@ -88,11 +87,9 @@ def _map_square(fleet: Fleet, hosts: list[HostState]) -> MapSquare:
 
 
 def _attention_items(fleet: Fleet, hosts: list[HostState], context: ConsoleContext) -> list[AttentionItem]:
-    silent = fleet.hosts.facts.hosts(index_keys.AGENT, "silent")
-    examples = [
-        (host.name, url("host", name=host.name)) for host in islice(fleet.hosts.walk(silent), _MAX_EXAMPLES)
-    ]
-    items = [AttentionItem(silent.bit_count(), "host", "silent", url("hosts", state="silent"), examples)]
+    silent = [host.name for host in hosts if host.root_provider.management.agent == "silent"]
+    examples = [(name, url("host", name=name)) for name in silent[:_MAX_EXAMPLES]]
+    items = [AttentionItem(len(silent), "host", "silent", url("hosts", state="silent"), examples)]
     troubles = [(host.name, *trouble) for host in hosts for trouble in summarise_host(fleet, host).troubles]
     for state in TROUBLES_NEEDING_ATTENTION:
         devices = [

@@ -62,7 +62,7 @@ class _Allowance:
         self._quota_left = {parse_resource_key(key): limit for key, limit in limits.items()}
         self._default_left = {
             count.resource_class: Fraction(max(count.total // 2, 1))
-            for count in total_fleet(snapshot).classes
+            for count in total_fleet(snapshot, project).classes
             if count.resource_class not in limits
         }
 

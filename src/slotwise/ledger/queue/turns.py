@@ -149,10 +149,14 @@ class _QueuePass:
 def problem_in_the_queue(
     snapshot: Fleet, claim: Consumer, request: Request, *, is_first: bool
 ) -> SchedulingProblem:
-    """Return a waiting claim's problem. It names no claim, so that equal requests share an answer."""
+    """Return a waiting claim's problem.
+
+    It names no claim, and no project that has no hosts of its own, so that equal requests share an answer.
+    """
+    has_own_hosts = snapshot.hosts.hosts_open_to(claim.project) & snapshot.hosts.dedicated_hosts
     problem = scheduling_problem_for(snapshot, claim.project, [ClaimEdit(claim, request)])
     return problem._replace(
-        gangs=(problem.gangs[0]._replace(claim_name=None),),
+        gangs=(problem.gangs[0]._replace(claim_name=None, project=claim.project if has_own_hosts else None),),
         may_use_kept=is_first,
         may_borrow=problem.may_borrow and not (is_first or claim.queue.kept_units),
         unkept_providers=()

@@ -25,6 +25,8 @@ class Management(RecordPart, frozen=True):
     """It is None if no agent has ever been heard."""
     unconfirmed: bool = False
     """Whether nobody has vouched for the host since the ledger was restored."""
+    dedicated_to: tuple[str, ...] = ()
+    """The only projects that may claim on the host. If there are none, all may."""
 
     @property
     def can_carry_out_orders(self) -> bool:

@@ -193,7 +193,8 @@ def _following(
 
 
 def _host_restrictions(index: HostIndex, gang: GangRequest, request: Request) -> Iterator[HostCondition]:
-    """Yield what the claim's other replicas, a move, or the loss of hosts ask of the next host."""
+    """Yield what the claim's project, its other replicas, a move, or lost hosts ask of the next host."""
+    yield HostCondition("not be dedicated to another project", index.hosts_open_to(gang.project))
     if gang.avoided_hosts:
         names = list(gang.avoided_hosts[:_MAX_HOSTS_NAMED])
         if unnamed := len(gang.avoided_hosts) - len(names):

@@ -190,6 +190,14 @@ class HostIndex:
             tree = self._domain_trees[levels] = build_domain_tree(self._hosts, levels)
         return tree
 
+    def hosts_open_to(self, project: str | None) -> int:
+        """Return the hosts that are dedicated to a project, and those that are dedicated to none."""
+        return self.all_hosts ^ self.dedicated_hosts | self.facts.hosts(index_keys.DEDICATED, project)
+
+    @property
+    def dedicated_hosts(self) -> int:
+        return self.facts.hosts(index_keys.DEDICATED, True)
+
     @property
     def sick_hosts(self) -> int:
         """The set of the hosts that have a sick or a missing device."""

@@ -39,6 +39,7 @@ WITHHELD = "withheld"  # With a class and a type: the code of a reason why some 
 ROOT = "root"  # The uuid of the root provider.
 MACHINE = "machine"  # The fingerprint of the machine.
 AGENT = "agent"  # The state of the agent.
+DEDICATED = "dedicated"  # A project that the host is dedicated to, and True if there is any.
 KEPT = "kept"  # For any provider, whether something on it is kept for the queue.
 SICK = "sick"  # True, if the host has a device that is sick or missing.
 TREE_TRAIT = "tree trait"  # A trait that Placement sees on any provider of the host.
@@ -251,6 +252,8 @@ def _tree_facts(host: HostState) -> Iterator[Fact]:
             yield ROOT, provider.uuid
             yield MACHINE, provider.management.machine
             yield AGENT, provider.management.agent
+            for project in provider.management.dedicated_to:
+                yield from ((DEDICATED, project), (DEDICATED, True))
         if provider.is_sick:
             yield SICK, True
         for aggregate in provider.aggregates:

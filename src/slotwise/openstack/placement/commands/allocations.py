@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
+from slotwise.ledger.dedications import require_open_hosts
 from slotwise.ledger.derived_changes import next_generations
 from slotwise.ledger.quotas_and_profiles import require_within_quotas
 from slotwise.model.hosts import PCPU
@@ -90,6 +91,7 @@ def replace_allocations(
         generations=_new_generations(fleet, nodes, usage, emptied, reshapes),
         consumers=deleting(consumer.uuid for consumer in emptied) | by_uuid(written),
     )
+    require_open_hosts(fleet, change)
     require_within_quotas(fleet, change)
     return change
 
