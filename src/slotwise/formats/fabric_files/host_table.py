@@ -79,4 +79,4 @@ def _write_notes(layout: Layout) -> Iterator[str]:
     for depth, (wider, narrower) in enumerate(pairwise(layout.levels)):
         pairs = {domains[depth : depth + 2] for domains in layout.domains_by_host.values()}
         if len(pairs) == len({first for first, _ in pairs}) > len({second for _, second in pairs}):
-            yield f"Each {wider} lies in one {narrower}. If {narrower} is the wider level, put its column first."
+            yield f"Each {wider} lies in one {narrower}. If {narrower} is wider, put its column first."

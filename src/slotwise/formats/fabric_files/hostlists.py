@@ -24,23 +24,31 @@ def expand_hostlist(hostlist: str, place: str, most_names: int) -> list[str]:
             raise BadInput(
                 f"{place}: {quoted(hostlist)} has a bracket without its pair. Write it like gpu[1-4]."
             )
+        # Brackets and commas give lower bounds, so that a huge pattern is refused before it is read.
+        _check_size(pattern[0], place, pattern[0].count("["), most_names - len(names) - pattern[0].count(","))
         parts = _BRACKETS.split(pattern[0])
         texts, brackets = parts[::2], [_read_ranges(ranges, place) for ranges in parts[1::2]]
-        if sum(map(len, texts)) + sum(map(_widest, brackets)) > limits.FABRIC_NAME:
-            raise BadInput(
-                f"{place}: {quoted(pattern[0])} is over {limits.FABRIC_NAME} characters long. Shorten it."
-            )
-        if len(names) + prod(sum(len(numbers) for numbers, _ in ranges) for ranges in brackets) > most_names:
-            raise BadInput(
-                f"{place}: {quoted(pattern[0])} takes the file over {limits.FABRIC_LINKS:,} names, "
-                "which is the limit. Check its ranges."
-            )
+        length = sum(map(len, texts)) + sum(map(_widest, brackets))
+        count = prod(sum(len(numbers) for numbers, _ in ranges) for ranges in brackets)
+        _check_size(pattern[0], place, length, most_names - len(names) - count)
         endings = (
             [f"{number:0{width}}{text}" for numbers, width in ranges for number in numbers]
             for ranges, text in zip(brackets, texts[1:], strict=True)
         )
         names += map("".join, product(texts[:1], *endings))
     return names
+
+
+def _check_size(pattern: str, place: str, name_length: int, names_left: int) -> None:
+    if name_length > limits.FABRIC_NAME:
+        raise BadInput(
+            f"{place}: {quoted(pattern)} is over {limits.FABRIC_NAME} characters long. Shorten it."
+        )
+    if names_left < 0:
+        raise BadInput(
+            f"{place}: {quoted(pattern)} takes the file over {limits.FABRIC_LINKS:,} names, "
+            "which is the limit. Check its ranges."
+        )
 
 
 def _read_ranges(text: str, place: str) -> list[_PaddedRange]:
