@@ -38,9 +38,10 @@ def test_open_mpi(hosts_by_process, tmp_path):
 
 
 def test_mpich(hosts_by_process, tmp_path):
+    # Rank 0 waits for the end of its input, since mpiexec fails if it forwards that to a rank that has gone.
     printed = run_isolated(
         "mpiexec.mpich -launcher fork -localhost 127.0.0.1 -f machinefile "
-        "sh -c 'echo $PMI_RANK $MPIR_CVAR_CH3_INTERFACE_HOSTNAME'",
+        "sh -c 'echo $PMI_RANK $MPIR_CVAR_CH3_INTERFACE_HOSTNAME; [ $PMI_RANK != 0 ] || cat'",
         tmp_path,
     )
     assert sorted((int(rank), node) for rank, node in re.findall(r"(\d+) (\S+)", printed)) == list(
