@@ -6,10 +6,11 @@ import pytest
 
 from slotwise import Forbidden, NoFit
 from slotwise.ledger import claims
+from slotwise.ledger.allowances import require_member_may_ask, set_allowance
 from slotwise.ledger.quotas_and_profiles import set_profile, set_quota
 from slotwise.ledger.scheduling import make_solve
 from slotwise.model.claim_changes import Batch
-from tests.support.memory import GPU, NOW, VF, as_host, as_request, ask, device, host, picked
+from tests.support.memory import GPU, NOW, VF, Memory, as_host, as_request, ask, device, host, picked
 from tests.support.networks import Networked, mac, macs, nic, vfs
 
 ALLOWANCE = {"vlans": "100-109", "macs": macs(1, 9), "max_rate": 500}
@@ -139,3 +140,14 @@ def test_limits_and_the_allowance_are_set_apart(fleet):
     assert (fleet.fleet.quotas["default"].limits, fleet.fleet.quotas["default"].allowance) == ({}, allowance)
     fleet.allow(None)
     assert not fleet.fleet.quotas
+
+
+def test_once_a_project_is_confined_to_vlans_a_member_without_an_allowance_gets_no_untagged_vf():
+    memory, plain_vf = Memory(), as_request(ask(nic=VF))
+    for vlans in ("0", None):
+        memory.enact(set_allowance(memory.fleet, "lab", Allowance(vlans=vlans) if vlans else Allowance()))
+        require_member_may_ask(memory.fleet, "other", plain_vf)
+    memory.enact(set_allowance(memory.fleet, "lab", Allowance(vlans="100")))
+    require_member_may_ask(memory.fleet, "other", as_request(ask(gpu=GPU)))
+    with pytest.raises(Forbidden, match="untagged VF.*slotwise quotas allow"):
+        require_member_may_ask(memory.fleet, "other", plain_vf)

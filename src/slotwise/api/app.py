@@ -87,13 +87,15 @@ async def _authorize_once_ledger_is_trusted(context: NativeContext, route: Nativ
     """Return the caller's token. An agent's call may show that the ledger has gone back, so others wait."""
     services = context.services
     if BOOKMARK_HEADER not in route.headers:
-        if not route.answers_from_memory:
-            await services.outage_check.has_ended.wait()
+        await services.outage_check.wait()
         return await authorize(context, route)
-    bookmarks = context.http.headers.get(BOOKMARK_HEADER, "")
-    await services.bookmarks.check(bookmarks)
+    has_bookmark = await services.bookmarks.check(context.http.headers.get(BOOKMARK_HEADER, ""))
     caller = await authorize(context, route)
-    services.outage_check.note_agent(context.path_params["name"], has_bookmark=bool(bookmarks))
+    client, server = context.http.scope["client"], context.http.scope["server"]
+    is_nearby = not (client and server) or client[0] == server[0]
+    await services.outage_check.note_agent(
+        context.path_params["name"], has_bookmark=has_bookmark, is_nearby=is_nearby
+    )
     return caller
 
 

@@ -14,6 +14,7 @@ from pathlib import Path
 import structlog
 import uvicorn
 import uvloop
+from starlette.responses import PlainTextResponse
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from slotwise.api.app import NativeApi
@@ -34,7 +35,7 @@ from slotwise.console.urls import ROOT, url
 from slotwise.formats.fields import Field
 from slotwise.formats.syntax import decode_text
 from slotwise.formats.times import read_duration
-from slotwise.model.errors import requiring_extra
+from slotwise.model.errors import Unavailable, requiring_extra
 from slotwise.openstack.auth.settings import OpenStackSettings
 from slotwise.openstack.auth.without_keystone import OwnTokens
 from slotwise.openstack.cyborg.api import routes as accelerator_routes
@@ -51,7 +52,6 @@ from slotwise.server.database_reader import DatabaseReader
 from slotwise.server.event_followers import EventFollowers
 from slotwise.server.http.connections import HttpConnection
 from slotwise.server.http.tracing import traced
-from slotwise.server.long_polls import LongPolls
 from slotwise.server.metrics import Metrics
 from slotwise.server.services import Services
 from slotwise.server.write_path import Ledger
@@ -158,8 +158,11 @@ def _root_application(
         if scope["server"][1] == main_port:
             first_segment = "/" + scope["path"].removeprefix("/").partition("/")[0]
             application = by_first_segment.get(first_segment, native_api)
-        if application is not native_api:  # That one lets agents through.
-            await services.outage_check.has_ended.wait()
+        try:
+            if application is not native_api:  # That one lets agents through.
+                await services.outage_check.wait()
+        except Unavailable as error:
+            application = PlainTextResponse(error.detail, error.status, {"Retry-After": "1"})
         await application(scope, receive, send)
 
     return traced(forward, services.metrics)
@@ -184,15 +187,16 @@ def _uvicorn_config(application: ASGIApp, tls: ServerTls | None) -> uvicorn.Conf
 
 
 class _StoppableServer(uvicorn.Server):
-    """Ends the companion and the long polls first, so that they do not hold up a shutdown."""
+    """Ends the companion and the requests that wait first, so that they do not hold up a shutdown."""
 
-    def __init__(self, config: uvicorn.Config, watchers: LongPolls, stop: threading.Event) -> None:
+    def __init__(self, config: uvicorn.Config, services: Services, stop: threading.Event) -> None:
         super().__init__(config)
-        self._watchers, self._stop = watchers, stop
+        self._services, self._stop = services, stop
 
     async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
         self._stop.set()
-        self._watchers.close()
+        self._services.ledger.long_polls.close()
+        self._services.outage_check.close()
         await super().shutdown(sockets)
 
 
@@ -203,7 +207,7 @@ async def _serve(
     listeners: list[socket.socket],
     companion: Callable[[threading.Event], None],
 ) -> None:
-    server = _StoppableServer(config, services.ledger.long_polls, stop := threading.Event())
+    server = _StoppableServer(config, services, stop := threading.Event())
     async with services.ledger.running():
         background_work = asyncio.create_task(_run_background_work(services, binder))
         companion_task = asyncio.create_task(asyncio.to_thread(companion, stop))

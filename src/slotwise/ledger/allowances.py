@@ -60,9 +60,22 @@ def admit_request(fleet: Fleet, project: str, request: Request) -> Request:
 
 
 def require_member_may_ask(fleet: Fleet, project: str, request: Request) -> None:
-    """Refuse a member any network setting in a project that has no allowance."""
-    if allowance_of(fleet, project) is None:
-        _require_within(Allowance(), project, request)
+    """Refuse a member any network setting in a project that has no allowance.
+
+    Once some project is confined to VLANs, an untagged VF is a setting too, since its tenant could tag its
+    own frames and so join those.
+    """
+    if allowance_of(fleet, project) is not None:
+        return
+    _require_within(Allowance(), project, request)
+    allowances = (quota.allowance for quota in fleet.quotas.values() if quota.allowance)
+    if any(_default_network(allowance, "ethernet").vlan for allowance in allowances):
+        for name, need in request.needs.items():
+            if _find_link_layer(need, fleet.hosts) == "ethernet":
+                raise Forbidden(
+                    f"Need {name!r} could get an untagged VF, which reaches other projects' VLANs. An admin "
+                    f"sets what project {project!r} may have, with `slotwise quotas allow`."
+                )
 
 
 def require_may_grow(fleet: Fleet, claim: Consumer, request: Request) -> None:

@@ -30,7 +30,7 @@ def withhold_after_restore(stored: Change, revision: int) -> Change:
         (root, _withheld_root(root)) for root in providers if root.uuid in reported or root.management.agent
     )
     return replace(
-        _mark_tokens(written(stored.credentials), unconfirmed=True),
+        withhold_tokens(written(stored.credentials)),
         restores={str(revision): Restore(revision)},
         providers=by_uuid(new for old, new in roots if new != old),
         progressed=tuple(
@@ -52,6 +52,10 @@ def confirm_restores(
             root.with_management(unconfirmed=False) for root in providers if root.management.unconfirmed
         ),
     )
+
+
+def withhold_tokens(credentials: Iterable[Credential]) -> Change:
+    return _mark_tokens(credentials, unconfirmed=True)
 
 
 def confirm_tokens(credentials: Iterable[Credential]) -> Change:

@@ -7,7 +7,7 @@ from slotwise.model.access import ADMIN, AGENTS, SignOuts, Token, digest_of
 from slotwise.server.write_path import Ledger
 
 AWAITS_CONFIRMATION = (
-    "The token is out of use since the ledger was restored. "
+    "The token is out of use since the ledger was restored, or may have been. "
     "An admin puts it back with: slotwise confirm-restore --tokens"
 )
 

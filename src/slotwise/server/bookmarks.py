@@ -41,17 +41,21 @@ class Bookmarks:
                 self._note_checked(text)
         return self._newest
 
-    async def check(self, texts: str) -> None:
+    async def check(self, texts: str) -> bool:
         """Treat the ledger as restored if it has lost any of these bookmarks, which commas separate.
+
+        Return whether any of them is this ledger's.
 
         The caller need have no token, since its token may be among what was lost. So only a bookmark that is
         signed with the secret that this server started with reaches the database.
         """
-        for text in texts.split(",")[:BOOKMARKS_KEPT]:
+        shown = texts.split(",")[:BOOKMARKS_KEPT]
+        for text in shown:
             if text not in self._checked and bookmarks.verify(text, self._ledger.first_secret):
                 if await self._ledger.run_on_store(partial(Store.notice_lost_bookmark, text=text)):
                     await self._ledger.check_head()
                 self._note_checked(text)
+        return not self._checked.isdisjoint(shown)
 
     def _note_checked(self, text: str) -> None:
         if len(self._checked) >= _REMEMBERED_BOOKMARKS:

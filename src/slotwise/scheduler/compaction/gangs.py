@@ -38,23 +38,23 @@ def make_compact(
     budget: Budget,
 ) -> CompactGangs:
     """Move the gangs that have levels into the fewest domains, as far as the budget goes."""
-    layout = _Layout(index, demands, headroom, placed)
+    compaction = _Compaction(index, demands, headroom, placed)
     is_least_by_gang = {}
     for turn, (gang_id, levels) in enumerate(levels_by_gang.items()):
         with budget.limit_to_fraction(len(levels_by_gang) - turn):
-            is_least_by_gang[gang_id] = layout.compact(gang_id, levels, budget)
+            is_least_by_gang[gang_id] = compaction.compact(gang_id, levels, budget)
     with_variants = [
         moved._replace(variant=before.variant)
-        for moved, before in zip(chain(*layout.placed), chain(*placed), strict=True)
+        for moved, before in zip(chain(*compaction.placed), chain(*placed), strict=True)
     ]
     confined = [
-        demand._replace(hosts=demand.hosts & layout.hosts_by_gang.get(demand.gang_id, ALL_HOSTS))
+        demand._replace(hosts=demand.hosts & compaction.hosts_by_gang.get(demand.gang_id, ALL_HOSTS))
         for demand in demands
     ]
     return CompactGangs(regroup([with_variants], demands), confined, is_least_by_gang)
 
 
-class _Layout:
+class _Compaction:
     """The placements of a decision's demands, in parts that each have one variant."""
 
     def __init__(

@@ -15,7 +15,7 @@ from slotwise.agent.kinds.pci.card_context import CardContext, Provisioner
 from slotwise.agent.kinds.pci.card_identity import identify_cards
 from slotwise.agent.kinds.pci.cards import PciCard, find_cards
 from slotwise.agent.kinds.pci.foreign_workloads import find_foreign_workloads
-from slotwise.agent.kinds.pci.hgx.fabric import NvlinkFabric
+from slotwise.agent.kinds.pci.hgx.fabric import BoardFabric
 from slotwise.agent.kinds.pci.hgx.fabric_choice import choose_fabric, find_board
 from slotwise.agent.kinds.pci.nova_rules import NovaTranslation
 from slotwise.agent.kinds.pci.provisioners import (
@@ -185,7 +185,7 @@ class PciKind(Kind):
                 fabric.give_back(context, hands, was_used=False)
             _choose_provisioner(context, unit).release(context, unit, hands)
 
-    def _find_fabric(self, context: CardContext) -> NvlinkFabric | None:
+    def _find_fabric(self, context: CardContext) -> BoardFabric | None:
         """Return the fabric that the agent looks after, if the card is one of its GPUs."""
         return self.fabric if self.fabric and context.card.name in self.fabric.board.gpus else None
 

@@ -30,7 +30,7 @@ class GpuSet(NamedTuple):
         return len(self.addresses) == self.size
 
 
-class NvlinkFabric(ABC):
+class BoardFabric(ABC):
     """The NVLink fabric of a board, as one survey has found it.
 
     Its steps run beside those of each GPU, in that GPU's thread. Whichever comes first does the work for all

@@ -6,7 +6,7 @@ from pathlib import Path
 from slotwise.agent.kinds.pci import nvlink
 from slotwise.agent.kinds.pci.cards import PciCard
 from slotwise.agent.kinds.pci.hgx.board import Board, find_board_gpus, find_switches
-from slotwise.agent.kinds.pci.hgx.fabric import NvlinkFabric
+from slotwise.agent.kinds.pci.hgx.fabric import BoardFabric
 from slotwise.agent.kinds.pci.hgx.full_passthrough import FullPassthrough, is_board_away
 from slotwise.agent.kinds.pci.hgx.shared_nvswitch import SharedNvswitch
 from slotwise.agent.kinds.pci.rule_selection import CardSelection
@@ -53,7 +53,7 @@ def find_board(
     return board if switches or _is_shared(board) else None
 
 
-def choose_fabric(board: Board) -> NvlinkFabric | None:
+def choose_fabric(board: Board) -> BoardFabric | None:
     """Return the board's fabric, or None if the agent leaves the switches to the operator."""
     if is_board_away(board.notes):  # What has been lent must come back, whatever has changed since.
         return FullPassthrough(board)

@@ -15,7 +15,7 @@ from msgspec.structs import replace
 
 from slotwise.agent.kinds.pci.card_context import CardContext, require_may_rebind, require_rule
 from slotwise.agent.kinds.pci.hgx.board import Board, is_same_tenant
-from slotwise.agent.kinds.pci.hgx.fabric import GpuSet, NvlinkFabric
+from slotwise.agent.kinds.pci.hgx.fabric import BoardFabric, GpuSet
 from slotwise.agent.kinds.pci.preconditions import describe_missing_iommu, has_dma_driver, require_idle
 from slotwise.hardware import drivers
 from slotwise.hardware.actuator import Hands
@@ -41,7 +41,7 @@ def is_board_away(notes: Mapping[str, str]) -> bool:
     return _LENT_NOTE in notes or _STOPPED_NOTE in notes
 
 
-class FullPassthrough(NvlinkFabric):
+class FullPassthrough(BoardFabric):
     """The fabric of a board on a managed host whose Fabric Manager, if any, is not in shared mode."""
 
     mode = "passthrough"

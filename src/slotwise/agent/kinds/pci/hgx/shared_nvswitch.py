@@ -11,7 +11,7 @@ from msgspec.structs import replace
 
 from slotwise.agent.kinds.pci.card_context import CardContext
 from slotwise.agent.kinds.pci.hgx.board import Board
-from slotwise.agent.kinds.pci.hgx.fabric import GpuSet, NvlinkFabric, list_addresses
+from slotwise.agent.kinds.pci.hgx.fabric import BoardFabric, GpuSet, list_addresses
 from slotwise.agent.kinds.pci.nvlink import FABRIC_MODE, MODULE_ID
 from slotwise.agent.kinds.pci.preconditions import require_idle
 from slotwise.hardware.actuator import Hands
@@ -25,7 +25,7 @@ from slotwise.model.orders import Unit
 _ACTIVE, _CHANGING = "active", "changing"  # A partition's note has one of these values.
 
 
-class SharedNvswitch(NvlinkFabric):
+class SharedNvswitch(BoardFabric):
     """The fabric of a board whose Fabric Manager is in shared NVSwitch mode."""
 
     mode = "shared"
