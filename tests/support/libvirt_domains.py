@@ -12,6 +12,11 @@ def domain_xml(name, claim_uuid, *, replica=0, release="never", devices="", cput
     ).encode()
 
 
+def own_domain_xml(*fragments, name="vm"):
+    """A domain without metadata, with these pieces of XML as its devices."""
+    return f"<domain type='kvm'><name>{name}</name><devices>{''.join(fragments)}</devices></domain>".encode()
+
+
 def pci_source(address, tag="hostdev", of_type="pci"):
     """A device that takes a host's PCI function. Its own address, in the guest, is another."""
     parts = zip(("domain", "bus", "slot", "function"), re.split("[:.]", address), strict=True)

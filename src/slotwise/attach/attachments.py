@@ -4,6 +4,7 @@ from collections.abc import Callable
 from contextlib import suppress
 
 from slotwise.attach.cdi import build_cdi_attachment
+from slotwise.attach.domain.aliases import ReplicaReference
 from slotwise.attach.domain.cells import GuestSize, lay_out_cells
 from slotwise.attach.domain.machine import derive_vm_uuid
 from slotwise.attach.environment import build_variables
@@ -45,7 +46,7 @@ def attachment(claim: Claim, replica: int | None, status_of: Callable[[str], Hos
         host=host.name,
         complete=len(handles) == len(units),
         prepared=not notes,
-        libvirt=build_hostdev_xml(handles),
+        libvirt=build_hostdev_xml(handles, ReplicaReference(claim.uuid, chosen_replica.id)),
         qemu=build_qemu_arguments(handles, derive_vm_uuid(claim.uuid, chosen_replica.id), shares, layout),
         cdi=cdi.spec,
         notes=notes,

@@ -4,9 +4,10 @@ from collections.abc import Iterable, Iterator, Sequence
 from xml.etree import ElementTree
 from xml.etree.ElementTree import Element
 
+from slotwise.attach.domain.aliases import ReplicaReference, build_claim_alias
 from slotwise.attach.domain.cells import CellLayout
 from slotwise.attach.domain.libvirt_cells import merge_cells, merge_hugepages, merge_memory_policy, merge_pins
-from slotwise.attach.domain.libvirt_devices import build_hostdev, build_usb_hostdev
+from slotwise.attach.domain.libvirt_devices import build_hostdev, build_usb_hostdev, name_source
 from slotwise.attach.domain.pcie_tree import list_functions
 from slotwise.attach.domain.xml_document import build_element, find_or_add
 from slotwise.attach.handle_addresses import find_usb_address
@@ -16,13 +17,18 @@ from slotwise.model.handles import Handle
 from slotwise.model.id_ranges import format_ranges
 
 
-def build_hostdev_xml(handles: Sequence[Handle]) -> str:
-    """Return a `<hostdev>` for each function of these units, to go inside a domain's `<devices>`."""
+def build_hostdev_xml(handles: Sequence[Handle], replica: ReplicaReference) -> str:
+    """Return a `<hostdev>` for each function of a replica's units, to go inside a domain's `<devices>`.
+
+    Each names the replica in its alias, for the libvirt hook to check.
+    """
     hostdevs: list[Element] = []
     for handle in handles:
         hostdevs += map(build_hostdev, list_functions(handle))
         if usb := find_usb_address(handle):
             hostdevs.append(build_usb_hostdev(usb))
+    for hostdev in hostdevs:
+        hostdev.append(build_element("alias", name=build_claim_alias(replica, name_source(hostdev))))
     return _format_elements(hostdevs)
 
 

@@ -4,13 +4,14 @@ import pytest
 from msgspec.structs import replace
 
 from slotwise import BadInput, NotReady, Refused
-from slotwise.agent.libvirt.decisions import why_not_release, why_not_start
-from slotwise.agent.libvirt.domains import read_domain
+from slotwise.agent.libvirt.decisions import why_not_release, why_not_start, why_not_take
+from slotwise.agent.libvirt.domains import name_devices, read_claimed_devices, read_domain
+from slotwise.attach.attachments import attachment
 from slotwise.model.claims import Assignment
 from slotwise.model.handles import Handle
 from slotwise.model.hosted_replicas import HostedReplica
-from tests.support.domains import random_holdings
-from tests.support.libvirt_domains import domain_xml, pci_source, pin
+from tests.support.domains import CLAIM_UUID, random_holdings
+from tests.support.libvirt_domains import domain_xml, own_domain_xml, pci_source, pin
 from tests.support.seeds import slow_after
 
 MDEV_UUID = "8d1f0a52-7c1e-4f0b-9b53-0f6f5d3c2a10"
@@ -64,6 +65,27 @@ def test_every_domain_that_attach_writes_starts_on_its_own_replica(seed):
     assert why_not_start(read_domain(holdings.domain().xml.encode()), replica) is None
 
 
+@pytest.mark.parametrize("seed", slow_after(10, range(200)))
+def test_every_device_of_a_fragment_names_its_replica(seed):
+    holdings = random_holdings(seed)
+    fragment = attachment(holdings.claim(replica=seed), None, lambda _: holdings.host()).libvirt
+    devices = name_devices(unit.handle for unit in holdings.assignments if unit.handle)
+    assert read_claimed_devices(own_domain_xml(fragment)) == (
+        {(CLAIM_UUID, seed): devices} if devices else {}
+    )
+
+
+@pytest.mark.parametrize(
+    ("alias", "words"),
+    [(CLAIM_UUID, "names no replica"), (f"{CLAIM_UUID}-replica-0-usb-1-2", "no address on the host")],
+)
+def test_a_device_that_names_a_claim_but_cannot_be_checked_is_bad_input(alias, words):
+    by_vendor = "<source><vendor id='0x0627'/><product id='0x0001'/></source>"
+    hostdev = f"<hostdev type='usb'>{by_vendor}<alias name='ua-slotwise-claim-{alias}'/></hostdev>"
+    with pytest.raises(BadInput, match=words):
+        read_claimed_devices(own_domain_xml(hostdev))
+
+
 def test_it_may_have_devices_that_the_host_does_not_offer():
     assert why_not_start(domain(pci_source("0000:05:00.0")), REPLICA) is None
 
@@ -80,8 +102,9 @@ def test_it_may_have_devices_that_the_host_does_not_offer():
     ],
 )
 def test_it_does_not_start_on_a_claim_that_is_not_ready(change, error_class, words):
-    refusal = why_not_start(domain(), replace(REPLICA, **change))
-    assert (type(refusal), words in refusal.detail) == (error_class, True)
+    replica = replace(REPLICA, **change)
+    for refusal in (why_not_start(domain(), replica), why_not_take({CARD.address}, replica)):
+        assert (type(refusal), words in refusal.detail) == (error_class, True)
 
 
 @pytest.mark.parametrize(

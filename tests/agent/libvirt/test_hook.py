@@ -2,6 +2,7 @@
 
 import io
 import os
+import re
 import socket
 import subprocess
 from unittest.mock import patch
@@ -9,12 +10,13 @@ from unittest.mock import patch
 import pytest
 
 from slotwise.cli.main import run
-from tests.support.libvirt_domains import domain_xml, pci_source
+from tests.support.libvirt_domains import domain_xml, own_domain_xml, pci_source
 from tests.support.memory import GPU, ask, device, host, pcpu, with_cores
 from tests.support.paths import CHECKOUT
 
 ADDRESSES = ("0000:3b:00.0", "0000:af:00.0")
 HERE = ask(g=GPU) | {"hosts": {"where": {"host": "here"}}}
+ALIASED = own_domain_xml("<hostdev><alias name='ua-slotwise-claim-0-replica-0-pci'/></hostdev>")
 
 
 class Libvirt:
@@ -177,16 +179,76 @@ def test_a_domain_follows_its_claim_through_a_move(client, libvirt):
     assert held(client) == []
 
 
+def test_a_fragment_starts_only_while_its_very_claim_holds_it(client, libvirt):
+    claim = client.claim("job", HERE)
+    xml = own_domain_xml(client.attachment("job").libvirt)
+    assert not libvirt.start(xml) + libvirt.call("release", xml, "shutdown") + libvirt.call("prepare", xml)
+    client.release("job")
+    refusal = f"has {claim.replicas[0].assignments[0].device} from a claim that is not here"
+    assert refusal in libvirt.call("started", xml)
+    assert client.claim("job", HERE).replicas == claim.replicas
+    assert refusal in libvirt.call("prepare", xml)
+    assert not libvirt.start(own_domain_xml(client.attachment("job").libvirt))
+
+
+def test_a_domain_may_mix_fragments_of_several_claims_and_each_is_checked(client, libvirt):
+    for name in ("job", "other"):
+        client.claim(name, HERE)
+    xml = own_domain_xml(*(client.attachment(name).libvirt for name in ("job", "other")))
+    assert not libvirt.start(xml)
+    client.release("other")
+    assert "is not here" in libvirt.start(xml)
+
+
+def test_domains_may_share_out_a_replica_but_not_start_on_its_missing_device(client, libvirt):
+    client.claim("job", HERE | ask(g=GPU | {"count": 2}))
+    hostdevs = re.findall("<hostdev.*?</hostdev>", client.attachment("job").libvirt, re.DOTALL)
+    first, second = (own_domain_xml(hostdev, name=f"vm-{i}") for i, hostdev in enumerate(sorted(hostdevs)))
+    assert not libvirt.start(first) + libvirt.start(second)
+    client.report(host("here", device(ADDRESSES[0], GPU)))
+    assert not libvirt.start(first)
+    assert f"holds {ADDRESSES[1]}, which this host no longer reports" in libvirt.start(second)
+
+
+def test_a_fragment_does_not_start_on_another_replicas_device(client, libvirt):
+    claim = client.claim("job", HERE | {"replicas": 2})
+    fragment = client.attachment("job", replica=1).libvirt
+    assert not libvirt.start(own_domain_xml(fragment))
+    refusal = f"Replica 0 of claim 'job' does not hold {claim.replicas[1].assignments[0].device}"
+    assert refusal in libvirt.start(own_domain_xml(fragment.replace("replica-1", "replica-0")))
+
+
+def test_a_fragment_starts_only_on_the_host_of_its_replica(client, libvirt):
+    client.claim("job", ask(g=GPU) | {"hosts": {"where": {"host": "there"}}})
+    assert "is not here" in libvirt.start(own_domain_xml(client.attachment("job").libvirt))
+    destination = client.move("job", to=["here"]).destinations[0]
+    xml = own_domain_xml(client.attachment("job", replica=destination.id).libvirt)
+    assert not libvirt.start(xml)
+    client.confirm_move("job")
+    assert not libvirt.start(xml)
+
+
+def test_a_merge_ties_the_fragments_of_an_ended_claim_to_the_new_one(client, libvirt):
+    client.claim("job", HERE | ask(g=GPU | {"count": 2}))
+    stale = own_domain_xml(client.attachment("job").libvirt)
+    client.release("job")
+    client.claim("job", HERE)
+    assert not libvirt.start(client.domain("job", into=stale.decode()).xml.encode())
+
+
 def test_without_a_server_nothing_starts_but_what_runs_goes_on(client, libvirt, monkeypatch):
     monkeypatch.setattr("slotwise.client.transport._TRIES_PER_SERVER", 1)
     xml = domain_of(client.claim("job", HERE))
+    pieced = own_domain_xml(client.attachment("job").libvirt)
     with socket.socket() as closed:  # It is bound, but does not listen.
         closed.bind(("127.0.0.1", 0))
         libvirt.configure(f"127.0.0.1:{closed.getsockname()[1]}", "any")
         assert "No answer" in libvirt.start(xml)
         assert not libvirt.call("reconnect", xml)
         assert "'job' of project 'default' may still be held" in libvirt.call("release", xml, "shutdown")
-        assert not libvirt.start(b"<domain><name>other</name></domain>")
+        assert "No answer" in libvirt.start(pieced)
+        assert not libvirt.call("reconnect", pieced)
+        assert not libvirt.start(own_domain_xml(pci_source(ADDRESSES[0]), name="other"))
 
 
 @pytest.mark.parametrize(
@@ -196,6 +258,8 @@ def test_without_a_server_nothing_starts_but_what_runs_goes_on(client, libvirt, 
         ("reconnect", domain_xml("vm", "u"), True, 0),
         ("migrate", domain_xml("vm", "u"), False, 0),
         ("prepare", b"<domain/>", False, 0),
+        *((operation, ALIASED, True, 1) for operation in ("prepare", "started")),
+        *((operation, ALIASED, False, 0) for operation in ("reconnect", "release")),
     ],
     ids=lambda value: str(value)[:12],
 )

@@ -6,8 +6,10 @@ import subprocess
 
 import pytest
 
+from slotwise.agent.libvirt.domains import name_devices, read_claimed_devices
+from slotwise.attach.attachments import attachment
 from tests.suites.machine.guest import ROOT
-from tests.support.domains import DUMPED_DOMAIN, random_holdings
+from tests.support.domains import CLAIM_UUID, DUMPED_DOMAIN, Holdings, random_holdings
 
 LIBRARIES = ROOT / "usr/lib/x86_64-linux-gnu"
 SEEDS = range(20)
@@ -51,9 +53,21 @@ def define_and_dump(folder, domains):
     return dumps
 
 
+def own_domain(folder):
+    return DUMPED_DOMAIN.replace("'kvm'", "'qemu'").replace("/usr/bin/qemu-system-x86_64", f"{folder}/qemu")
+
+
+def test_libvirt_keeps_the_alias_by_which_each_device_of_a_fragment_names_its_replica(folder):
+    holdings = Holdings().gpu(0, functions=2).nic(1).mdev(0).usb()
+    fragment = attachment(holdings.claim(replica=3), None, lambda _: holdings.host()).libvirt
+    (dump,) = define_and_dump(folder, [own_domain(folder).replace("</devices>", f"{fragment}</devices>")])
+    devices = name_devices(unit.handle for unit in holdings.assignments)
+    assert (read_claimed_devices(dump.encode()), len(devices)) == ({(CLAIM_UUID, 3): devices}, 5)
+
+
 @pytest.mark.parametrize("is_dumped", [True, False], ids=["dumped", "bare"])
 def test_libvirt_defines_a_merged_domain_and_merging_into_its_dump_changes_nothing(folder, is_dumped):
-    own = DUMPED_DOMAIN.replace("'kvm'", "'qemu'").replace("/usr/bin/qemu-system-x86_64", f"{folder}/qemu")
+    own = own_domain(folder)
     if not is_dumped:
         own = re.sub(r"<controller [^>]*[^/]>.*?</controller>|<address [^>]*>", "", own, flags=re.DOTALL)
     replicas = [random_holdings(seed) for seed in SEEDS]

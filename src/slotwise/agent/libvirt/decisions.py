@@ -15,16 +15,8 @@ _FINAL_SHUTOFF_REASONS = ("shutdown", "destroyed")
 def why_not_start(domain: ClaimedDomain, replica: HostedReplica) -> Refused | None:
     """Return the refusal of a domain's start, or None. It is a `NotReady` if waiting may mend it."""
     claim = f"Claim {replica.claim!r}"
-    if replica.lapsed:
-        return Refused(f"{claim} is {replica.lapsed}. Release it, and claim again.")
-    if replica.attach != "vm":
-        return Refused(f"{claim} is for a container. Claim again with `--attach vm`.")
-    # Where no agent prepares devices, a claim stays `granted` and waits for no host.
-    if replica.state not in ("ready", "granted") or replica.pending_hosts:
-        cause = f": {replica.reason}" if replica.reason else ""
-        return NotReady(f"{claim} is {replica.state}, and not ready{cause}. See `slotwise show --wait`.")
-    if missing := sorted({str(unit.device) for unit in replica.assignments if unit.missing and unit.device}):
-        return NotReady(f"{claim} holds {', '.join(missing)}, which this host no longer reports.")
+    if refusal := _why_not_ready(replica) or _why_incomplete(replica):
+        return refusal
     update_advice = (
         "Update the domain with: "
         f"slotwise attach {replica.claim} --project {replica.project} --replica {replica.id} --into FILE"
@@ -41,6 +33,23 @@ def why_not_start(domain: ClaimedDomain, replica: HostedReplica) -> Refused | No
     return None
 
 
+def why_not_take(devices: set[str], replica: HostedReplica) -> Refused | None:
+    """Return the refusal of a start with these devices, whose aliases name the replica, or None.
+
+    The domain need not have the rest of the replica, so it does not matter if some of that is missing.
+    """
+    if refusal := _why_not_ready(replica):
+        return refusal
+    if unheld := devices - _held_devices(replica):
+        # A missing unit has no address, so it may be the very device that the domain asks for.
+        return _why_incomplete(replica) or Refused(
+            f"Replica {replica.id} of claim {replica.claim!r} does not hold {', '.join(sorted(unheld))}. "
+            "Replace the claim's <hostdev> elements in the domain with those from: "
+            f"slotwise attach {replica.claim} --project {replica.project} --replica {replica.id}"
+        )
+    return None
+
+
 def ends_claim(domain: ClaimedDomain, shutoff_reason: str) -> bool:
     """Return whether a domain that has run, and has stopped for this reason, gives up its replica."""
     return domain.claim.release_on_shutdown and shutoff_reason in _FINAL_SHUTOFF_REASONS
@@ -50,6 +59,27 @@ def why_not_release(domain: ClaimedDomain, replica: HostedReplica) -> Refused | 
     """Return a refusal if the replica is not what the domain ran on. A resize may reuse a replica's id."""
     if unheld := list(_find_unheld(domain, replica)):
         return Refused(f"The domain {', and '.join(unheld)}.")
+    return None
+
+
+def _why_not_ready(replica: HostedReplica) -> Refused | None:
+    claim = f"Claim {replica.claim!r}"
+    if replica.lapsed:
+        return Refused(f"{claim} is {replica.lapsed}. Release it, and claim again.")
+    if replica.attach != "vm":
+        return Refused(f"{claim} is for a container. Claim again with `--attach vm`.")
+    # Where no agent prepares devices, a claim stays `granted` and waits for no host.
+    if replica.state not in ("ready", "granted") or replica.pending_hosts:
+        cause = f": {replica.reason}" if replica.reason else ""
+        return NotReady(f"{claim} is {replica.state}, and not ready{cause}. See `slotwise show --wait`.")
+    return None
+
+
+def _why_incomplete(replica: HostedReplica) -> NotReady | None:
+    if missing := sorted({str(unit.device) for unit in replica.assignments if unit.missing and unit.device}):
+        return NotReady(
+            f"Claim {replica.claim!r} holds {', '.join(missing)}, which this host no longer reports."
+        )
     return None
 
 

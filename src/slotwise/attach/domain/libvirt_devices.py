@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 from itertools import count
 from xml.etree.ElementTree import Element
 
+from slotwise.attach.domain.aliases import ALIAS_PREFIX
 from slotwise.attach.domain.machine import GuestMachine
 from slotwise.attach.domain.pcie_tree import GuestCard, GuestFunction, GuestSwitch, address_port
 from slotwise.attach.domain.xml_document import (
@@ -21,7 +22,6 @@ from slotwise.attach.handle_addresses import UsbAddress
 from slotwise.model.errors import BadInput
 from slotwise.model.handles import PCI_ADDRESS
 
-_ALIAS_PREFIX = "ua-slotwise-"
 _PCI_CONTROLLERS = "controller[@type='pci']"
 _PCI_ADDRESS_PARTS = ("domain", "bus", "slot", "function")
 
@@ -39,6 +39,11 @@ def build_hostdev(function: GuestFunction) -> Element:
 
 def build_usb_hostdev(usb: UsbAddress) -> Element:
     return _build_hostdev({"bus": usb.bus, "device": usb.device}, type="usb", managed="no")
+
+
+def name_source(hostdev: Element) -> str:
+    """Return a name for the host's device that a `<hostdev>` takes, in characters that an alias may have."""
+    return "-".join(map(str, _source_of(hostdev)))
 
 
 def merge_devices(devices: Element, machine: GuestMachine) -> list[str]:
@@ -82,7 +87,7 @@ class _TreeWriter:
             self._add_ports("pcie-root-port", bus.name, index, bus.root_ports)
 
     def _add_controller(self, model: str, name: str, *content: Element) -> int:
-        index, alias = next(self._indexes), build_element("alias", name=_ALIAS_PREFIX + name)
+        index, alias = next(self._indexes), build_element("alias", name=ALIAS_PREFIX + name)
         self.controllers.append(
             build_element("controller", *content, alias, type="pci", index=index, model=model)
         )
@@ -122,8 +127,9 @@ def _merge_hostdevs(devices: Element, old_hostdevs: Sequence[Element], wanted: S
             if guest_address := hostdev.findall("address"):
                 put_children(present, present.findall("address"), guest_address)
         alias = find_or_add(present, "alias")
-        if not alias.get("name", "").startswith("ua-"):  # libvirt drops any other alias.
-            alias.set("name", _ALIAS_PREFIX + "-".join(map(str, source)))
+        # Ours may name an earlier claim, and libvirt drops an alias that does not start with `ua-`.
+        if _is_ours(present) or not alias.get("name", "").startswith("ua-"):
+            alias.set("name", ALIAS_PREFIX + name_source(hostdev))
     remove_children(devices, [hostdev for hostdev in old_hostdevs if hostdev not in kept])
 
 
@@ -196,7 +202,7 @@ def _says(present: Element, wanted: Element) -> bool:
 
 
 def _is_ours(device: Element) -> bool:
-    return any(alias.get("name", "").startswith(_ALIAS_PREFIX) for alias in device.iterfind("alias"))
+    return any(alias.get("name", "").startswith(ALIAS_PREFIX) for alias in device.iterfind("alias"))
 
 
 def _is_pci_controller(device: Element) -> bool:

@@ -32,14 +32,21 @@ def libvirt_hook(
         shutoff_reason: Why the domain stopped. Default: what the domain's log says.
         wait: Seconds to wait for a server, and for the claim to be ready. Default: 20
     """
-    from slotwise.agent.libvirt.domains import read_domain
-    from slotwise.agent.libvirt.hook import DomainHook
+    from slotwise.agent.libvirt.domains import read_claimed_devices, read_domain
+    from slotwise.agent.libvirt.hook import START_OPERATIONS, DomainHook, check_claimed_devices
 
-    if (domain := read_domain(read_bytes(Path("-")))) is None:
+    xml = read_bytes(Path("-"))
+    domain = read_domain(xml)
+    claimed_devices = read_claimed_devices(xml) if operation in START_OPERATIONS else {}
+    if domain is None and not claimed_devices:
         return
     machine = _adopt_agent_environment(machine)
-    hook = DomainHook(machine.root, domain, cache(machine.host_name), wait)
-    hook.run(operation, None if shutoff_reason == _NOT_GIVEN else shutoff_reason)
+    read_host_name = cache(machine.host_name)
+    if domain is not None:
+        hook = DomainHook(machine.root, domain, read_host_name, wait)
+        hook.run(operation, None if shutoff_reason == _NOT_GIVEN else shutoff_reason)
+    if claimed_devices:
+        check_claimed_devices(claimed_devices, read_host_name(), wait)
 
 
 def _adopt_agent_environment(machine: MachineOptions) -> MachineOptions:
