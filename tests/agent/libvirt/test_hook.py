@@ -228,6 +228,16 @@ def test_a_fragment_starts_only_on_the_host_of_its_replica(client, libvirt):
     assert not libvirt.start(xml)
 
 
+def test_a_fragment_of_a_placement_allocation_starts_until_that_is_deleted(api, client, libvirt):
+    assert api.allocate("vm", {api.uuid(f"here_dev_{ADDRESSES[0]}"): {"PGPU": 1}}) == 204
+    client.project = "p"
+    (claim,) = client.claims()
+    xml = own_domain_xml(client.attachment(claim.name).libvirt)
+    assert not libvirt.start(xml)
+    client.release(claim.name)
+    assert "is not here" in libvirt.start(xml)
+
+
 def test_a_merge_ties_the_fragments_of_an_ended_claim_to_the_new_one(client, libvirt):
     client.claim("job", HERE | ask(g=GPU | {"count": 2}))
     stale = own_domain_xml(client.attachment("job").libvirt)
