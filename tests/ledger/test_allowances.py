@@ -10,6 +10,7 @@ from slotwise.ledger.allowances import require_member_may_ask, set_allowance
 from slotwise.ledger.quotas_and_profiles import set_profile, set_quota
 from slotwise.ledger.scheduling import make_solve
 from slotwise.model.claim_changes import Batch
+from slotwise.model.networks import Allowance
 from tests.support.memory import GPU, NOW, VF, Memory, as_host, as_request, ask, device, host, picked
 from tests.support.networks import Networked, mac, macs, nic, vfs
 
@@ -149,5 +150,5 @@ def test_once_a_project_is_confined_to_vlans_a_member_without_an_allowance_gets_
         require_member_may_ask(memory.fleet, "other", plain_vf)
     memory.enact(set_allowance(memory.fleet, "lab", Allowance(vlans="100")))
     require_member_may_ask(memory.fleet, "other", as_request(ask(gpu=GPU)))
-    with pytest.raises(Forbidden, match="untagged VF.*slotwise quotas allow"):
+    with pytest.raises(Forbidden, match=r"untagged VF.*slotwise quotas allow"):
         require_member_may_ask(memory.fleet, "other", plain_vf)

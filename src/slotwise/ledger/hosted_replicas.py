@@ -17,7 +17,12 @@ def find_replica(fleet: Fleet, host: str, uuid: str, replica_id: int) -> tuple[C
 
     The error is the same whether the claim is elsewhere or nowhere, so a host learns nothing of others.
     """
-    if claim := fleet.consumers.get(uuid):
+    if (claim := fleet.consumers.get(uuid)) and claim.request is None:
+        # Placement's allocations show as a replica for each host that they are on.
+        hosts = list(dict.fromkeys(fleet.host_name(allocation.provider) for allocation in claim.allocations))
+        if hosts[replica_id : replica_id + 1] == [host]:
+            return claim, tuple(unit for unit in claim.allocations if fleet.host_name(unit.provider) == host)
+    elif claim:
         share = dict(zip(claim.share_ids, claim.shares, strict=False)).get(replica_id, ())
         if {fleet.host_name(allocation.provider) for allocation in share} == {host}:
             return claim, share
