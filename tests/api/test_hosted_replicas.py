@@ -4,6 +4,7 @@ from contextlib import closing
 
 import httpx
 import pytest
+from msgspec.structs import replace
 
 from slotwise import NotFound, Refused
 from slotwise.client.agent_client import AgentClient
@@ -39,7 +40,7 @@ def test_a_host_neither_sees_nor_releases_the_replica_of_another(client, agent_o
     seen = agent_of_a.replica("a", claim.uuid.upper(), ours.id)
     assert (seen.claim, seen.project, seen.assignments) == ("gang", "lab", ours.assignments)
     agent_of_a.release_replica("a", claim.uuid, ours.id)
-    assert client.get_claim("gang").replicas == (theirs,)
+    assert client.get_claim("gang").replicas == (replace(theirs, rank=0),)
 
 
 def test_a_repeated_release_spares_a_later_replica_with_the_same_id(server, client, token_of_a):

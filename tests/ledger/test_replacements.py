@@ -2,10 +2,11 @@
 
 import pytest
 
-from slotwise import NoFit
-from slotwise.ledger.agent_progress import roll_back_if_overdue
+from slotwise import NoFit, Refused
+from slotwise.ledger.agent_progress import mark_silent, roll_back_if_overdue
 from tests.support.fabrics import fabric, gang, hosts_of, on_host, sicken
 from tests.support.managed import Managed
+from tests.support.memory import GPU, ask
 
 THREES = {"same": "leaf", "every": 3}
 
@@ -90,3 +91,51 @@ def test_a_destination_that_is_never_prepared_leaves_the_claim_as_it_was(blocked
     after = blocked.show("job")
     assert (hosts_of(after), after["cause"]["code"]) == (["s0l0h0", "s0l0h1"], "move_undone")
     assert "destinations" not in after
+
+
+@pytest.mark.parametrize("trouble", ["cordoned", "silent"])
+def test_a_spare_that_is_out_of_service_gets_no_rank(trouble):
+    memory = fabric([3], kind=Managed)
+    for name in hosts_of(memory.claim(gang(3, spares=2), "job")):
+        memory.say(name)
+    sicken(memory, "s0l0h0")
+    if trouble == "cordoned":
+        memory.cordon("s0l0h1")
+    else:
+        memory.enact(mark_silent(memory.fleet, ["s0l0h1"]))
+    assert hosts_of(memory.replace("job"))[0] == "s0l0h2"
+
+
+def test_a_rank_on_a_silent_host_is_replaced():
+    memory = fabric([2], kind=Managed)
+    memory.claim(gang(1), "job")
+    memory.say("s0l0h0")
+    memory.enact(mark_silent(memory.fleet, ["s0l0h0"]))
+    assert memory.replace("job")["destinations"]["0"]["host"] == "s0l0h1"
+
+
+def test_a_replica_that_was_named_never_gets_a_rank_again():
+    memory = fabric([3])
+    memory.claim(gang(3, spares=2), "job")
+    assert hosts_of(memory.replace("job", 0)) == ["s0l0h1", "s0l0h0", "s0l0h2"]
+    sicken(memory, "s0l0h1")
+    assert hosts_of(memory.replace("job"))[0] == "s0l0h2"
+    with pytest.raises(Refused, match="unsound spare, and would get a rank"):
+        memory.resize("job", 4)
+
+
+def test_a_spare_on_the_same_host_does_not_stand_in_for_a_replica_that_is_named():
+    memory = fabric([2])
+    assert hosts_of(memory.claim(ask(gpu=GPU) | {"replicas": 2, "spares": 1}, "job")) == ["s0l0h0"] * 2
+    assert hosts_of(memory.replace("job", 0)) == ["s0l0h1", "s0l0h0"]
+
+
+def test_replicas_of_two_segments_that_compete_for_one_host_are_refused_with_the_rule():
+    memory = fabric([5])
+    rules = [{"same": "leaf", "every": 2}, {"distinct": "host"}]
+    hosts = hosts_of(memory.claim(gang(4, *rules) | ask(gpu=GPU), "job"))
+    for name in hosts[::2]:
+        for device in ("gpu0", "gpu1"):
+            sicken(memory, name, device)
+    with pytest.raises(NoFit, match="must keep `distinct host`"):
+        memory.replace("job")

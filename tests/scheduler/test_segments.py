@@ -69,6 +69,7 @@ def test_a_waiting_gang_starts_once_a_whole_domain_is_free():
     assert leaves_of(memory.show("job")) == {"s0l1": 4, "s0l2": 4}
 
 
+@pytest.mark.slow
 def test_preemption_frees_whole_domains_with_the_fewest_victims():
     """Each leaf has six tenants, but for three that have two or three.
 
@@ -126,3 +127,37 @@ def test_rails_that_would_break_a_ratio_are_not_tried():
         Memory(wide("a", range(8)), wide("b", range(5, 13))).claim(
             paired | {"replicas": 2, "hosts": {"rules": host_rules}}
         )
+
+
+def test_alternatives_are_given_by_whole_segments():
+    racks = {f"r{rack}": "new" if rack < 2 else "old" for rack in range(6)}
+    memory = Memory(
+        *(
+            host(f"{rack}h{number}", device("gpu", GPU, product=product), attributes={"leaf": rack})
+            for rack, product in racks.items()
+            for number in range(10)
+        )
+    )
+    memory.set_levels("leaf")
+    either = ask(gpu=[GPU | {"where": {"product": product}} for product in ("new", "old")])
+    request = either | {"hosts": {"rules": [{"same": "leaf", "every": 8}]}}
+    assert memory.capacity(request) == 48
+    assert [racks[name[:2]] for name in hosts_of(memory.claim(request | {"replicas": 32}))[::8]] == [
+        "new"
+    ] * 2 + ["old"] * 2
+
+
+def test_gangs_that_have_too_many_segments_together_are_refused_by_counting():
+    answer = fabric([10] * 9).answer([gang(40, {"same": "leaf", "every": 8})] * 2, steps=300_000)
+    assert (answer.fits, [shortfall.short for shortfall in answer.shortfalls]) == (False, [8])
+
+
+def test_a_victim_that_is_in_two_domains_counts_once():
+    memory = fabric([4] * 12)
+    for leaf in range(10):
+        memory.claim(on_host(f"s0l{leaf}h0", preemptible=True), f"small-{leaf}")
+    hosts = {"where": {"host": ["s0l10h0", "s0l11h0"]}}
+    memory.claim(gang(2, preemptible=True, hosts=hosts), "wide")
+    memory.claim(gang(8, FOURS, queue=True, priority=1), "job")
+    memory.pass_time(NOW)
+    assert [claim.name for claim in memory.fleet.consumers.values() if claim.lifetime.preempt_at] == ["wide"]

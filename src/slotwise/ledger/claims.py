@@ -21,12 +21,13 @@ from slotwise.model.records.allocations import ReplicaAllocations
 from slotwise.model.records.consumers import Consumer, QueueEntry
 from slotwise.model.records.registry import Change, by_uuid, deleting
 from slotwise.model.requests import Request
-from slotwise.model.segments import replica_step, why_size_is_wrong
+from slotwise.model.segments import rank_at, replica_step, why_size_is_wrong
 from slotwise.scheduler.decisions import Grant
 from slotwise.scheduler.demand_building import GangRequest, all_rules, without_rules
 from slotwise.scheduler.rails import RailsByNeed, aligned_rules, rails_held
 from slotwise.state.fleet import Fleet
 from slotwise.state.quotas import quota_headroom, reachable_limits
+from slotwise.views.health import unsound_positions
 
 
 class NewClaim(NamedTuple):
@@ -187,7 +188,26 @@ def _resizing(fleet: Fleet, claim: Consumer, request: Request, staying: Sequence
     had_replicas = changeable_request(claim).replicas if claim.state == "waiting" else len(staying)
     if request.replicas > had_replicas:
         require_may_grow(fleet, claim, request)
+        _require_sound_new_ranks(fleet, claim, request, staying)
     return ClaimEdit(claim, request, staying)
+
+
+def _require_sound_new_ranks(fleet: Fleet, claim: Consumer, request: Request, staying: Sequence[int]) -> None:
+    """Refuse a growth that would give an unsound spare a rank.
+
+    Without segments, the new last are the spares.
+    """
+    unsound = set(unsound_positions(fleet, claim)) if request.spares else ()
+    for position, old_position in enumerate(staying):
+        if (
+            old_position in unsound
+            and claim.rank_at(old_position) is None
+            and rank_at(request, position) is not None
+        ):
+            raise Refused(
+                f"Replica {claim.share_ids[old_position]} of {claim.name!r} is an unsound spare, and would "
+                "get a rank. Remove it with --remove, or first run: slotwise replace"
+            )
 
 
 def commit(fleet: Fleet, project: str, batch: Batch, seed: UUID, now: datetime, solve: Solve) -> Change:
@@ -359,6 +379,7 @@ def _edited_claim(edit: ClaimEdit, grant: Grant, now: datetime, keepers: Iterabl
     """Return the claim with the replicas that stay, and then those that were granted."""
     claim, lease = edit.claim, edit.request.lease
     preparation, lifetime = claim.preparation, claim.lifetime
+    staying_ids = (claim.share_ids[position] for position in edit.staying)
     established = sum(
         preparation.deadline is None or position < preparation.established for position in edit.staying
     )
@@ -373,6 +394,7 @@ def _edited_claim(edit: ClaimEdit, grant: Grant, now: datetime, keepers: Iterabl
         ids=replica_ids_after(claim, edit.staying, len(grant.placements)),
         # Where the fewest domains are added, the whole claim may still be in more than it need be.
         least_span=None if claim.shares and grant.is_least_span else grant.is_least_span,
+        suspect_ids=tuple(staying_id for staying_id in staying_ids if staying_id in claim.suspect_ids),
         generation=claim.generation + bool(claim.shares),
         reason=None if claim.state in ("waiting", "granted", "ready") else claim.reason,
         preparation=replace(preparation, established=established, placements=1),

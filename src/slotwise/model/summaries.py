@@ -38,7 +38,7 @@ def describe_replacements(before: Claim, after: Claim) -> list[str]:
             subject = "A spare" if new.rank is None else f"Rank {new.rank}"
             verb = "goes, once it is prepared," if position in after.destinations else "went"
             lines.append(f"{subject} {verb} from {old.host} to {new.host}.")
-    return lines or ["No replica is on a sick device."]
+    return lines or ["Every replica is sound."]
 
 
 def describe_span(span: Mapping[str, int]) -> str:

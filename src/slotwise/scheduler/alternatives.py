@@ -5,8 +5,8 @@ from functools import partial
 from typing import NamedTuple
 
 from slotwise.scheduler.capacity import capacity
-from slotwise.scheduler.demands import Demand, split_into_segments
-from slotwise.scheduler.placements import GangPlacements, regroup
+from slotwise.scheduler.demands import Demand
+from slotwise.scheduler.placements import GangPlacements
 from slotwise.scheduler.quota_headroom import NO_LIMIT, QuotaHeadroom
 from slotwise.scheduler.rails import place_aligned
 from slotwise.solver.bisection import find_largest
@@ -32,11 +32,9 @@ def prefer_first_choices(
     """Improve a placement that fits. Return the best one found, and whether it is known to be the best.
 
     Demand by demand and variant by variant, it finds the most replicas that can have that variant while all
-    the others still fit, and fixes that number before it goes on. A demand with segments is taken a segment
-    at a time.
+    the others still fit, and fixes that number before it goes on. A demand with several segments is
+    left as it is, since it was given its better variants for as many whole segments as fit.
     """
-    gang_demands, demands = demands, split_into_segments(demands)
-    placed = regroup(placed, demands)
     settled: list[_DemandPart] = []
 
     def try_giving(position: int, variant: int, unsettled: int, replicas: int) -> bool:
@@ -60,6 +58,9 @@ def prefer_first_choices(
 
     is_best = True
     for position, demand in enumerate(demands):
+        if demand.spans_segments:
+            settled.append(_DemandPart(position, 0, demand))
+            continue
         unsettled = demand.replicas
         for variant, request in enumerate(demand.variants):
             only_this_variant = demand._replace(variants=(request,), replicas=unsettled)
@@ -72,8 +73,11 @@ def prefer_first_choices(
                 with_variant = count_with_variant(position, variant)
             settled.append(_DemandPart(position, variant, only_this_variant._replace(replicas=with_variant)))
             unsettled -= with_variant
-    best_first = [sorted(placements, key=lambda placement: placement.variant) for placements in placed]
-    return regroup(best_first, gang_demands), is_best
+    best_first = [
+        placements if demand.spans_segments else sorted(placements, key=lambda placement: placement.variant)
+        for demand, placements in zip(demands, placed, strict=True)
+    ]
+    return best_first, is_best
 
 
 def _place_parts(

@@ -33,7 +33,9 @@ class IncrementalCapacity:
         """Count how many of a gang's replicas fit beside all that has been served."""
         (demand,) = required_demands(self._index, [gang])
         known_to_fit = 0
-        if not self._headroom:  # Counting beside one placement of the others is quick, and mostly settles it.
+        is_bound_to_served = demand.host_rules and any(other.gang_id == gang.gang_id for other in self.served)
+        # Counting beside one placement of the others is quick, and mostly settles it.
+        if not (self._headroom or is_bound_to_served):
             with budget.limit_to_fraction(2):
                 beside_others = capacity(self._index_with_served(), demand, NO_LIMIT, budget)
             if not self.served:

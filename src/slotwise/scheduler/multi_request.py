@@ -13,7 +13,7 @@ from slotwise.scheduler.gang_placement import GangPlacer
 from slotwise.scheduler.need_totals import quota_charges
 from slotwise.scheduler.placements import GangPlacements, ReplicaPlacement, hosts_left_for, occupy, regroup
 from slotwise.scheduler.quota_headroom import QuotaHeadroom, binding_limits, replicas_within_quota
-from slotwise.scheduler.segment_placement import SegmentPlacer
+from slotwise.scheduler.segment_placement import SegmentPlacer, are_domains_too_few
 from slotwise.solver.budget import Budget, OutOfBudget
 from slotwise.solver.host_solver import HostSolver
 from slotwise.state.bitsets import union
@@ -51,12 +51,15 @@ def place_one_variant(
     index: HostIndex, demand: Demand, budget: Budget, variant: int = 0
 ) -> list[ReplicaPlacement]:
     """Place all of a demand's replicas as one variant, whatever the quota. Return none if they do not fit."""
-    placer_type = SegmentPlacer if demand.spans_segments else GangPlacer
-    placer = placer_type(index, demand.variants[variant], budget, demand.hosts)
+    placer = _placer_type(demand)(index, demand.variants[variant], budget, demand.hosts)
     placements = placer.place(demand.replicas, demand.existing_hosts) or []
     if variant:
         return [placement._replace(variant=variant) for placement in with_yield_points(placements)]
     return placements
+
+
+def _placer_type(demand: Demand) -> type[SegmentPlacer] | type[GangPlacer]:
+    return SegmentPlacer if demand.spans_segments else GangPlacer
 
 
 def _place_segments(
@@ -64,26 +67,24 @@ def _place_segments(
 ) -> GangPlacements | None:
     """Place demands of which some have several segments: whole if that works, and else segment by segment."""
     placers = [
-        (demand, SegmentPlacer(index, demand.variants[0], budget, demand.hosts))
+        (demand, SegmentPlacer(index, variant, budget, demand.hosts))
         for demand in demands
         if demand.spans_segments
+        for variant in demand.variants
     ]
     if all(placer.keeps_all_rules for _, placer in placers):
-        whole = [
-            demand._replace(variants=demand.variants[:1]) if demand.spans_segments else demand
-            for demand in demands
-        ]
-        if len(whole) > 1 or binding_limits(whole, headroom):
-            placed = _place_in_turn(index.copy(), whole, range(len(whole)), headroom, budget)
-        else:
-            placed = [placements] if (placements := place_one_variant(index, whole[0], budget)) else None
-        if placed:
+        if len(placers) == len(demands) == 1 and not binding_limits(demands, headroom):
+            placements = place_one_variant(index, demands[0], budget)
+            return [placements] if placements else None
+        if placed := _place_in_turn(index.copy(), demands, range(len(demands)), headroom, budget):
             return placed
     for demand, placer in placers:
         if len(demand.variants) == 1:
             count = placer.count_replicas(demand.replicas)
             if count.exact and count.fits < demand.replicas:
                 return None
+    if are_domains_too_few(index, demands, budget):
+        return None
     placed = place_together(index, split_into_segments(demands), headroom, budget)
     return placed and regroup(placed, demands)
 
@@ -151,9 +152,16 @@ def _may_fit_alone(index: HostIndex, demand: Demand, headroom: QuotaHeadroom, bu
 
 
 def _place_in_turn(
-    scratch: HostIndex, demands: list[Demand], order: Iterable[int], headroom: QuotaHeadroom, budget: Budget
+    scratch: HostIndex,
+    demands: Sequence[Demand],
+    order: Iterable[int],
+    headroom: QuotaHeadroom,
+    budget: Budget,
 ) -> GangPlacements | None:
-    """Place the demands one after another, each with its best variants first. Failure proves nothing."""
+    """Place the demands one after another, each with its best variants first. Failure proves nothing.
+
+    A demand that has several segments gets one variant for each.
+    """
     placed: GangPlacements = [[] for _ in demands]
     for position in order:
         demand = demands[position]
@@ -161,7 +169,7 @@ def _place_in_turn(
             count = replicas_within_quota(request, demand.replicas - len(placed[position]), headroom)
             hosts = hosts_left_for(scratch, demand, demands, placed, budget)
             if count and variant < len(demand.variants) - 1:
-                count = GangPlacer(scratch, request, budget, hosts).count_replicas(count).fits
+                count = _placer_type(demand)(scratch, request, budget, hosts).count_replicas(count).fits
             elif variant == len(demand.variants) - 1 and len(placed[position]) + count < demand.replicas:
                 return None  # The last variant must take all that are left.
             if not count:

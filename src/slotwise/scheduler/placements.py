@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from itertools import chain, islice
+from itertools import chain, filterfalse, islice
 from typing import NamedTuple
 
 from slotwise.model.records.allocations import Allocation, ReplicaAllocations
@@ -50,7 +50,7 @@ def hosts_left_for(
 ) -> int:
     """Return the hosts that a demand's rules on hosts allow, beside what is `placed` of all `demands`."""
     hosts = demand.hosts
-    for rule in demand.host_rules:
+    for rule in filterfalse(demand.spans_segments_of, demand.host_rules):  # No other shares those segments.
         scope = demand.scope_of(rule)
         bound_hosts = [
             placement.host

@@ -14,13 +14,14 @@ from collections.abc import Sequence
 from slotwise.model.answers import Capacity
 from slotwise.model.requests import Request, Rule, with_host_rules
 from slotwise.model.segments import replica_step
-from slotwise.scheduler.demands import ALL_HOSTS
+from slotwise.scheduler.demands import ALL_HOSTS, Demand, all_variants, least_units
 from slotwise.scheduler.filters import candidate_hosts
 from slotwise.scheduler.gang_placement import GangPlacer
 from slotwise.scheduler.placements import ReplicaPlacement
 from slotwise.scheduler.ranking import HostRanking
 from slotwise.scheduler.same_rules import split_by_value
 from slotwise.solver.budget import Budget, OutOfBudget
+from slotwise.state.bitsets import union
 from slotwise.state.index import index_keys
 from slotwise.state.index.host_index import HostIndex
 
@@ -113,3 +114,32 @@ class SegmentPlacer:
         if len(placements) < replicas:  # A count was cut short this time.
             raise OutOfBudget
         return placements
+
+
+def are_domains_too_few(index: HostIndex, demands: Sequence[Demand], budget: Budget) -> bool:
+    """Return whether the demands under one `same` rule have more segments together than there is room for."""
+    for rule in {rule: None for demand in demands for rule in demand.host_rules}:
+        if not (rule.same and (size := rule.every)) or rule.strength == "if_known":
+            continue
+        bound = [demand for demand in demands if rule in demand.host_rules and demand.replicas % size == 0]
+        variants: list[Request] = []
+        for variant in all_variants(bound):
+            if (alone := with_host_rules(variant, [Rule(same=rule.same)])) not in variants:
+                variants.append(alone)
+        hosts = union(demand.hosts for demand in bound) & union(
+            candidate_hosts(index, each) for each in variants
+        )
+        placers = [GangPlacer(index, with_host_rules(variant, ()), budget, hosts) for variant in variants]
+        units_of_each = least_units([Demand(tuple(variants), 1)]) if variants else {}
+        missing = sum(demand.replicas for demand in bound)
+        for domain in split_by_value(index, hosts, rule.same, budget):
+            counts = [placer.count_replicas(missing, domain) for placer in placers]
+            room = sum(count.fits if count.exact else missing for count in counts)
+            for resource, units in units_of_each.items():
+                if units:
+                    room = min(room, index.quantities.total((*resource, index_keys.ON_HOST), domain) // units)
+            if (missing := missing - room // size * size) <= 0:
+                break
+        if missing > 0:
+            return True
+    return False

@@ -1,10 +1,10 @@
-"""Orders the hosts to empty for a gang that needs whole domains, so that no victim goes in vain.
+"""Guides the search for victims where a gang needs whole domains, so that no victim goes in vain.
 
 A segment of 16 gains nothing from one host emptied in each of 16 racks. So the hosts are taken domain by
 domain: first those that complete a segment at the cost of the fewest victims.
 """
 
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from typing import NamedTuple
 
 from slotwise.solver.budget import Budget
@@ -17,6 +17,26 @@ class EmptiableHost(NamedTuple):
     tenants: frozenset[str]
     replicas_now: int
     replicas_if_emptied: int
+
+
+class DomainRoom(NamedTuple):
+    """The units of one resource that each domain has free, and that each claim's end could free there."""
+
+    units_per_segment: int
+    free: dict[str, int]
+    gains_by_claim: dict[str, dict[str, int]]
+
+    def segments_now(self) -> int:
+        return sum(units // self.units_per_segment for units in self.free.values())
+
+    def segments_gained(self, victims: Iterable[str]) -> int:
+        """Return the most further segments that the domains could hold without these claims."""
+        gains: dict[str, int] = {}
+        for victim in victims:
+            for domain, units in self.gains_by_claim.get(victim, {}).items():
+                gains[domain] = gains.get(domain, 0) + units
+        size = self.units_per_segment
+        return sum([(self.free[domain] % size + units) // size for domain, units in gains.items()])
 
 
 def order_by_domain(

@@ -20,7 +20,7 @@ from slotwise.scheduler.filters import equipped_hosts
 from slotwise.scheduler.fit_checks import find_placement
 from slotwise.scheduler.placements import STEPS_TO_REINDEX, ReplicaPlacement
 from slotwise.scheduler.quota_headroom import QuotaHeadroom
-from slotwise.scheduler.victim_domains import EmptiableHost, order_by_domain
+from slotwise.scheduler.victim_domains import DomainRoom, EmptiableHost, order_by_domain
 from slotwise.solver.bisection import find_largest
 from slotwise.solver.budget import Budget, OutOfBudget
 from slotwise.state.bitsets import union
@@ -65,6 +65,11 @@ class VictimSearch:
         demands = required_demands(index, gangs)
         self._first_demand = demands[0]
         self._is_one_replica = sum(demand.replicas for demand in demands) == 1
+        same_rules = [rule for rule in demands[0].host_rules if rule.same and rule.same != "host"]
+        self._domain_rule = (
+            None if self._is_one_replica else min(same_rules, key=self._segment_size, default=None)
+        )
+        """The rule that keeps the smallest segments of the first gang, or all of it, in one domain."""
         self._units_needed = +least_units(demands)
         self._units_per_replica = +least_units([demands[0]._replace(replicas=1)])
         self._equipped_hosts = union(
@@ -108,13 +113,13 @@ class VictimSearch:
         if (known := self.by_emptying_hosts()) is None:
             return
         known, smallest_size = self._spare_needless_victims(known), None
-        budget = Budget(_PROOF_STEPS)
+        budget, could_complete = Budget(_PROOF_STEPS), self._could_complete_domains()
         with suppress(OutOfBudget):
             for size in range(1, len(known.victims) + 1):
                 if size == len(known.victims):
                     smallest_size = smallest_size or size
                     yield known._replace(is_fewest=smallest_size == size)
-                for victims in self._promising_sets(size, budget):
+                for victims in filter(could_complete, self._promising_sets(size, budget)):
                     if set(victims) != set(known.victims) and (
                         eviction := self._try_evicting(victims, budget)
                     ):
@@ -125,11 +130,8 @@ class VictimSearch:
 
     def _completing_domains(self) -> list[str]:
         """Return the hosts to empty first, if the first gang or its segments must each be in one domain."""
-        demand = self._first_demand
-        rules = [rule for rule in demand.host_rules if rule.same and rule.same != "host"]
-        if not rules or self._is_one_replica:
+        if (rule := self._domain_rule) is None:
             return []
-        rule = min(rules, key=lambda rule: rule.every or demand.replicas)
         hosts_by_domain: dict[str, list[EmptiableHost]] = {}
         for host in self._index.in_order(self._equipped_hosts):
             if (domain := host.attributes.get(rule.attribute)) is not None:
@@ -137,9 +139,27 @@ class VictimSearch:
         small_domains = {
             domain: hosts for domain, hosts in hosts_by_domain.items() if len(hosts) <= _MAX_HOSTS_IN_A_DOMAIN
         }
-        return order_by_domain(
-            small_domains, min(rule.every or demand.replicas, demand.replicas), self._budget
-        )
+        return order_by_domain(small_domains, self._segment_size(rule), self._budget)
+
+    def _segment_size(self, rule: Rule) -> int:
+        return min(rule.every or UNBOUNDED, self._first_demand.replicas)
+
+    def _could_complete_domains(self) -> Callable[[Sequence[str]], bool]:
+        """Return a test, by counting, of whether some victims could give the first gang all its segments."""
+        rule, resource = self._domain_rule, next(iter(self._units_per_replica), None)
+        if rule is None or resource is None or rule.strength == "if_known":
+            return lambda _: True
+        room = DomainRoom(self._segment_size(rule) * self._units_per_replica[resource], {}, {})
+        for host in self._index.walk(self._equipped_hosts):
+            domain = host.attributes.get(rule.attribute, "")
+            room.free[domain] = room.free.get(domain, 0) + self._free_units(
+                resource, self._index.mask_of_host(host)
+            )
+            for uuid, gain in self._gains_by_host.get(host.name, {}).items():
+                gains = room.gains_by_claim.setdefault(uuid, {})
+                gains[domain] = gains.get(domain, 0) + gain[resource]
+        missing = self._first_demand.replicas // self._segment_size(rule) - room.segments_now()
+        return lambda victims: room.segments_gained(victims) >= missing
 
     def _as_emptiable(self, host: HostState) -> EmptiableHost:
         """Count, by units alone, the replicas that a host holds now and without its evictable claims."""

@@ -37,6 +37,20 @@ def sick_devices_of(claim: Consumer, providers: Mapping[str, Provider]) -> dict[
     return {provider.uuid: provider for provider in held if provider.is_sick}
 
 
+def unsound_positions(fleet: Fleet, claim: Consumer) -> list[int]:
+    """Return the positions of the replicas that are on a sick device or a silent host, or are suspects."""
+
+    def is_unsound(provider: Provider) -> bool:
+        return provider.is_sick or fleet.providers[provider.root].management.agent == "silent"
+
+    return [
+        position
+        for position, share in enumerate(claim.replicas)
+        if claim.share_ids[position] in claim.suspect_ids
+        or any(is_unsound(fleet.providers[unit.provider]) for unit in share)
+    ]
+
+
 def claim_states(fleet: Fleet, claim: Consumer) -> tuple[str, ...]:
     """Return all the states that a claim is in, the gravest first."""
     return claim.states(is_degraded=bool(sick_devices_of(claim, fleet.providers)))

@@ -7,7 +7,7 @@ from cyclopts import App, Parameter
 from slotwise.assembly.option_files import display_name, read_bytes
 from slotwise.cli.options import ConnectionOptions, FileOrStdin, JsonFlag
 from slotwise.cli.output.fabric_diffs import print_diff, print_levels
-from slotwise.cli.output.terminal import print_json, print_line
+from slotwise.cli.output.terminal import print_json, print_line, warn
 from slotwise.model import limits
 from slotwise.model.errors import BadInput
 
@@ -26,6 +26,12 @@ def levels(
         raise BadInput("--clear removes the levels. Give it, or levels, but not both.")
     with server.connect() as client:
         fabric = client.set_levels(names) if names or clear else client.fabric()
+        known = {domain.level for domain in client.fabric_domains() if domain.path and domain.path[-1]}
+    for level in fabric.levels:
+        if level not in known:
+            warn(
+                f"warning: No host has the attribute {level!r}. `slotwise hosts` lists those that they have."
+            )
     if as_json:
         print_json(fabric)
     else:

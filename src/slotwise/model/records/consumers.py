@@ -103,6 +103,8 @@ class Consumer(Value, frozen=True):
     """The positions of the replicas whose destinations are the last of `shares`."""
     is_replacing: bool = False
     """Whether its move replaces sick replicas, and so confirms itself."""
+    suspect_ids: tuple[int, ...] = ()
+    """The replicas that its owner has had replaced by spares. They must not get a rank again."""
     least_span: bool | None = None
     """Whether its span was proved to be the least. It is None if no least was sought for all of it."""
     preparation: Preparation = Preparation()

@@ -1,14 +1,16 @@
-"""Makes each gang of a decision compact in turn, beside the earlier ones and leaving room for the later ones.
+"""Makes each gang of a decision compact, the largest first, leaving room for those that are still to come.
 
 Every replica keeps the variant that it has, so a better alternative counts for more than a smaller span.
 """
 
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from itertools import chain, groupby
 from typing import NamedTuple
 
 from slotwise.model.fabrics import Levels
+from slotwise.model.segments import replica_step
 from slotwise.scheduler.compaction.search import SpanSearch
 from slotwise.scheduler.demands import ALL_HOSTS, Demand, split_into_segments
 from slotwise.scheduler.need_totals import free_units_key
@@ -40,9 +42,12 @@ def make_compact(
     """Move the gangs that have levels into the fewest domains, as far as the budget goes."""
     compaction = _Compaction(index, demands, headroom, placed)
     is_least_by_gang = {}
-    for turn, (gang_id, levels) in enumerate(levels_by_gang.items()):
+    replicas_by_gang: Counter[int] = Counter()
+    for demand in demands:
+        replicas_by_gang[demand.gang_id] += demand.replicas
+    for turn, gang_id in enumerate(sorted(levels_by_gang, key=lambda gang_id: -replicas_by_gang[gang_id])):
         with budget.limit_to_fraction(len(levels_by_gang) - turn):
-            is_least_by_gang[gang_id] = compaction.compact(gang_id, levels, budget)
+            is_least_by_gang[gang_id] = compaction.compact(gang_id, levels_by_gang[gang_id], budget)
     with_variants = [
         moved._replace(variant=before.variant)
         for moved, before in zip(chain(*compaction.placed), chain(*placed), strict=True)
@@ -142,11 +147,14 @@ def _models_by_need(index: HostIndex, placements: Sequence[ReplicaPlacement]) ->
 
 def _parts_by_variant(demand: Demand, placements: list[ReplicaPlacement]) -> Iterator[Demand]:
     """Yield a demand with one variant for each run of replicas that has that variant."""
-    pieces = (
-        split_into_segments([demand])
-        if len({placement.variant for placement in placements}) > 1
-        else [demand]
-    )
+    run_lengths = [len(list(run)) for _, run in groupby(placements, lambda placement: placement.variant)]
+    step = replica_step(demand.host_rules)
+    pieces = [demand] if all(length % step == 0 for length in run_lengths) else split_into_segments([demand])
+    position = demand.first_position
     for piece, in_piece in zip(pieces, regroup([placements], pieces), strict=True):
         for variant, run in groupby(in_piece, lambda placement: placement.variant):
-            yield piece._replace(variants=(demand.variants[variant],), replicas=len(list(run)))
+            replicas = len(list(run))
+            yield piece._replace(
+                variants=(demand.variants[variant],), replicas=replicas, first_position=position
+            )
+            position += replicas
