@@ -91,7 +91,7 @@ async def _authorize_once_ledger_is_trusted(context: NativeContext, route: Nativ
         return await authorize(context, route)
     has_bookmark = await services.bookmarks.check(context.http.headers.get(BOOKMARK_HEADER, ""))
     caller = await authorize(context, route)
-    client, server = context.http.scope["client"], context.http.scope["server"]
+    client, server = context.http.scope.get("client"), context.http.scope.get("server")
     is_nearby = not (client and server) or client[0] == server[0]
     await services.outage_check.note_agent(
         context.path_params["name"], has_bookmark=has_bookmark, is_nearby=is_nearby

@@ -30,7 +30,7 @@ def levels(
     for level in fabric.levels:
         if level not in known:
             warn(
-                f"warning: No host has the attribute {level!r}. `slotwise hosts` lists those that they have."
+                f"warning: No host has the attribute {level!r}. `slotwise hosts` lists theirs."
             )
     if as_json:
         print_json(fabric)
