@@ -5,6 +5,7 @@ Random input is refused at its first key. So these start from good input, and sp
 
 import json
 import re
+from datetime import UTC, datetime
 from urllib.parse import urlencode
 
 import pytest
@@ -255,7 +256,8 @@ WORDS = {
     "numa:pgpu,fpga@preferred": lambda word: read_shorthand_request(rule=word),
     "rack=r1": lambda word: read_shorthand_request(where=word),
     "90s": lambda word: times.read_duration(Field(word, "f")),
-    "2030-01-31T14:00:00.5+01:00": lambda word: times.read_moment(Field(word, "f")),
+    "2030-01-31T14:00:00.5+01:00": lambda word: times.read_time(Field(word, "f"), datetime.now(UTC), UTC),
+    "+2h": lambda word: times.read_time(Field(word, "f"), datetime.now(UTC), None),
     "placement 1.39": lambda word: requested_version(
         {"openstack-api-version": encode_with_surrogates(word).decode("latin-1")}
     ),

@@ -1,9 +1,11 @@
 """These routes list past events, and say who held a device at a given moment."""
 
+from datetime import UTC, datetime
+
 from slotwise.api.lists import PAGING, page_size
 from slotwise.api.request_context import NativeContext
 from slotwise.api.route_declaration import HOST_PATH, WAIT_PARAMETER, NativeRoute
-from slotwise.formats.times import read_moment
+from slotwise.formats.times import read_time
 from slotwise.ledger.hosts import find_device, find_host
 from slotwise.model.answers import Tenancy
 from slotwise.model.errors import NotFound
@@ -15,11 +17,11 @@ from slotwise.server.http.roles import VIEWERS
 
 async def list_events(context: NativeContext) -> Reply:
     """List events, oldest first. With `wait`, an empty page comes only when the time is up."""
-    parameters = context.query
+    parameters, now = context.query, datetime.now(UTC)
     query = EventQuery(
         after=parameters["after"].integer(0, 2**62) if parameters["after"] else None,
-        since=read_moment(parameters["since"]) if parameters["since"] else None,
-        until=read_moment(parameters["until"]) if parameters["until"] else None,
+        since=read_time(parameters["since"], now, UTC) if parameters["since"] else None,
+        until=read_time(parameters["until"], now, UTC) if parameters["until"] else None,
         host=parameters["host"].optional_text(),
         device=parameters["device"].optional_text(),
         project=context.caller.project or parameters["project"].optional_text(),
@@ -35,7 +37,8 @@ async def list_holders(context: NativeContext) -> Reply:
     """Who held a host's devices at a moment."""
     device = context.query["device"].optional_text()
     await _require_known_device(context, device)
-    tenancies = await context.services.archive.holders_at(context.host_name, read_moment(context.query["at"]))
+    at = read_time(context.query["at"], datetime.now(UTC), UTC)
+    tenancies = await context.services.archive.holders_at(context.host_name, at)
     return Reply(
         200,
         [
@@ -65,7 +68,7 @@ async def _require_known_device(context: NativeContext, device: str | None) -> N
 
 
 _HISTORY_GONE = {410: "`history_gone`"}
-_TIME_DESCRIPTION = "A time, as in ISO 8601."
+_TIME_DESCRIPTION = "A time, as in RFC 3339, or relative, such as `-7d`. One without a zone is in UTC."
 _DEVICE_PARAMETER = {"device": "Only of this device."}
 _EVENT_QUERY = (
     PAGING | WAIT_PARAMETER | _DEVICE_PARAMETER | dict.fromkeys(("since", "until"), _TIME_DESCRIPTION)

@@ -5,12 +5,12 @@ from typing import Annotated, Literal
 
 from cyclopts import App, Parameter
 
-from slotwise.cli.commands.events import read_time
 from slotwise.cli.commands.hosts import HostName
 from slotwise.cli.options import ConnectionOptions, JsonFlag, Project
 from slotwise.cli.output.faults import sickness_lines
 from slotwise.cli.output.listings import print_claims
 from slotwise.cli.output.terminal import print_json, print_line, print_table, warn
+from slotwise.cli.times import read_time_option
 from slotwise.model.errors import BadInput
 from slotwise.model.faults import OPERATOR_SOURCE, SickDevice
 from slotwise.model.id_ranges import format_ranges
@@ -150,7 +150,7 @@ def holders(
     device: DeviceId,
     /,
     *,
-    at: str,
+    at: Annotated[str, Parameter(allow_leading_hyphen=True)],
     as_json: JsonFlag = False,
     server: ConnectionOptions = ConnectionOptions(),
 ) -> None:
@@ -159,7 +159,7 @@ def holders(
     Args:
         at: A time such as 2030-01-31T14:00Z, or an age such as 3d.
     """
-    moment = read_time(at, "--at")
+    moment = read_time_option(at, "--at", allow_age=True)
     with server.connect() as client:
         tenancies = client.holders(host, device=device, at=moment)
     if moment > datetime.now(UTC):

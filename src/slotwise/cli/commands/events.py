@@ -10,6 +10,7 @@ from cyclopts import Parameter
 from slotwise.cli.options import ConnectionOptions
 from slotwise.cli.output.phrases import class_and_type
 from slotwise.cli.output.terminal import printable, warn
+from slotwise.cli.times import TimeOption, read_time_option
 from slotwise.model.errors import HistoryGone
 from slotwise.model.events import Event, Units
 from slotwise.model.id_ranges import format_ranges
@@ -24,8 +25,8 @@ def events(
     device: str | None = None,
     project: str | None = None,
     claim: str | None = None,
-    since: str | None = None,
-    until: str | None = None,
+    since: TimeOption = None,
+    until: TimeOption = None,
     after: int | None = None,
     follow: Annotated[bool, Parameter(alias="-f")] = False,
     as_json: Annotated[bool, Parameter(name="--json", help="Print one JSON object a line.")] = False,
@@ -39,13 +40,13 @@ def events(
         after: Go on from the event of this id.
         follow: Wait for more.
     """
-    start = read_time(since, "--since") if since else None
+    start = read_time_option(since, "--since", allow_age=True) if since else None
     is_narrowed = bool(after is not None or host or device or claim or since or until)
     has_printed = False
     with server.connect(project) as client, suppress(KeyboardInterrupt):
         if not is_narrowed:
             start = _default_start(client)
-        end = read_time(until, "--until") if until else None
+        end = read_time_option(until, "--until", allow_age=True) if until else None
         for event in client.events(
             after=after, since=start, until=end, host=host, device=device, claim=claim, follow=follow
         ):
@@ -53,16 +54,6 @@ def events(
             has_printed = True
     if not has_printed and not as_json:
         warn("No events." if is_narrowed else "No events in the last day. --since goes further back.")
-
-
-def read_time(text: str, flag: str) -> datetime:
-    """Read a moment, or an age such as 3d. `flag` names the option in an error."""
-    from slotwise.formats.fields import Field
-    from slotwise.formats.times import DURATION, read_duration, read_moment
-
-    if DURATION.fullmatch(text.strip()) and not text.strip().isdecimal():
-        return datetime.now(UTC) - timedelta(seconds=read_duration(Field(text, flag)))
-    return read_moment(Field(text, flag))
 
 
 def _default_start(client: "Client") -> datetime | None:
