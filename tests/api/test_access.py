@@ -18,6 +18,7 @@ PUBLIC = {"GET /healthz", "GET /readyz", "GET /openapi.json", "GET /placement/"}
 FLEET = {"GET /v1/hosts", "GET /v1/hosts/{name}", "GET /v1/devices", "GET /v1/hosts/{name}/holders"}
 FLEET |= {
     "GET /v1/quotas",
+    "GET /v1/default-quota",
     "GET /v1/allowances",
     "GET /v1/fabric",
     "GET /v1/fabric/domains",

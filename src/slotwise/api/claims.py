@@ -11,14 +11,16 @@ from slotwise.api.route_declaration import PROJECT_PARAMETER, WAIT_PARAMETER, Na
 from slotwise.attach.attachments import attachment
 from slotwise.formats.claim_changes import read_batch, read_move, read_replacement, read_resize
 from slotwise.formats.domains import read_domain_options
+from slotwise.formats.ends import read_new_end
 from slotwise.ledger import moves
 from slotwise.ledger.claims import find_claim, resize
+from slotwise.ledger.ends import set_end
 from slotwise.ledger.leases import renew
 from slotwise.ledger.replacements import replace_replicas
 from slotwise.ledger.scheduling import Solve
 from slotwise.model import limits
 from slotwise.model.answers import Page
-from slotwise.model.claim_changes import Batch, Move, Replacement, Resize
+from slotwise.model.claim_changes import Batch, Move, NewEnd, Replacement, Resize
 from slotwise.model.claims import Attachment, Claim
 from slotwise.model.domains import Domain, DomainOptions
 from slotwise.model.errors import BadInput
@@ -148,6 +150,12 @@ async def renew_claim(context: NativeContext) -> Reply:
     return await _alter_claim(context, lambda _, claim, __: renew(claim, now))
 
 
+async def set_claim_end(context: NativeContext) -> Reply:
+    """Extend or shorten a claim, within its project's longest duration."""
+    new_end, now = await context.parse_body(read_new_end), operations.now()
+    return await _alter_claim(context, lambda fleet, claim, _: set_end(fleet, claim, new_end.until, now))
+
+
 async def _alter_claim(context: NativeContext, command: Callable[[Fleet, Consumer, Solve], Change]) -> Reply:
     claim = await operations.alter_claim(
         context.ledger, context.project, context.name, context.if_match, command
@@ -252,6 +260,7 @@ ROUTES = (
     _alteration_route("DELETE", "/move", revert_move),
     _alteration_route("POST", "/replacement", start_replacement, Replacement),
     _alteration_route("POST", "/renewal", renew_claim),
+    _alteration_route("PUT", "/end", set_claim_end, NewEnd),
     NativeRoute(
         "POST",
         "/v1/batch",

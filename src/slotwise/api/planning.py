@@ -12,6 +12,7 @@ from slotwise.formats.requests import read_plan
 from slotwise.ledger.addresses import AddressPicker, why_too_few_addresses
 from slotwise.ledger.allowances import admit_request
 from slotwise.ledger.claims import diff_batch, find_claim, give_addresses
+from slotwise.ledger.ends import admit_end
 from slotwise.model.answers import Capacity, PlanAnswer
 from slotwise.model.claim_changes import Batch, Relocation
 from slotwise.model.fixes import Fixes
@@ -97,7 +98,9 @@ async def export_fleet(context: NativeContext) -> Reply:
 def _as_new_claim(context: NativeContext, request: Request) -> Request:
     """Return a request as a new claim would have it, or raise what would forbid that claim."""
     fleet = context.ledger.fleet
-    return admit_request(fleet, context.project, context.resolve_request(fleet, request))
+    request = context.resolve_request(fleet, request)
+    admit_end(fleet, context.project, request.until, now())
+    return admit_request(fleet, context.project, request)
 
 
 def _require_may_be_granted(context: NativeContext, batch: Batch) -> None:

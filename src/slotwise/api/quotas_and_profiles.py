@@ -4,31 +4,49 @@ from slotwise.api.lists import PAGING, page_of_names
 from slotwise.api.request_context import NativeContext
 from slotwise.api.route_declaration import NativeRoute
 from slotwise.formats.networks import read_allowance
-from slotwise.formats.quotas import read_quota
+from slotwise.formats.quotas import read_default_quota, read_quota
 from slotwise.ledger import quotas_and_profiles
 from slotwise.ledger.allowances import allowance_of, set_allowance
 from slotwise.model.answers import Page
 from slotwise.model.networks import Allowance, ProjectAllowance
 from slotwise.model.profiles import Profile
-from slotwise.model.quotas import Quota, QuotaStatus
+from slotwise.model.quotas import EVERY_PROJECT, DefaultQuota, Quota, QuotaStatus
 from slotwise.model.requests import Request
 from slotwise.server.http.replies import Reply
 from slotwise.server.http.roles import VIEWERS
-from slotwise.state.quotas import quota_status
+from slotwise.state.quotas import known_projects, quota_status
 
 
 async def list_quotas(context: NativeContext) -> Reply:
-    """List the projects that have a quota or hold something. A member sees its own."""
+    """List the projects that have a quota, hold something or wait. A member sees its own."""
     fleet = context.ledger.fleet
-    projects = (
-        [context.caller.project] if context.caller.project else fleet.quotas.keys() | fleet.usage.keys()
-    )
+    projects = [context.caller.project] if context.caller.project else known_projects(fleet)
     return page_of_names(context, projects, lambda project: quota_status(fleet, project))
 
 
 async def put_quota(context: NativeContext) -> Reply:
     """Replace a project's quota. No claim is ended."""
-    project, quota = context.name, await context.parse_body(read_quota)
+    return await _set_quota(context, context.name, await context.parse_body(read_quota))
+
+
+async def get_default_quota(context: NativeContext) -> Reply:
+    """Show what binds the projects that have no limit of their own."""
+    return Reply(200, quota_status(context.ledger.fleet, EVERY_PROJECT))
+
+
+async def put_default_quota(context: NativeContext) -> Reply:
+    """Replace the default quota. No claim is ended."""
+    quota = await context.parse_body(read_default_quota)
+    return await _set_quota(context, EVERY_PROJECT, None if quota == Quota() else quota)
+
+
+async def remove_default_quota(context: NativeContext) -> Reply:
+    """Lift the default quota."""
+    await context.ledger.change(lambda fleet: quotas_and_profiles.set_quota(fleet, EVERY_PROJECT, None))
+    return Reply(204)
+
+
+async def _set_quota(context: NativeContext, project: str, quota: Quota | None) -> Reply:
     status = await context.ledger.change_and_read(
         lambda fleet: quotas_and_profiles.set_quota(fleet, project, quota),
         lambda fleet: quota_status(fleet, project),
@@ -37,7 +55,7 @@ async def put_quota(context: NativeContext) -> Reply:
 
 
 async def remove_quota(context: NativeContext) -> Reply:
-    """Lift a project's quota."""
+    """Remove a project's own quota, so that only the default binds it."""
     project = context.name
     await context.ledger.change(lambda fleet: quotas_and_profiles.set_quota(fleet, project, None))
     return Reply(204)
@@ -88,7 +106,7 @@ async def remove_profile(context: NativeContext) -> Reply:
 
 
 _QUOTA_PATH, _PROFILE_PATH, _PAGE_STATUS = "/v1/quotas/{name}", "/v1/profiles/{name}", {200: "A page."}
-_ALLOWANCE_PATH = "/v1/allowances/{name}"
+_ALLOWANCE_PATH, _DEFAULT_PATH = "/v1/allowances/{name}", "/v1/default-quota"
 
 ROUTES = (
     NativeRoute(
@@ -96,6 +114,11 @@ ROUTES = (
     ),
     NativeRoute("PUT", _QUOTA_PATH, put_quota, {200: "The quota."}, Quota, QuotaStatus),
     NativeRoute("DELETE", _QUOTA_PATH, remove_quota, {204: "Lifted."}),
+    NativeRoute(
+        "GET", _DEFAULT_PATH, get_default_quota, {200: "The quota."}, None, QuotaStatus, roles=VIEWERS
+    ),
+    NativeRoute("PUT", _DEFAULT_PATH, put_default_quota, {200: "The quota."}, DefaultQuota, QuotaStatus),
+    NativeRoute("DELETE", _DEFAULT_PATH, remove_default_quota, {204: "Lifted."}),
     NativeRoute(
         "GET",
         "/v1/allowances",

@@ -13,10 +13,10 @@ from slotwise.ledger.quotas_and_profiles import resolve_profile
 from slotwise.model import limits
 from slotwise.model.claims import DEFAULT_PROJECT
 from slotwise.model.errors import Forbidden
-from slotwise.model.quotas import Quota
 from slotwise.model.requests import Request
 from slotwise.server.http.request_context import TokenContext
 from slotwise.state.fleet import Fleet
+from slotwise.state.quotas import effective_quota
 
 T = TypeVar("T")
 
@@ -93,7 +93,7 @@ class NativeContext(TokenContext):
         if self.caller.role != "member":
             return request
         require_member_may_ask(fleet, self.project, request)
-        highest_priority = fleet.quotas.get(self.project, Quota()).priority
+        highest_priority = effective_quota(fleet, self.project).priority
         if request.priority > highest_priority:
             raise Forbidden(
                 f"Project {self.project!r} may ask for a priority up to {highest_priority}. "

@@ -10,6 +10,7 @@ from cyclopts import App, CycloptsError, Group, Parameter
 from slotwise.cli.commands import (
     backups,
     claim_changes,
+    claim_ends,
     claims,
     cordons,
     daemons,
@@ -109,6 +110,8 @@ _register_group(
     claim_changes.move,
     claim_changes.replace,
     claim_changes.renew,
+    claim_ends.extend,
+    claim_ends.shorten,
     claim_changes.commit,
 )
 _register_group("Planning", planning.capacity, planning.plan, planning.fix, simulate.simulate)

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Annotated
 from cyclopts import Parameter
 
 from slotwise.assembly.option_files import display_name, read_bytes
+from slotwise.cli.times import TimeOption, read_until_option
 from slotwise.model import requests
 from slotwise.model.errors import BadInput
 from slotwise.model.requests import Request
@@ -84,6 +85,8 @@ class RequestOptions:
     """How long it is warned before that. Default: 60s"""
     lease: str | None = None
     """It ends unless it is renewed within this time, such as 10m."""
+    until: TimeOption = None
+    """It ends at this time, such as +2h or "2030-01-31 14:00", unless it is extended."""
     same: tuple[str, ...] = ()
     """Units share one value: ATTRIBUTE[:NEED,...][@preferred|@if_known]"""
     distinct: tuple[str, ...] = ()
@@ -152,6 +155,7 @@ class RequestOptions:
             "preemptible": self.preemptible,
             "notice": self.notice,
             "lease": self.lease,
+            "until": None if self.until is None else read_until_option(self.until),
             "spares": self.spares,
             "rules": rules(same=self.same, distinct=self.distinct, paired=self.paired),
             "hosts": {

@@ -33,6 +33,14 @@ def read_time_option(text: str, flag: str, *, allow_age: bool = False) -> dateti
     return read_time(Field(text, flag), datetime.now(UTC), LocalZone(), allow_age=allow_age)
 
 
+def read_until_option(text: str) -> str:
+    """Read `--until` as a request has it. A relative time is left for the server to resolve."""
+    from slotwise.formats.ends import read_until
+    from slotwise.formats.fields import Field
+
+    return read_until(Field(text, "--until"), LocalZone())
+
+
 def format_local_time(moment: datetime) -> str:
     """Return a time as the user's clock shows it, with its zone, such as `2030-01-31 15:00:00+01:00`."""
     return moment.astimezone().isoformat(" ", "seconds").replace("+00:00", "Z")

@@ -8,6 +8,7 @@ import jinja2
 
 from slotwise.console.request_context import ROWS
 from slotwise.console.urls import url
+from slotwise.formats.times import format_duration
 from slotwise.model.answers import Count
 from slotwise.model.id_ranges import format_ranges
 from slotwise.model.reasons import reason_text
@@ -57,6 +58,7 @@ _templates.filters.update(
     number="{:,}".format,
     percent=_format_percent,
     time=_format_time,
+    duration=format_duration,
     ranges=format_ranges,
     short_class=_short_class_name,
     leading_classes=_leading_classes,

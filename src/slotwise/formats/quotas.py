@@ -1,10 +1,11 @@
-"""Reads a project's quota."""
+"""Reads a project's quota, or the default one."""
 
 from slotwise.formats.fields import Field
 from slotwise.formats.names import read_class
 from slotwise.formats.networks import read_allowance
+from slotwise.formats.times import read_duration
 from slotwise.model import limits
-from slotwise.model.quotas import Quota, format_resource_key, parse_resource_key
+from slotwise.model.quotas import DefaultQuota, Quota, format_resource_key, parse_resource_key
 
 _LARGEST_LIMIT = 2**53  # JavaScript cannot hold every whole number above this.
 
@@ -22,4 +23,9 @@ def read_quota(field: Field) -> Quota:
         limit_by_key[key] = limit.integer(0, _LARGEST_LIMIT)
     priority = field["priority"].integer(0, limits.PRIORITY, default=0)
     allowance = read_allowance(field["allowance"]) if field["allowance"] else None
-    return Quota(dict(sorted(limit_by_key.items())), priority, allowance)
+    options = field.read_optional({"max_duration": read_duration, "exempt": Field.boolean})
+    return Quota(dict(sorted(limit_by_key.items())), priority, allowance, **options)
+
+
+def read_default_quota(field: Field) -> Quota:
+    return read_quota(field.allow_only_keys(*DefaultQuota.__struct_fields__))

@@ -6,6 +6,7 @@ from typing import get_args
 
 from msgspec.structs import replace
 
+from slotwise.formats.ends import read_until
 from slotwise.formats.fabrics import read_levels
 from slotwise.formats.fields import Field, KeyReaders, quoted, suggestion
 from slotwise.formats.names import read_attribute, read_class, read_name, read_traits
@@ -234,6 +235,7 @@ _REQUEST_READERS: KeyReaders = {
     "preemptible": Field.boolean,
     "notice": _read_notice,
     "lease": read_duration,
+    "until": read_until,
     "spares": lambda field: field.integer(0, limits.REPLICAS),
 }
 _NEED_READERS: KeyReaders = {

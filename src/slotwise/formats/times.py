@@ -1,4 +1,4 @@
-"""Reads durations and times, as people type them."""
+"""Reads and writes durations and times, as people type them."""
 
 import re
 from datetime import UTC, datetime, timedelta, tzinfo
@@ -21,6 +21,17 @@ def read_duration(field: Field) -> int:
     raise field.error(
         f"{quoted(field.value)} is no duration up to ten years. Write it like 90s, 15m, 12h or 30d."
     )
+
+
+def format_duration(seconds: int) -> str:
+    """Write a duration as `read_duration` takes it, in the largest unit up to days that divides it."""
+    unit = next(unit for unit in "dhms" if seconds % _SECONDS_BY_UNIT[unit] == 0)
+    return f"{seconds // _SECONDS_BY_UNIT[unit]}{unit}"
+
+
+def format_utc(moment: datetime) -> str:
+    """Write a time as `read_time` takes it, to the second."""
+    return moment.astimezone(UTC).isoformat(timespec="seconds").replace("+00:00", "Z")
 
 
 def read_time(field: Field, now: datetime, zone: tzinfo | None, *, allow_age: bool = False) -> datetime:

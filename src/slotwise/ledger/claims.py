@@ -11,6 +11,7 @@ from msgspec.structs import replace
 from slotwise.ledger.addresses import AddressPicker, has_addresses
 from slotwise.ledger.allowances import admit_request, allowance_of, require_may_grow, with_default_settings
 from slotwise.ledger.derived_changes import next_generations
+from slotwise.ledger.ends import lifetime_at_grant, require_ends_in_time, with_requested_end
 from slotwise.ledger.queue.keep_and_preempt import keeping_nothing
 from slotwise.ledger.scheduling import SchedulingProblem, Solve, may_borrow, outranks_the_queue
 from slotwise.model import limits
@@ -131,12 +132,13 @@ def _asks_for(fleet: Fleet, claim: Consumer, request: Request) -> bool:
 
 
 def _admitted(fleet: Fleet, new: NewClaim) -> ClaimEdit:
-    """Return the edit that makes a new claim, with its project's default network settings."""
+    """Return the edit that makes a new claim, with its end and its project's default network settings."""
     require_right_size(new.request)
     if allowance_of(fleet, new.project) is None:
-        return ClaimEdit(new.as_waiting, new.request)
+        return ClaimEdit(with_requested_end(fleet, new.as_waiting), new.request)
     request = admit_request(fleet, new.project, new.request)
-    return ClaimEdit(new._replace(request=request).as_waiting.with_networking(had_allowance=True), request)
+    claim = with_requested_end(fleet, new._replace(request=request).as_waiting)
+    return ClaimEdit(claim.with_networking(had_allowance=True), request)
 
 
 def _enqueue(fleet: Fleet, new: NewClaim, waiting: Consumer, reason: Reason) -> Change:
@@ -187,6 +189,7 @@ def _resizing(fleet: Fleet, claim: Consumer, request: Request, staying: Sequence
     had_replicas = changeable_request(claim).replicas if claim.state == "waiting" else len(staying)
     if request.replicas > had_replicas:
         require_may_grow(fleet, claim, request)
+        require_ends_in_time(fleet, claim)
     return ClaimEdit(claim, request, staying)
 
 
@@ -248,8 +251,7 @@ def apply_edits(
     growing_uuids = [edit.claim.uuid for edit in edits if edit.added_replicas > 0]
     grants_by_uuid = dict(zip(growing_uuids, grants, strict=True))
     edited_claims = (
-        _edited_claim(edit, grants_by_uuid.get(edit.claim.uuid, Grant([], ())), now, fleet.keeper_priorities)
-        for edit in edits
+        _edited_claim(fleet, edit, grants_by_uuid.get(edit.claim.uuid, Grant([], ())), now) for edit in edits
     )
     placements = (placement for grant in grants for placement in grant.placements)
     return Change(
@@ -354,10 +356,11 @@ def replica_ids_after(claim: Consumer, staying: Sequence[int], added: int) -> tu
     return () if ids == tuple(range(len(ids))) else ids
 
 
-def _edited_claim(edit: ClaimEdit, grant: Grant, now: datetime, keepers: Iterable[str]) -> Consumer:
+def _edited_claim(fleet: Fleet, edit: ClaimEdit, grant: Grant, now: datetime) -> Consumer:
     """Return the claim with the replicas that stay, and then those that were granted."""
     claim, lease = edit.claim, edit.request.lease
-    preparation, lifetime = claim.preparation, claim.lifetime
+    preparation, keepers = claim.preparation, fleet.keeper_priorities
+    lifetime = lifetime_at_grant(fleet, claim, now) if claim.state == "waiting" else claim.lifetime
     established = sum(
         preparation.deadline is None or position < preparation.established for position in edit.staying
     )

@@ -32,6 +32,7 @@ _etag_fields = attrgetter(
     "shares",
     "ids",
     "moving",
+    "lifetime.until",
     "lifetime.expires_at",
     "lifetime.preempt_at",
     "lifetime.lapsed",

@@ -7,10 +7,12 @@ from operator import attrgetter
 
 from msgspec.structs import replace
 
+from slotwise.formats.times import format_duration, format_utc
 from slotwise.ledger.device_history import is_another_device, is_dropped
 from slotwise.ledger.health_events import claim_health_changes, have_faults_changed
 from slotwise.model.accelerators import AcceleratorRequest
 from slotwise.model.events import Event, Stamp, Units
+from slotwise.model.quotas import EVERY_PROJECT, Quota
 from slotwise.model.reasons import reason_text
 from slotwise.model.records.allocations import Allocation
 from slotwise.model.records.cleanups import Cleanup
@@ -57,10 +59,7 @@ def events_of(fleet: Fleet, change: Change, stamp: Stamp) -> Iterator[Event]:
         yield _claim_event(make_event, claim, verb, host=host_name, device=device.device, detail=detail)
     yield from _cleanup_events(make_event, locate, fleet, change)
     for project, quota in change.quotas.items():
-        limits = quota and " ".join(f"{key}={limit}" for key, limit in quota.limits.items())
-        yield make_event(
-            "quota.changed" if quota else "quota.removed", project=project, detail=limits or None
-        )
+        yield _quota_event(make_event, project, quota)
     for name, request in change.profiles.items():
         yield make_event("profile.changed" if request else "profile.removed", detail=name)
     for fabric in change.fabrics.values():
@@ -70,6 +69,18 @@ def events_of(fleet: Fleet, change: Change, stamp: Stamp) -> Iterator[Event]:
     for accelerator in filter(None, change.accelerator_requests.values()):
         yield from _bind_events(make_event, fleet.accelerator_requests.get(accelerator.uuid), accelerator)
     yield from _token_events(make_event, fleet, change)
+
+
+def _quota_event(make_event: _MakeEvent, project: str, quota: Quota | None) -> Event:
+    subject, owner = ("default_quota", None) if project == EVERY_PROJECT else ("quota", project)
+    if quota is None:
+        return make_event(f"{subject}.removed", project=owner)
+    settings = [f"{key}={limit}" for key, limit in quota.limits.items()]
+    if quota.max_duration:
+        settings.append(f"max_duration={format_duration(quota.max_duration)}")
+    if quota.exempt:
+        settings.append("exempt")
+    return make_event(f"{subject}.changed", project=owner, detail=" ".join(settings) or None)
 
 
 def _provider_events(
@@ -151,13 +162,16 @@ def _claim_events(
 def _claim_status_events(
     make_event: _MakeEvent, locate: _Locate, old: Consumer, new: Consumer
 ) -> Iterator[Event]:
-    """Yield the events for a change in a claim's state, its lease or its notice."""
+    """Yield the events for a change in a claim's state, its end, its lease or its notice."""
     if new.state not in (old.state, "granted"):
         detail = None if new.state == "ready" else reason_text(new.reason)
         for host_name in dict.fromkeys(locate(allocation.provider)[0] for allocation in old.allocations):
             yield _claim_event(make_event, new, new.state, host=host_name, detail=detail)
     if new.lifetime.lapsed != old.lifetime.lapsed:
         yield _claim_event(make_event, new, new.lifetime.lapsed or "renewed")
+    if (until := new.lifetime.until) != old.lifetime.until:
+        detail = f"until {format_utc(until)}" if until else "no end"
+        yield _claim_event(make_event, new, "end_changed", detail=detail)
     if new.lifetime.preempt_at != old.lifetime.preempt_at:
         if new.lifetime.preempt_at:
             yield _claim_event(

@@ -38,7 +38,7 @@ from slotwise.scheduler.demand_building import GangRequest
 from slotwise.state.device import Holding
 from slotwise.state.fleet import Fleet
 from slotwise.state.index.host_index import HostIndex
-from slotwise.state.quotas import headroom_for_move
+from slotwise.state.quotas import effective_quota, headroom_for_move
 
 
 class MoveGroup(NamedTuple):
@@ -243,7 +243,7 @@ def _choice_that_was_met(
 
 def _require_no_other_move(fleet: Fleet, claim: Consumer) -> None:
     """Refuse a second move in a project that is over its quota, which could otherwise hold twice that."""
-    limits = fleet.quotas[claim.project].limits if claim.project in fleet.quotas else {}
+    limits = effective_quota(fleet, claim.project).limits
     if any(fleet.usage[claim.project][parse_resource_key(key)] > limit for key, limit in limits.items()):
         project_claims = (
             fleet.claims[key] for key in fleet.claims.irange((claim.project, ""), (f"{claim.project}\0", ""))

@@ -20,7 +20,7 @@ from slotwise.state.quotas import quota_headroom
 
 
 def set_quota(fleet: Fleet, project: str, quota: Quota | None) -> Change:
-    """Set or remove a project's quota. A limit below what is held ends no claim, but allows no more.
+    """Set or remove a project's quota, or the default. A lower limit ends no claim, but allows no more.
 
     The project's allowance stays, so that no change of its limits lets it out of its VLANs.
     """
@@ -36,6 +36,8 @@ def set_profile(fleet: Fleet, name: str, request: Request | None) -> Change:
         find_profile(fleet, name)
     elif request.profile:
         raise BadInput("A profile cannot name another. Write its request in full.")
+    elif request.until and not request.until.startswith("+"):
+        raise BadInput("A profile outlasts any date, so its `until` must be relative. Write it like +8h.")
     elif name not in fleet.profiles and len(fleet.profiles) >= limits.PROFILES:
         raise Refused(f"There are {limits.PROFILES:,} profiles, which is the limit. Remove some.")
     return Change(profiles={name: request}) if fleet.profiles.get(name) != request else Change()
@@ -67,7 +69,7 @@ def require_within_quotas(fleet: Fleet, change: Change) -> None:
     claims = written(change.consumers)
     old_claims = [fleet.consumers[uuid] for uuid in change.consumers if uuid in fleet.consumers]
     providers = ChainMap({provider.uuid: provider for provider in written(change.providers)}, fleet.providers)
-    for project in {claim.project for claim in claims} & fleet.quotas.keys():
+    for project in {claim.project for claim in claims}:
         new_shares = (share for claim in claims if claim.project == project for share in claim.replicas)
         old_shares = (share for claim in old_claims if claim.project == project for share in claim.replicas)
         added_units = usage_of(new_shares, providers) - usage_of(old_shares, fleet.providers)

@@ -1,7 +1,9 @@
-"""Changes to claims that exist: batches, resizes, moves and replacements."""
+"""Changes to claims that exist: batches, resizes, moves, replacements and new ends."""
 
 from slotwise.model.base import Value
 from slotwise.model.requests import Request
+
+NEVER = "never"
 
 
 class Batch(Value, frozen=True):
@@ -25,6 +27,12 @@ class Resize(Value, frozen=True):
 
     replicas: int
     remove: tuple[int, ...] = ()
+
+
+class NewEnd(Value, frozen=True):
+    """A claim's new end: a time as in RFC 3339, one like `+2h`, which counts from now, or `never`."""
+
+    until: str
 
 
 class Move(Value, frozen=True):

@@ -83,6 +83,7 @@ class Claim(Value, frozen=True):
     sick_devices: tuple[SickDevice, ...] = ()
     span: dict[str, int] = {}
     least_span: bool | None = None
+    until: datetime | None = None  # Its end, which no renewal moves.
 
 
 class Attachment(Value, frozen=True):

@@ -97,6 +97,7 @@ class Request(Value, frozen=True):
     A `profile` gives whatever is left out. With `queue`, it waits for room and is not refused. If it is
     `preemptible`, a higher `priority` may end it, after `notice` seconds. So does a `lease` that runs out.
     The last `spares` replicas of each segment, or of the claim if it has none, are held but get no rank.
+    It ends at `until`: a time as in RFC 3339, or one like `+2h`, which counts from when the claim is made.
     """
 
     needs: dict[str, Need] = {}
@@ -114,6 +115,7 @@ class Request(Value, frozen=True):
     notice: int = 60
     lease: int | None = None
     spares: int = 0
+    until: str | None = None
 
 
 class Plan(Value, frozen=True):

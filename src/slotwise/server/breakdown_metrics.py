@@ -27,6 +27,8 @@ _GAUGES = {
     "host_degraded_claims": _Gauge("Claims that hold a sick device of the host.", ("host",)),
     "project_units": _Gauge("Units that the project holds.", ("project", "class")),
     "project_quota_units": _Gauge("The project's limit on a class.", ("project", "class")),
+    "project_max_duration_seconds": _Gauge("The longest that a claim may last.", ("project",)),
+    "default_quota_units": _Gauge("The default quota's limit on a class.", ("class",)),
     "project_waiting_claims": _Gauge("Claims in the queue.", ("project",)),
     "project_degraded_claims": _Gauge("Claims that hold a sick device.", ("project",)),
     "model_units": _Gauge("Units without a type, by state.", ("model", "class", "state")),

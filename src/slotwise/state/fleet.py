@@ -69,7 +69,7 @@ class Fleet(Records):
         self.ready_deadlines: dict[str, datetime] = {}
         """When each claim that is being prepared must be ready, by uuid."""
         self.end_times: dict[str, datetime] = {}
-        """When each claim's lease or notice runs out, by uuid."""
+        """When each claim's end comes, or its lease or notice runs out, by uuid."""
         self.queue: SortedDict[tuple[int, int], Consumer] = SortedDict()
         """The waiting claims, in the order in which they are served."""
         self.keeper_priorities: dict[str, int] = {}

@@ -1,17 +1,46 @@
-"""Works out a project's headroom: how much more its quota lets it hold."""
+"""Works out the quota that binds a project, and its headroom: how much more that lets it hold."""
 
 from collections import Counter
 from collections.abc import Collection, Iterable
 from difflib import get_close_matches
 
+from msgspec.structs import replace
+
 from slotwise.model import limits
 from slotwise.model.hosts import PCPU
-from slotwise.model.quotas import Quota, QuotaStatus, format_resource_key, parse_resource_key
+from slotwise.model.quotas import (
+    EVERY_PROJECT,
+    MAX_DURATION,
+    Quota,
+    QuotaStatus,
+    format_resource_key,
+    parse_resource_key,
+)
 from slotwise.model.records.allocations import ReplicaAllocations
 from slotwise.model.records.consumers import usage_of
 from slotwise.model.requests import Need, Request, ResourceKey
 from slotwise.state.fleet import Fleet
 from slotwise.state.types_and_products import offered_unit_names
+
+_NO_QUOTA = Quota()
+
+
+def effective_quota(fleet: Fleet, project: str) -> Quota:
+    """Return all that binds a project: its own quota, with what that leaves out taken from the default."""
+    own, default = fleet.quotas.get(project, _NO_QUOTA), fleet.quotas.get(EVERY_PROJECT)
+    if default is None or own.exempt:
+        return own
+    if own is _NO_QUOTA:
+        return default
+    return replace(
+        own, limits=default.limits | own.limits, max_duration=own.max_duration or default.max_duration
+    )
+
+
+def known_projects(fleet: Fleet) -> set[str]:
+    """Return the projects that have a quota of their own, hold something, or wait for something."""
+    waiting = {claim.project for claim in fleet.queue.values()}
+    return (fleet.quotas.keys() | fleet.usage.keys() | waiting) - {EVERY_PROJECT}
 
 
 def quota_headroom(
@@ -28,8 +57,8 @@ def quota_balances(
     fleet: Fleet, project: str, freed: Iterable[ReplicaAllocations] = ()
 ) -> dict[ResourceKey, int]:
     """Return each limit of a project less what it would hold without `freed`. It is negative when over."""
-    quota = fleet.quotas.get(project)
-    if quota is None:
+    quota = effective_quota(fleet, project)
+    if not quota.limits:
         return {}
     used = fleet.usage.get(project, Counter()) - usage_of(freed, fleet.providers)
     return {
@@ -85,7 +114,7 @@ def _most_taken(need: Need) -> int:
 
 def quota_status(fleet: Fleet, project: str) -> QuotaStatus:
     """Return a project's limits and usage, with a warning for each limit that matches nothing."""
-    quota, offered = fleet.quotas.get(project, Quota()), offered_unit_names(fleet.hosts)
+    quota, offered = effective_quota(fleet, project), offered_unit_names(fleet.hosts)
     used = dict(
         sorted(
             (format_resource_key(resource_key), units)
@@ -97,7 +126,20 @@ def quota_status(fleet: Fleet, project: str) -> QuotaStatus:
         for key in quota.limits
         if key not in used and not _is_offered(key, offered)
     }
-    return QuotaStatus(project, quota.limits, used, quota.priority, warnings)
+    own = fleet.quotas.get(project, _NO_QUOTA)
+    inherited = sorted(quota.limits.keys() - own.limits.keys())
+    if quota.max_duration != own.max_duration:
+        inherited.append(MAX_DURATION)
+    return QuotaStatus(
+        project,
+        quota.limits,
+        used,
+        quota.priority,
+        warnings,
+        quota.max_duration,
+        quota.exempt,
+        tuple(inherited),
+    )
 
 
 def _is_offered(key: str, names_by_class: dict[str, set[str]]) -> bool:

@@ -3,11 +3,12 @@
 from collections import Counter
 from typing import NamedTuple
 
-from slotwise.model.quotas import parse_resource_key
+from slotwise.model.quotas import EVERY_PROJECT, Quota, parse_resource_key
 from slotwise.model.records.providers import product_of
 from slotwise.state.fleet import Fleet
 from slotwise.state.host import HostState
 from slotwise.state.interning import derived
+from slotwise.state.quotas import effective_quota, known_projects
 from slotwise.views.counts import device_counts, sum_counts
 from slotwise.views.health import claims_on_sick_devices, sick_devices_on
 
@@ -28,6 +29,9 @@ class Breakdowns(NamedTuple):
     """By class."""
     project_quota_units: Tally
     """By class. Limits on a type or a product are left out."""
+    project_max_duration_seconds: Tally
+    default_quota_units: Tally
+    """By class alone. Limits on a type or a product are left out."""
     project_waiting_claims: Tally
     project_degraded_claims: Tally
     model_devices: Tally
@@ -50,12 +54,19 @@ def break_down(fleet: Fleet) -> Breakdowns:
         for (resource_class, unit_name), units in usage.items():
             if unit_name is None and units:
                 breakdowns.project_units[project, resource_class] = units
-    for project, quota in fleet.quotas.items():
-        for key, limit in quota.limits.items():
-            resource_class, unit_name = parse_resource_key(key)
-            if unit_name is None:
-                breakdowns.project_quota_units[project, resource_class] = limit
+    for project in known_projects(fleet):
+        quota = effective_quota(fleet, project)
+        for resource_class, limit in _limits_on_classes(quota):
+            breakdowns.project_quota_units[project, resource_class] = limit
+        if quota.max_duration:
+            breakdowns.project_max_duration_seconds[project,] = quota.max_duration
+    for resource_class, limit in _limits_on_classes(effective_quota(fleet, EVERY_PROJECT)):
+        breakdowns.default_quota_units[resource_class,] = limit
     return breakdowns
+
+
+def _limits_on_classes(quota: Quota) -> list[tuple[str, int]]:
+    return [(key, limit) for key, limit in quota.limits.items() if parse_resource_key(key)[1] is None]
 
 
 def _add_host(breakdowns: Breakdowns, host: HostState) -> None:

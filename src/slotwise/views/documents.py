@@ -53,6 +53,7 @@ def claim_view(fleet: Fleet, consumer: Consumer) -> Claim:
         destinations=dict(zip(consumer.moving, replicas[replica_count:], strict=True)),
         position=fleet.queue.index(queue_key(consumer)) + 1 if consumer.state == "waiting" else None,
         expires_at=consumer.lifetime.expires_at,
+        until=consumer.lifetime.until,
         preempt_at=consumer.lifetime.preempt_at,
         lapsed=consumer.lifetime.lapsed,
         states=consumer.states(is_degraded=bool(sick_devices)),

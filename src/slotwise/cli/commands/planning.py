@@ -1,6 +1,7 @@
 """Holds the commands that ask what would fit, of a server or of files: capacity, plan and fix."""
 
 from collections.abc import Sequence
+from datetime import UTC, datetime
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -186,8 +187,12 @@ def _read_plan(
 
 def _preview_claim(sandbox: "Sandbox", project: str, request: Request, *, as_json: bool, full: bool) -> None:
     """Grant a request in the sandbox, and print the claim that it would become."""
+    from slotwise.ledger.quotas_and_profiles import resolve_profile
+    from slotwise.state.quotas import effective_quota
     from slotwise.views.documents import claim_view
 
+    if resolve_profile(sandbox.fleet, request).until or effective_quota(sandbox.fleet, project).max_duration:
+        sandbox.now = datetime.now(UTC).replace(microsecond=0)  # An end is a real date.
     name = next(
         name for name in ("plan", "plan-of-this-request") if (project, name) not in sandbox.fleet.claims
     )
@@ -209,6 +214,7 @@ def _plan_offline(
     from slotwise.ledger.addresses import why_too_few_addresses
     from slotwise.ledger.allowances import admit_request
     from slotwise.ledger.claims import find_claim
+    from slotwise.ledger.ends import admit_end
     from slotwise.ledger.quotas_and_profiles import resolve_profile
     from slotwise.planning.plans import plan_problem, solve_plan, with_evacuees
 
@@ -219,6 +225,8 @@ def _plan_offline(
         )
     without = [find_claim(fleet, project, name) for name in dict.fromkeys(asked_plan.without)]
     requests = [admit_request(fleet, project, resolve_profile(fleet, each)) for each in asked_plan.requests]
+    for request in requests:
+        admit_end(fleet, project, request.until, datetime.now(UTC))
     if refusal := why_too_few_addresses(fleet, project, requests, without):
         return PlanAnswer(False, detail=refusal.detail), []
     question = plan_problem(fleet, project, requests, without)

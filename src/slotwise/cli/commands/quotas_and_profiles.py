@@ -1,5 +1,6 @@
 """Holds the commands that list, set and remove quotas, allowances and profiles."""
 
+from collections.abc import Sequence
 from typing import Annotated
 
 from cyclopts import App, Parameter
@@ -13,10 +14,11 @@ from slotwise.cli.options import (
     load_document,
     read_request_words,
 )
+from slotwise.cli.output.quotas import print_quotas
 from slotwise.cli.output.terminal import print_json, print_line, print_table
 from slotwise.model.errors import BadInput
 from slotwise.model.networks import ProjectAllowance
-from slotwise.model.quotas import QuotaStatus
+from slotwise.model.quotas import MAX_DURATION, QuotaStatus
 from slotwise.model.summaries import summarise_request
 
 quotas_app = App(
@@ -24,63 +26,130 @@ quotas_app = App(
 )
 profiles_app = App(name="profiles", help="List, set and remove named requests.")
 
+_DefaultFlag = Annotated[
+    bool, Parameter(help="The default quota, which binds every project that has no limit of its own.")
+]
+
 
 @quotas_app.default
 @quotas_app.command(name="list")
-def list_quotas(*, as_json: JsonFlag = False, server: ConnectionOptions = ConnectionOptions()) -> None:
+def list_quotas(
+    *,
+    default: _DefaultFlag = False,
+    as_json: JsonFlag = False,
+    server: ConnectionOptions = ConnectionOptions(),
+) -> None:
     """List what each project holds, and may hold."""
     with server.connect() as client:
-        quotas = list(client.quotas())
+        default_quota, quotas = client.default_quota(), [] if default else list(client.quotas())
     if as_json:
-        print_json(quotas)
+        print_json(default_quota if default else quotas)
+    elif default_quota.limits or default_quota.max_duration or default:
+        print_quotas([default_quota, *quotas])
     else:
-        _print_quotas(quotas)
+        print_quotas(quotas)
 
 
 @quotas_app.command(name="set")
 def set_quota(
-    project: str,
+    project: str | None = None,
     /,
     *limits: Annotated[
         str, Parameter(help="Each as CLASS[:TYPE or PRODUCT]=COUNT. A count of none lifts it.")
     ],
+    default: _DefaultFlag = False,
     priority: Annotated[int | None, Parameter(help="The highest that its members may ask for.")] = None,
+    max_duration: Annotated[
+        str | None, Parameter(help="The longest that a claim may last, such as 7d, or none.")
+    ] = None,
+    exempt: Annotated[
+        bool | None, Parameter(negative="--no-exempt", help="The default quota does not bind it.")
+    ] = None,
     as_json: JsonFlag = False,
     server: ConnectionOptions = ConnectionOptions(),
 ) -> None:
     """Set some of a project's limits, as in: slotwise quotas set lab PGPU=8 VGPU:1g.5gb=14"""
+    if project and "=" in project:  # With --default, the first word is already a limit.
+        project, limits = None, (project, *limits)
+    _require_project_or_default(project, default=default)
+    if default and (priority, exempt) != (None, None):
+        raise BadInput("--priority and --exempt are for one project. Name it in place of --default.")
+    if not all("=" in word for word in limits) or (limits, priority, max_duration, exempt) == (
+        (),
+        None,
+        None,
+        None,
+    ):
+        raise BadInput("Give limits such as PGPU=8 or VGPU:1g.5gb=14, or a --priority or a --max-duration.")
+    limit_changes, new_duration = _read_limit_changes(limits), _read_max_duration(max_duration)
+    with server.connect() as client:
+        quotas = (quota for quota in client.quotas() if quota.project == project)
+        current = next(quotas, QuotaStatus("", {}, {}, 0)) if project else client.default_quota()
+        own_limits = {key: limit for key, limit in current.limits.items() if key not in current.inherited}
+        new_limits = {key: limit for key, limit in (own_limits | limit_changes).items() if limit is not None}
+        if max_duration is None and MAX_DURATION not in current.inherited:
+            new_duration = current.max_duration
+        if project:
+            status = client.set_quota(
+                project,
+                new_limits,
+                priority=current.priority if priority is None else priority,
+                max_duration=new_duration,
+                exempt=current.exempt if exempt is None else exempt,
+            )
+        else:
+            status = client.set_default_quota(new_limits, max_duration=new_duration)
+    if as_json:
+        print_json(status)
+    else:
+        print_quotas([status])
+
+
+@quotas_app.command(name="remove")
+def remove_quota(
+    project: str | None = None,
+    /,
+    *,
+    default: _DefaultFlag = False,
+    server: ConnectionOptions = ConnectionOptions(),
+) -> None:
+    """Remove a project's own quota, or the default. An allowance of network settings stays."""
+    _require_project_or_default(project, default=default)
+    with server.connect() as client:
+        if not project:
+            client.remove_default_quota()
+            print_line("There is no default quota now.")
+            return
+        client.remove_quota(project)
+        default_quota = client.default_quota()
+    has_default = default_quota.limits or default_quota.max_duration
+    print_line(f"Project {project} has {'the default' if has_default else 'no'} quota now.")
+
+
+def _require_project_or_default(project: str | None, *, default: bool) -> None:
+    if bool(project) == default:
+        raise BadInput("Name either a project, or --default for every project that has no limit of its own.")
+
+
+def _read_limit_changes(words: Sequence[str]) -> dict[str, int | None]:
+    """Read words such as PGPU=8. A limit that is to be lifted reads as None."""
     from slotwise.formats.fields import Field
     from slotwise.formats.quotas import read_quota
-
-    if not all("=" in word for word in limits) or not (limits or priority is not None):
-        raise BadInput("Give limits such as PGPU=8 or VGPU:1g.5gb=14, or a --priority.")
-    count_by_key = {key: count for key, _, count in (word.rpartition("=") for word in limits)}
 
     def read_limits(counts: dict[str, str]) -> dict[str, int]:
         return read_quota(Field({"limits": counts}, "the quota")).limits
 
+    count_by_key = {key: count for key, _, count in (word.rpartition("=") for word in words)}
     lifted_limits = read_limits({key: "0" for key, count in count_by_key.items() if count.lower() == "none"})
     new_limits = read_limits({key: count for key, count in count_by_key.items() if count.lower() != "none"})
-    with server.connect() as client:
-        current = next(
-            (quota for quota in client.quotas() if quota.project == project), QuotaStatus(project, {}, {}, 0)
-        )
-        kept_limits = {key: limit for key, limit in current.limits.items() if key not in lifted_limits}
-        status = client.set_quota(
-            project, kept_limits | new_limits, priority=current.priority if priority is None else priority
-        )
-    if as_json:
-        print_json(status)
-    else:
-        _print_quotas([status])
+    return {**dict.fromkeys(lifted_limits), **new_limits}
 
 
-@quotas_app.command(name="remove")
-def remove_quota(project: str, /, *, server: ConnectionOptions = ConnectionOptions()) -> None:
-    """Lift all of a project's limits. Its allowance of network settings stays."""
-    with server.connect() as client:
-        client.remove_quota(project)
-    print_line(f"Project {project} has no quota now.")
+def _read_max_duration(text: str | None) -> int | None:
+    from slotwise.formats.fields import Field
+    from slotwise.formats.times import read_duration
+
+    return None if text is None or text.lower() == "none" else read_duration(Field(text, "--max-duration"))
 
 
 @quotas_app.command(name="allowances")
@@ -199,17 +268,3 @@ def _print_allowances(allowances: list[ProjectAllowance]) -> None:
     )
     headers = ("PROJECT", "VLANS", "MACS", "GUIDS", "TRUST", "MAX RATE")
     print_table(headers, rows, "No project has an allowance.")
-
-
-def _print_quotas(quotas: list[QuotaStatus]) -> None:
-    rows = (
-        (quota.project, key, quota.used.get(key, 0), quota.limits.get(key), quota.priority)
-        for quota in quotas
-        for key in sorted(quota.limits.keys() | quota.used.keys()) or [""]
-    )
-    print_table(
-        ("PROJECT", "CLASS", "HELD", "LIMIT", "PRIORITY"), rows, "No project has a quota, or holds anything."
-    )
-    for quota in quotas:
-        for warning in quota.warnings.values():
-            print_line(f"Warning for {quota.project}: {warning}")

@@ -15,6 +15,7 @@ from slotwise.cli.output.phrases import (
 )
 from slotwise.cli.output.replicas import ReplicaGroup, print_replicas, replica_label
 from slotwise.cli.output.terminal import Row, print_line, print_table
+from slotwise.cli.times import format_local_time
 from slotwise.model.answers import UNIT_STATES, Count, DeviceStatus, HostStatus
 from slotwise.model.claims import Claim
 from slotwise.model.faults import SickDevice
@@ -144,6 +145,8 @@ def _claim_notes(claim: Claim) -> Iterator[str]:
         yield f"It is number {claim.position} in the queue: {claim.reason}."
     if claim.reason and claim.state not in ("waiting", "blocked"):
         yield f"Note: {claim.reason}"
+    if claim.until:
+        yield f"Its end is {format_local_time(claim.until)}."
     if claim.lapsed:
         yield f"It is {claim.lapsed}, but holds its devices until it is released."
         return

@@ -8,7 +8,7 @@ from slotwise.model.access import NewToken, Role, Token, digest_of
 from slotwise.model.answers import Page, Verdict
 from slotwise.model.networks import Allowance, ProjectAllowance
 from slotwise.model.profiles import Profile
-from slotwise.model.quotas import Quota, QuotaStatus
+from slotwise.model.quotas import DefaultQuota, Quota, QuotaStatus
 from slotwise.model.requests import Request
 from slotwise.model.restore_safeguards import Unconfirmed
 
@@ -38,12 +38,22 @@ class AdministrationCalls(BaseClient):
     def revoke_token(self, name: str) -> None:
         self._transport.send("DELETE", item_path("tokens", name))
 
-    def set_quota(self, project: str, limits: Mapping[str, int], *, priority: int = 0) -> QuotaStatus:
+    def set_quota(
+        self,
+        project: str,
+        limits: Mapping[str, int],
+        *,
+        priority: int = 0,
+        max_duration: int | None = None,
+        exempt: bool = False,
+    ) -> QuotaStatus:
         """Replace a project's quota.
 
         `limits` are keyed by `CLASS` or `CLASS:TYPE`. `priority` is the highest that members may ask for.
+        `max_duration` is the longest that a claim may last, in seconds. The default quota gives the limits
+        and the duration that are left out, unless the project is `exempt`.
         """
-        quota = Quota(dict(limits), priority)
+        quota = Quota(dict(limits), priority, max_duration=max_duration, exempt=exempt)
         return self._transport.call(QuotaStatus, "PUT", item_path("quotas", project), quota)
 
     def quotas(self) -> Iterator[QuotaStatus]:
@@ -51,6 +61,17 @@ class AdministrationCalls(BaseClient):
 
     def remove_quota(self, project: str) -> None:
         self._transport.send("DELETE", item_path("quotas", project))
+
+    def set_default_quota(self, limits: Mapping[str, int], *, max_duration: int | None = None) -> QuotaStatus:
+        """Replace the limits and the longest duration of the projects that have none of their own."""
+        quota = DefaultQuota(dict(limits), max_duration)
+        return self._transport.call(QuotaStatus, "PUT", "/v1/default-quota", quota)
+
+    def default_quota(self) -> QuotaStatus:
+        return self._transport.call(QuotaStatus, "GET", "/v1/default-quota")
+
+    def remove_default_quota(self) -> None:
+        self._transport.send("DELETE", "/v1/default-quota")
 
     def set_allowance(self, project: str, allowance: Allowance | Document) -> ProjectAllowance:
         """Replace the network settings that a project's claims may have."""

@@ -3,6 +3,7 @@
 import math
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from datetime import datetime
 from typing import TypeVar
 from uuid import UUID
 
@@ -14,7 +15,7 @@ from slotwise.client.errors import WaitTimedOut
 from slotwise.formats.fields import Field
 from slotwise.formats.names import read_name
 from slotwise.model.answers import Page
-from slotwise.model.claim_changes import Move, Replacement, Resize
+from slotwise.model.claim_changes import NEVER, Move, NewEnd, Replacement, Resize
 from slotwise.model.claims import Attachment, Claim
 from slotwise.model.domains import Domain, DomainOptions
 from slotwise.model.errors import Changed, NotFound, NotReady
@@ -26,9 +27,9 @@ T = TypeVar("T")
 class ClaimCalls(BaseClient):
     """The calls about claims.
 
-    Every resize, move, release and batch is sent with the claim's ETag, so that a copy of the request which
-    arrives late cannot undo what was done since. If the caller gives no ETag, the client reads the current
-    ETag, and starts again if the claim changes between that read and the write.
+    Every resize, move, new end, release and batch is sent with the claim's ETag, so that a copy of the
+    request which arrives late cannot undo what was done since. If the caller gives no ETag, the client reads
+    the current ETag, and starts again if the claim changes between that read and the write.
     """
 
     def claim(self, name: str, request: Request | Document) -> Claim:
@@ -161,6 +162,15 @@ class ClaimCalls(BaseClient):
     def renew(self, name: str) -> Claim:
         """Start a claim's lease afresh."""
         return self._transport.call(Claim, "POST", f"{_claim_path(name)}/renewal", project=self.project)
+
+    def set_end(self, name: str, until: datetime | str | None, *, etag: str | None = None) -> Claim:
+        """Extend or shorten a claim: to a time with its zone, to one like `+2h` from now, or to no end.
+
+        Raises `OverQuota` if it would outlast its project's longest duration.
+        """
+        text = NEVER if until is None else until.isoformat() if isinstance(until, datetime) else until
+        response = self._write_claim("PUT", name, subpath="/end", body=NewEnd(text), etag=etag)
+        return self._transport.decode_reply(Claim, response)
 
     def commit(
         self,

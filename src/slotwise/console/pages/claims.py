@@ -14,8 +14,10 @@ from slotwise.attach.attachments import attachment
 from slotwise.console.request_context import ROWS, ConsoleContext
 from slotwise.console.route_declaration import ConsoleRoute, PageContent, redirect
 from slotwise.console.urls import url
+from slotwise.formats.ends import read_end
 from slotwise.formats.names import read_name
 from slotwise.ledger import claims
+from slotwise.ledger.ends import set_end
 from slotwise.ledger.replacements import replace_replicas
 from slotwise.ledger.scheduling import Solve
 from slotwise.model import limits
@@ -92,6 +94,7 @@ async def show_claim(
         "replacements": replacements,
         "is_replacing": consumer.is_replacing,
         "typed_replicas": context.fields.get("replicas"),
+        "typed_until": context.fields.get("until"),
     }
     events = await context.services.archive.latest_events(
         EventQuery(project=claim.project, claim=claim.name), _EVENTS_SHOWN
@@ -104,15 +107,18 @@ async def show_claim(
 
 
 async def act_on_claim(context: ConsoleContext) -> PageContent | Response:
-    """Resize or release a claim, or replace its sick replicas, unless it has changed since it was shown."""
+    """Resize, repair or release a claim, or set its end, unless it has changed since it was shown."""
     project, name, etag = context.project, read_name(context["name"]), context["etag"].text()
     try:
-        action = context["do"].choice(("resize", "release", "replace"))
+        action = context["do"].choice(("resize", "release", "replace", "end"))
         if action == "replace":
             return await show_claim(context, replacements=await _replace(context, project, name, etag))
         if action == "release":
             await operations.release_claim(context.ledger, project, name, etag)
             return redirect(url("claims"))
+        if action == "end":
+            await _set_end(context, project, name, etag)
+            return redirect(url("claim", project=project, name=name))
         new_size, now = Resize(context["replicas"].integer(1, limits.REPLICAS)), operations.now()
 
         def resize(fleet: Fleet, claim: Consumer, solve: Solve) -> Change:
@@ -122,6 +128,13 @@ async def act_on_claim(context: ConsoleContext) -> PageContent | Response:
     except (Refused, BadInput) as error:
         return await show_claim(context, error.detail)
     return redirect(url("claim", project=project, name=name))
+
+
+async def _set_end(context: ConsoleContext, project: str, name: str, etag: str) -> None:
+    until, now = read_end(context["until"]), operations.now()
+    await operations.alter_claim(
+        context.ledger, project, name, etag, lambda fleet, claim, _: set_end(fleet, claim, until, now)
+    )
 
 
 async def _replace(context: ConsoleContext, project: str, name: str, etag: str) -> list[str]:

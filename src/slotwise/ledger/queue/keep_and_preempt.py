@@ -12,7 +12,6 @@ from msgspec.structs import replace
 
 from slotwise.ledger.queue.keep_limits import KeepableUnits, keepable_units
 from slotwise.ledger.scheduling import SchedulingProblem, index_for
-from slotwise.model.quotas import Quota
 from slotwise.model.reasons import Reason, reason_value
 from slotwise.model.records.allocations import Allocation, Footprint, ReplicaAllocations
 from slotwise.model.records.consumers import Consumer
@@ -22,6 +21,7 @@ from slotwise.solver.budget import Budget
 from slotwise.state.device import Holding, came_from
 from slotwise.state.fleet import Fleet
 from slotwise.state.index.host_index import HostIndex
+from slotwise.state.quotas import effective_quota
 
 PATIENCE = timedelta(hours=1)  # A keeper waits at least this long for tenants to leave.
 _FIRST_RETRY = timedelta(minutes=1)  # A claim that found nothing to keep looks again this soon.
@@ -263,7 +263,7 @@ def _reason_without_keeping(claim: Consumer) -> Reason | str | None:
 
 def _allowance_has_changed(snapshot: Fleet, claim: Consumer) -> bool:
     """Return whether a claim keeps more than it now may, or has been given the quota that it lacked."""
-    reason, limits = reason_value(claim.reason), snapshot.quotas.get(claim.project, Quota()).limits
+    reason, limits = reason_value(claim.reason), effective_quota(snapshot, claim.project).limits
     if reason and reason.code == "keeps_too_little" and reason.resource in limits:
         return True
     return keepable_units(snapshot, claim, claim.queue.kept_units).short_class is not None

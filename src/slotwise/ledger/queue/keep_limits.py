@@ -7,12 +7,13 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from slotwise.model.quotas import Quota, parse_resource_key
+from slotwise.model.quotas import parse_resource_key
 from slotwise.model.records.allocations import Allocation
 from slotwise.model.records.consumers import Consumer
 from slotwise.model.records.providers import product_of, unit_name
 from slotwise.model.requests import ResourceKey
 from slotwise.state.fleet import Fleet
+from slotwise.state.quotas import effective_quota
 from slotwise.views.counts import device_counts
 from slotwise.views.fleet_totals import total_fleet
 
@@ -58,7 +59,7 @@ class _Allowance:
 
     def __init__(self, snapshot: Fleet, project: str) -> None:
         self._snapshot = snapshot
-        limits = snapshot.quotas.get(project, Quota()).limits
+        limits = effective_quota(snapshot, project).limits
         self._quota_left = {parse_resource_key(key): limit for key, limit in limits.items()}
         self._default_left = {
             count.resource_class: Fraction(max(count.total // 2, 1))

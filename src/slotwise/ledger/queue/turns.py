@@ -65,7 +65,7 @@ def plan_turns(
     """
     queue_pass, granted = _QueuePass(snapshot, now), 0
     for claim in list(snapshot.queue.values()):
-        if not claim.request:
+        if not claim.request or claim.lifetime.is_past_its_end(now):
             continue
         budget = budget_for(claim)
         turn = queue_pass.decide(claim, claim.request, budget) if budget else Turn(claim, updated_claim=claim)
@@ -176,7 +176,7 @@ def take_turn(fleet: Fleet, turn: Turn, now: datetime) -> Change:
         # Its reason may have been renewed meanwhile, which stands unless the turn has a new one.
         reason = claim.reason if turn.updated_claim.reason == turn.claim.reason else turn.updated_claim.reason
         return Change(progressed=(replace(turn.updated_claim, reason=reason), *noticed))
-    if turn.proposal is None:
+    if turn.proposal is None or claim.lifetime.is_past_its_end(now):
         return Change()
     solve, is_first = make_solve(decisions.QUICK_STEPS, turn.proposal), turn.proposal.problem.may_use_kept
     problem = problem_in_the_queue(fleet, claim, claim.request, is_first=is_first)

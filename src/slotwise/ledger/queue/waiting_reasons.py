@@ -22,6 +22,7 @@ from slotwise.scheduler.refusals.shortfalls import explain_refusal, limits_to_bl
 from slotwise.solver.budget import Budget, OutOfBudget
 from slotwise.state.fleet import Fleet
 from slotwise.state.index.host_index import HostIndex
+from slotwise.state.quotas import effective_quota
 from slotwise.state.what_ifs import WhatIfs
 from slotwise.views.obstacles import device_obstacles
 
@@ -39,7 +40,7 @@ def find_reason_updates(
     for claim in snapshot.queue.values():
         if claim.request and not _has_reason_from_its_turn(claim) and (only is None or claim.uuid in only):
             problem = problem_in_the_queue(snapshot, claim, claim.request, is_first=is_first)
-            quota = snapshot.quotas.get(claim.project, Quota())
+            quota = effective_quota(snapshot, claim.project)
             if (key := content_key(quota, problem)) not in reasons_by_problem:
                 reasons_by_problem[key] = _find_reason(snapshot, what_ifs, quota, problem)
             if (reason := reasons_by_problem[key]) and reason != claim.reason:

@@ -49,7 +49,7 @@ class QueueEntry(RecordPart, frozen=True):
 
 
 class Lifetime(RecordPart, frozen=True):
-    """What ends a claim that its owner does not release: a lease, or preemption."""
+    """What ends a claim that its owner does not release: its end, a lease, or preemption."""
 
     expires_at: datetime | None = None
     preempt_at: datetime | None = None
@@ -59,11 +59,24 @@ class Lifetime(RecordPart, frozen=True):
     """Why its time is up, if it still holds devices that no agent can take back."""
     borrows_from: tuple[str, ...] = ()
     """The uuids of the waiting claims on whose kept units it was allowed to run."""
+    until: datetime | None = None
+    """Its end. No renewal, outage or step of a clock moves this date."""
+    term_seconds: int = 0
+    """How far off `until` was when it was set, by the clock of the server that set it."""
+    granted_at: datetime | None = None
+    """When it was granted, if that was later than it was made."""
+
+    def ending_at(self, until: datetime | None, now: datetime) -> "Lifetime":
+        return replace(self, until=until, term_seconds=int((until - now).total_seconds()) if until else 0)
 
     @property
     def ends_at(self) -> datetime | None:
-        """The earlier of the lease's end and the notice's, unless the claim has lapsed already."""
-        return None if self.lapsed else min(filter(None, (self.expires_at, self.preempt_at)), default=None)
+        """The first of its own end, the lease's and the notice's, unless the claim has lapsed already."""
+        ends = self.until, self.expires_at, self.preempt_at
+        return None if self.lapsed else min(filter(None, ends), default=None)
+
+    def is_past_its_end(self, now: datetime) -> bool:
+        return self.until is not None and self.until <= now
 
 
 class Networking(RecordPart, frozen=True):
@@ -144,6 +157,10 @@ class Consumer(Value, frozen=True):
             least_span=None if confirmed else self.least_span,
             generation=self.generation + 1,
         )
+
+    @property
+    def granted_at(self) -> datetime:
+        return self.lifetime.granted_at or self.created_at
 
     @property
     def etag(self) -> str:

@@ -29,6 +29,7 @@ from slotwise.scheduler.refusals.shortfalls import limits_to_blame
 from slotwise.solver.bisection import find_largest
 from slotwise.solver.budget import Budget, OutOfBudget
 from slotwise.state.fleet import Fleet
+from slotwise.state.quotas import effective_quota
 
 _MAX_RULES_COMBINED = 3
 _UNNAMED = ""  # No claim can have this name.
@@ -96,7 +97,7 @@ def _quota_fixes(posed: PosedBatch) -> Iterator[Fix]:
         for resource, units in needed.items()
         if units > headroom[resource]
     }
-    quota, rehearsal = posed.fleet.quotas[posed.project], Rehearsal(posed)
+    quota, rehearsal = effective_quota(posed.fleet, posed.project), Rehearsal(posed)
     raised_quota = replace(
         quota, limits={key: limit + increases.get(key, 0) for key, limit in quota.limits.items()}
     )

@@ -2,7 +2,7 @@
 
 import heapq
 from bisect import bisect_left
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from datetime import datetime, timedelta
 
 from msgspec.structs import replace
@@ -71,6 +71,8 @@ def _with_resolved_request(fleet: Fleet, row: str, arrival: Arrival, policy: Pol
         request = resolve_profile(fleet, arrival.request)
     except (NotFound, BadInput) as error:
         raise BadInput(f"The trace's {row}: {error.detail}") from None
+    if request.until and not request.until.startswith("+"):
+        raise BadInput(f"The trace's {row}: until: a trace has no dates. Write it like +2h.")
     return replace(arrival, request=replace(request, policy=policy, profile=None))
 
 
@@ -164,6 +166,7 @@ class _TracePlayer:
 
     def _release_and_serve_queue(self) -> None:
         if leaving := self._pop_ended_claims():
+            self._count_ended_in_the_queue(leaving)
             self._meter.touch(self._fleet.holdings_by_host(self._fleet.consumers[uuid] for uuid in leaving))
             self._sandbox.enact_and_finish(Change(consumers=deleting(leaving)))
         for event in self._sandbox.pass_time(self._sandbox.now):
@@ -171,6 +174,13 @@ class _TracePlayer:
                 self._meter.touch([event.host])
                 if arrival := self.waiting.pop(event.uuid, None):
                     self._record_grant(event.uuid, arrival)
+
+    def _count_ended_in_the_queue(self, uuids: Iterable[str]) -> None:
+        """Count as refused the rows among these that are still waiting."""
+        for uuid in uuids:
+            if arrival := self.waiting.pop(uuid, None):
+                claim = self._fleet.consumers[uuid]
+                self.refused.add(claim.name, arrival.request, reason_value(claim.reason))
 
     def _pop_ended_claims(self) -> tuple[str, ...]:
         uuids = [uuid for uuid, end in self._fleet.end_times.items() if end <= self._sandbox.now]

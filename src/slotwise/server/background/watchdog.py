@@ -1,4 +1,4 @@
-"""Acts on the passing of time: silent agents, overdue claims, leases, and expired tokens and events."""
+"""Acts on the passing of time: silent agents, overdue claims, ends, leases, old tokens and events."""
 
 import asyncio
 import time
@@ -8,8 +8,9 @@ from functools import partial
 import structlog
 
 from slotwise.ledger.agent_progress import hosts_with_live_agents, mark_silent, roll_back_if_overdue
-from slotwise.ledger.leases import end_if_due
-from slotwise.ledger.timers import ClaimTimers, correct_ends
+from slotwise.ledger.end_timers import EndTimers
+from slotwise.ledger.leases import end_if_due, end_unless_moved
+from slotwise.ledger.timers import STEP_SECONDS, ClaimTimers, correct_ends
 from slotwise.ledger.tokens import count_down
 from slotwise.model.errors import SlotwiseError
 from slotwise.server.write_path import Ledger
@@ -37,6 +38,8 @@ class Watchdog:
         self._clock = self._interrupted_at = self._agents_checked_at = 0.0
         self._served_seconds = self._next_mark = 0.0  # These include the service of other servers.
         self._timers: ClaimTimers | None = None
+        self._end_timers: EndTimers | None = None
+        self._disputed_at: float | None = None  # The time served when servers' clocks last disagreed.
         self._marked_at: datetime | None = None  # The time of the last mark that it made or began from.
         self._newly_heard: set[str] = set()
         self._heartbeats: dict[str, str] = {}
@@ -59,7 +62,9 @@ class Watchdog:
                     self._interrupted_at = self._clock
                 previous_tick_at, ticked_at = ticked_at, time.monotonic()
                 elapsed_seconds = min(ticked_at - previous_tick_at, tick_seconds + self.heartbeat_seconds)
-                await self._tick(elapsed_seconds, datetime.now(UTC))
+                now = datetime.now(UTC)
+                await self._end_claims(ticked_at, now)
+                await self._tick(elapsed_seconds, now)
                 logged_cause = None
             except Exception as error:
                 self._interrupted_at = self._clock
@@ -70,6 +75,20 @@ class Watchdog:
                         cause=logged_cause,
                         exc_info=not isinstance(error, SlotwiseError),
                     )
+
+    async def _end_claims(self, steady_seconds: float, now: datetime) -> None:
+        """Act on the ends that have come. After an interruption, owners first get time to extend."""
+        if self._end_timers is None:
+            mark = await self._ledger.run_on_store(Store.last_uptime_mark)
+            self._end_timers = EndTimers(self._ledger.fleet, steady_seconds, now, mark.at if mark else None)
+        self._end_timers.sync_with(self._ledger.fleet, steady_seconds)
+        if self._clock - self._interrupted_at < self._silent_after:
+            return
+        is_disputed = (
+            self._disputed_at is not None and self._served_seconds - self._disputed_at <= STEP_SECONDS
+        )
+        for uuid, until in self._end_timers.due_ends(now, is_clock_disputed=is_disputed).items():
+            await self._ledger.change(partial(end_unless_moved, uuid=uuid, until=until))
 
     async def _tick(self, elapsed_seconds: float, now: datetime) -> None:
         """Count `elapsed_seconds` as served, and act on silent agents and on the timers that have run out."""
@@ -115,9 +134,16 @@ class Watchdog:
         return self._timers
 
     async def _is_clock_disputed(self, timers: ClaimTimers) -> bool:
-        """Return whether the last mark is another server's, whose clock disagrees with this one's."""
+        """Return whether the last mark is another server's, whose clock disagrees with this one's.
+
+        It also notes when that was last so, for this server or any other.
+        """
         mark = await self._ledger.run_on_store(Store.last_uptime_mark)
-        return mark is not None and mark.at != self._marked_at and timers.has_stepped(mark.served, mark.at)
+        if mark is None:
+            return False
+        is_disputed = mark.at != self._marked_at and timers.has_stepped(mark.served, mark.at)
+        self._disputed_at = self._served_seconds if is_disputed else mark.disputed
+        return is_disputed
 
     async def _adopt_shared_count(self) -> UptimeMark | None:
         """Raise this server's count of the time served to the database's, and return the last mark."""

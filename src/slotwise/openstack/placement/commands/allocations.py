@@ -11,6 +11,7 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from slotwise.ledger.derived_changes import next_generations
+from slotwise.ledger.ends import lifetime_at_grant
 from slotwise.ledger.quotas_and_profiles import require_within_quotas
 from slotwise.model.hosts import PCPU
 from slotwise.model.placement import CONCURRENT_UPDATE, Amounts, ConsumerWrite, PlacementError
@@ -245,6 +246,9 @@ def _written_consumer(
         raise PlacementError(
             409, f"Project {write.project} has a native claim named {consumer.name}. Release it first."
         )
+    if consumer.project != write.project and consumer.state != "waiting":
+        consumer = replace(consumer, project=write.project)
+        consumer = replace(consumer, lifetime=lifetime_at_grant(fleet, consumer, now))
     return replace(
         consumer,
         project=write.project,
