@@ -16,7 +16,7 @@ from slotwise.model.records.consumers import usage_of
 from slotwise.model.records.registry import Change, written
 from slotwise.model.requests import Request
 from slotwise.state.fleet import Fleet
-from slotwise.state.quotas import quota_headroom
+from slotwise.state.quotas import effective_quota, quota_headroom
 
 
 def set_quota(fleet: Fleet, project: str, quota: Quota | None) -> Change:
@@ -69,7 +69,7 @@ def require_within_quotas(fleet: Fleet, change: Change) -> None:
     claims = written(change.consumers)
     old_claims = [fleet.consumers[uuid] for uuid in change.consumers if uuid in fleet.consumers]
     providers = ChainMap({provider.uuid: provider for provider in written(change.providers)}, fleet.providers)
-    for project in {claim.project for claim in claims}:
+    for project in {claim.project for claim in claims if effective_quota(fleet, claim.project).limits}:
         new_shares = (share for claim in claims if claim.project == project for share in claim.replicas)
         old_shares = (share for claim in old_claims if claim.project == project for share in claim.replicas)
         added_units = usage_of(new_shares, providers) - usage_of(old_shares, fleet.providers)

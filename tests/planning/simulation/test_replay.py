@@ -125,3 +125,11 @@ def test_a_profile_counts_as_what_it_stands_for():
     assert astuple(run.devices.last) == pytest.approx((2 / 3, 1 / 3, 0))
     with pytest.raises(BadInput, match="line 3: There is no profile 'pear'"):
         play(memory, "0,pair", "1,pear", columns="at,profile")
+
+
+def test_a_row_leaves_at_its_end_and_is_refused_if_it_is_still_waiting():
+    rows = ["0,PGPU,,+100s", "10,PGPU,yes,+20s", "20,PGPU,yes,", "200,PGPU,,"]
+    run = play(Memory(host("a", *gpus(1))), *rows, columns="at,needs,queue,until")
+    assert (run.granted, run.refused, run.still_waiting, run.longest_wait) == (2, 2, 0, 80)
+    with pytest.raises(BadInput, match="a trace has no dates"):
+        play(Memory(host("a", *gpus(1))), "0,PGPU,2031-01-01T00:00Z", columns="at,needs,until")

@@ -1,6 +1,8 @@
 """The store's own tests on PostgreSQL, and several servers on one database."""
 
 import subprocess
+from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, suppress
 from uuid import uuid4
 
@@ -9,7 +11,7 @@ import pytest
 from alembic.autogenerate import compare_metadata
 from alembic.runtime.migration import MigrationContext
 
-from slotwise import BadInput, Client, NotFound, Unavailable
+from slotwise import BadInput, Client, NotFound, OverQuota, Unavailable
 from slotwise.model.records.registry import Change
 from slotwise.server.batch_writer import BatchWriter
 from slotwise.server.write_path import Ledger
@@ -24,7 +26,7 @@ from tests.store.test_backups import *  # noqa: F403 (they get the `new_database
 from tests.store.test_events import *  # noqa: F403
 from tests.support.ledgers import rows
 from tests.support.memory import GPU, Memory, ask, gpus, host
-from tests.support.placement import Api
+from tests.support.placement import Api, holding, ident
 from tests.support.postgres import postgres, program
 from tests.support.processes import User, eventually
 
@@ -51,11 +53,11 @@ def new_database(cluster):
 
 
 @pytest.fixture
-def replicas(location, tmp_path):
-    """Clients of two servers."""
+def replicas(location, tmp_path, request):
+    """Clients of two servers, or of one for each letter of the fixture's parameter."""
     with ExitStack() as stack:
         clients = []
-        for name in "ab":
+        for name in getattr(request, "param", "ab"):
             (tmp_path / name).mkdir()
             owner = User(tmp_path / name)
             owner.environment["SLOTWISE_TOKEN"] = "shared"
@@ -147,6 +149,27 @@ def test_a_client_reads_its_own_writes_on_any_server(replicas):
         reader.release("c")
         with pytest.raises(NotFound):
             writer.get_claim("c")
+
+
+@pytest.mark.parametrize("replicas", ["abc"], indirect=True)
+def test_clients_that_race_on_three_servers_never_overbook_a_default_quota(replicas):
+    replicas[0].report(host("h", *gpus(128)))
+    replicas[1].set_default_quota({"PGPU": 3})
+
+    def race(number):
+        url, project = replicas[number % 3].url, f"p{number // 12}"
+        if number % 2:
+            with Api(f"{url}/placement", "shared") as api:
+                body = holding({api.uuid(f"h_dev_gpu{127 - number}"): {"PGPU": 1}}, project=project)
+                api.send("PUT", f"/allocations/{ident(str(number))}", body)
+        else:
+            with Client(url, token="shared", project=project) as client, suppress(OverQuota):
+                client.claim(f"c{number}", ask(g=GPU))
+
+    with ThreadPoolExecutor(12) as threads:
+        list(threads.map(race, range(60)))
+    held = Counter(claim.project for claim in replicas[2].claims(all_projects=True))
+    assert held == {f"p{number}": 3 for number in range(5)}
 
 
 def test_placement_reads_what_another_server_wrote(replicas):

@@ -72,14 +72,10 @@ def set_quota(
     if project and "=" in project:  # With --default, the first word is already a limit.
         project, limits = None, (project, *limits)
     _require_project_or_default(project, default=default)
-    if default and (priority, exempt) != (None, None):
+    has_options = any(option is not None for option in (priority, max_duration, exempt))
+    if default and (priority is not None or exempt is not None):
         raise BadInput("--priority and --exempt are for one project. Name it in place of --default.")
-    if not all("=" in word for word in limits) or (limits, priority, max_duration, exempt) == (
-        (),
-        None,
-        None,
-        None,
-    ):
+    if not all("=" in word for word in limits) or not (limits or has_options):
         raise BadInput("Give limits such as PGPU=8 or VGPU:1g.5gb=14, or a --priority or a --max-duration.")
     limit_changes, new_duration = _read_limit_changes(limits), _read_max_duration(max_duration)
     with server.connect() as client:
