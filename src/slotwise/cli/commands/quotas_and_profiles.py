@@ -70,7 +70,8 @@ def set_quota(
 ) -> None:
     """Set some of a project's limits, as in: slotwise quotas set lab PGPU=8 VGPU:1g.5gb=14"""
     if project and "=" in project:  # With --default, the first word is already a limit.
-        project, limits = None, (project, *limits)
+        limits = (project, *limits)
+        project = None
     _require_project_or_default(project, default=default)
     has_options = any(option is not None for option in (priority, max_duration, exempt))
     if default and (priority is not None or exempt is not None):
