@@ -56,3 +56,8 @@ def test_pages_add_up_to_the_list(server, client, fabric):
         assert http.get("/v1/fabric/domains", params={"after": "s1"}).status_code == 400
     assert paths == [domain.path for domain in client.fabric_domains()]
     assert len(paths) == 9
+
+
+def test_a_level_that_no_host_has_is_pointed_out(slotwise, fabric):
+    assert "warning" not in slotwise("fabric levels spine leaf")
+    assert re.findall("No host has the attribute '(.*)'", slotwise("fabric levels spien leaf")) == ["spien"]

@@ -29,9 +29,7 @@ def levels(
         known = {domain.level for domain in client.fabric_domains() if domain.path and domain.path[-1]}
     for level in fabric.levels:
         if level not in known:
-            warn(
-                f"warning: No host has the attribute {level!r}. `slotwise hosts` lists theirs."
-            )
+            warn(f"warning: No host has the attribute {level!r}. `slotwise hosts` lists theirs.")
     if as_json:
         print_json(fabric)
     else:

@@ -12,6 +12,7 @@ from msgspec.structs import replace
 
 from slotwise.ledger.dedications import require_open_hosts
 from slotwise.ledger.derived_changes import next_generations
+from slotwise.ledger.ends import lifetime_at_grant
 from slotwise.ledger.quotas_and_profiles import require_within_quotas
 from slotwise.model.hosts import PCPU
 from slotwise.model.placement import CONCURRENT_UPDATE, Amounts, ConsumerWrite, PlacementError
@@ -247,6 +248,9 @@ def _written_consumer(
         raise PlacementError(
             409, f"Project {write.project} has a native claim named {consumer.name}. Release it first."
         )
+    if consumer.project != write.project and consumer.state != "waiting":
+        consumer = replace(consumer, project=write.project)
+        consumer = replace(consumer, lifetime=lifetime_at_grant(fleet, consumer, now))
     return replace(
         consumer,
         project=write.project,
