@@ -27,9 +27,9 @@ def levels(
     with server.connect() as client:
         fabric = client.set_levels(names) if names or clear else client.fabric()
         known = {domain.level for domain in client.fabric_domains() if domain.path and domain.path[-1]}
-    for level in fabric.levels:
-        if level not in known:
-            warn(f"warning: No host has the attribute {level!r}. `slotwise hosts` lists theirs.")
+    # Only the widest is certain, since no domain is listed below a level that hosts lack.
+    if unknown := next((level for level in fabric.levels if level not in known), None):
+        warn(f"warning: No host has the attribute {unknown!r}. `slotwise hosts` lists theirs.")
     if as_json:
         print_json(fabric)
     else:
