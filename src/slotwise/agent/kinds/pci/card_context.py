@@ -6,6 +6,7 @@ from typing import NamedTuple, Protocol
 
 from slotwise.agent.config_rules import DeviceRule
 from slotwise.agent.kinds.pci.cards import PciCard
+from slotwise.agent.kinds.pci.nova_guests import NovaGuests
 from slotwise.agent.kinds.pci.rule_selection import CardSelection
 from slotwise.hardware.actuator import Hands
 from slotwise.hardware.host_critical_devices import CriticalUses
@@ -25,6 +26,7 @@ class CardContext(NamedTuple):
     selection: CardSelection
     held_units: Sequence[Unit]  # These are the units that claims hold on this card.
     host_uses: CriticalUses  # This says, by address, how the host or a foreign workload uses a function.
+    nova_guests: NovaGuests  # Their uses are among the `host_uses` too.
     iommu_groups: Mapping[int, Sequence[PciFunction]]  # These are each group's members, without bridges.
     whole_card_ids: Mapping[str, str]  # This has the card's id for each function of a card offered whole.
     is_managed: bool

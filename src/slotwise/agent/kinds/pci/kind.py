@@ -17,6 +17,7 @@ from slotwise.agent.kinds.pci.cards import PciCard, find_cards
 from slotwise.agent.kinds.pci.foreign_workloads import find_foreign_workloads
 from slotwise.agent.kinds.pci.hgx.fabric import BoardFabric
 from slotwise.agent.kinds.pci.hgx.fabric_choice import choose_fabric, find_board
+from slotwise.agent.kinds.pci.nova_guests import NovaGuests, find_nova_guests
 from slotwise.agent.kinds.pci.nova_rules import NovaTranslation
 from slotwise.agent.kinds.pci.provisioners import (
     amd_partitions,
@@ -64,6 +65,7 @@ class PciKind(Kind):
     """The machine's cards, as the config selects them.
 
     If `users` is given, a function with a foreign workload is withheld, like one that the host depends on.
+    So is one that a guest of Nova's has.
     """
 
     def __init__(
@@ -106,10 +108,12 @@ class PciKind(Kind):
             for function in card.functions
         }
         workloads: dict[str, str] = {}
+        nova_guests = NovaGuests()
         if users:
+            nova_guests = find_nova_guests(root, cards, held_units, is_compute_node=config.root == "nova")
             for card in cards:
                 workloads |= find_foreign_workloads(card, selections[card.id], units_by_card[card.id], users)
-        host_uses = workloads | critical_uses
+        host_uses = {**nova_guests.uses, **workloads, **critical_uses}
         self._contexts_by_id = {
             card.id: CardContext(
                 root=root,
@@ -118,6 +122,7 @@ class PciKind(Kind):
                 selection=selections[card.id],
                 held_units=units_by_card[card.id],
                 host_uses=host_uses,
+                nova_guests=nova_guests,
                 iommu_groups=iommu_groups,
                 whole_card_ids=whole_card_ids,
                 is_managed=config.manage,
@@ -252,7 +257,8 @@ def _build_offers(context: CardContext) -> Iterator[Offer]:
             if offer.whole:
                 offer = fpga_images.adjust_whole_offer(context, offer)
                 offer = nvidia_cards.adjust_whole_offer(context.card, offer)
-            yield replace(offer, barred=offer.barred or gpu_resets.find_overdue_bar(context, offer))
+            bar = offer.barred or context.nova_guests.find_bar(context.card, offer)
+            yield replace(offer, barred=bar or gpu_resets.find_overdue_bar(context, offer))
 
 
 def _is_plain_function(unit: Unit) -> bool:

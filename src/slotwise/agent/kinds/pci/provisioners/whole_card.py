@@ -30,13 +30,14 @@ def build_offers(context: CardContext) -> Iterator[Offer]:
     card, rule = context.card, context.selection.whole_rule
     if not (rule and card.function):
         return
-    is_open = any(function.in_use for function in card.functions)
+    guest_uses = context.nova_guests.uses
+    is_occupied = any(function.in_use or function.address in guest_uses for function in card.functions)
     # Any other use bars the offer. Calling it occupied would put the card in this mode, and block its parts.
-    other_use = None if is_open else next(describe_uses(context), None)
+    other_use = None if is_occupied else next(describe_uses(context), None)
     yield Offer(
         rule.resource_class or _DEFAULT_CLASSES_BY_KIND.get(card.function.kind, "PCI_DEVICE"),
         type=rule.pci_type,
-        occupied=(0,) if is_open else (),
+        occupied=(0,) if is_occupied else (),
         handles={0: build_pci_handle(card.function, card.companions, keep_driver=rule.keep_driver)},
         barred=other_use or find_unmanaged_bar(context, rule),
         not_for_vm=find_group_blocker(context, card.functions),
@@ -54,6 +55,8 @@ def describe_uses(context: CardContext) -> Iterator[str]:
     for mate in context.group_mates(*card.functions):
         if mate.in_use:
             yield f"{mate.address}, of the same IOMMU group, {mate.in_use}"
+        elif guest_use := context.nova_guests.uses.get(mate.address):
+            yield f"{guest_use}, and is of the same IOMMU group"
     yield from (
         f"{parent.name} carries mdev {mdev.uuid}" for parent in card.mdev_parents for mdev in parent.live
     )
