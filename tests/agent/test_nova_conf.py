@@ -245,6 +245,30 @@ def test_what_nova_may_yet_take_is_not_offered(sysfs, tmp_path, novas, kept):
     assert set(offered) == {T4, VGPU, A100} - {kept}
 
 
+@pytest.mark.parametrize(
+    ("entry", "is_kept"),
+    [
+        ({"vendor_id": "15b3", "product_id": "101e"}, True),
+        ({"address": "0000:d0:00.0", "product_id": "101e"}, True),
+        ({"devname": "ens9", "product_id": "101e"}, True),
+        ({"address": "0000:d1:00.*"}, True),
+        ({"address": {"bus": "d1", "function": "[67]"}}, True),
+        ({"address": {"bus": "d1", "function": "[17]"}}, False),
+        ({"address": "0000:d1:01.*"}, False),
+        ({"address": NIC, "product_id": "101e"}, False),
+        ({"vendor_id": "15b3", "product_id": "1018"}, False),
+    ],
+)
+def test_a_card_is_not_offered_if_nova_would_take_its_future_vfs(sysfs, tmp_path, entry, is_kept):
+    # Its VFs will be functions 0, 2, 4 and 6 of 0000:d1:00.
+    sriov = {"sriov_totalvfs": 4, "sriov_offset": 256, "sriov_stride": 2, "sriov_vf_device": "101e"}
+    card = sysfs.pci("0000:d0:00.0", "15b3:101d", "0200", driver="mlx5_core", group=5, **sriov)
+    sysfs.write(card / "net/ens9", flags="0x1002")
+    (tmp_path / "nova.conf").write_text(specs(entry))
+    offered = offers(sysfs, "devices: [{match: {vendor_id: 15b3}}]\nexclude_from: nova.conf", "a.yaml")
+    assert list(offered) == ([] if is_kept else [card.name])
+
+
 def test_each_service_that_keeps_devices_is_read_in_its_own_way(sysfs, tmp_path):
     (tmp_path / "nova.conf").write_text(specs({"address": NIC}))
     (tmp_path / "cyborg.conf").write_text("[agent]\nenabled_drivers = nvidia_gpu_driver")

@@ -109,6 +109,17 @@ def read_vf_addresses(folder: Path) -> dict[int, str]:
     return {index: sysfs.read_link_name(link) or "" for index, link in links.items()}
 
 
+def read_future_vfs(folder: Path) -> tuple[str | None, list[str]]:
+    """Return the product id that a physical function's VFs will have, and all their addresses."""
+    domain, bus, slot, function = re.split("[:.]", folder.name)
+    routing_id = int(bus, 16) << 8 | int(slot, 16) << 3 | int(function)
+    first = routing_id + (sysfs.read_int(folder / "sriov_offset") or 1)
+    stride = sysfs.read_int(folder / "sriov_stride") or 1
+    vf_ids = (first + index * stride for index in range(sysfs.read_int(folder / "sriov_totalvfs") or 0))
+    addresses = [f"{domain}:{vf_id >> 8:02x}:{vf_id >> 3 & 0x1F:02x}.{vf_id & 7}" for vf_id in vf_ids]
+    return _read_hex_id(folder / "sriov_vf_device"), addresses
+
+
 def is_on_vfio(folder: Path) -> bool:
     return "vfio" in (sysfs.read_link_name(folder / "driver") or "") or (folder / "vfio-dev").is_dir()
 

@@ -32,7 +32,7 @@ def build_exclusions(
     taken_names = (
         *(_TakenName(address, spec.place) for address, spec in matches.specs_by_address.items()),
         *(_TakenName(name, enabled_type.place) for name, enabled_type in matches.types_by_parent.items()),
-        *_find_taken_later(cards, sections),
+        *_find_taken_later(cards, sections, matches),
     )
     names_by_place: dict[str, list[str]] = {}
     for name, place in taken_names:
@@ -41,7 +41,9 @@ def build_exclusions(
         yield NameListSelector(place, {"address": tuple(names), "mdev_parent": tuple(names)})
 
 
-def _find_taken_later(cards: Sequence[PciCard], sections: DeviceSections) -> Iterator[_TakenName]:
+def _find_taken_later(
+    cards: Sequence[PciCard], sections: DeviceSections, matches: NovaMatches
+) -> Iterator[_TakenName]:
     """Yield what the config may take once a driver or a card's VFs have appeared, as after a boot."""
     present = {function.address for card in cards for function in (*card.functions, *card.vfs.values())}
     listed_parents = [
@@ -66,6 +68,13 @@ def _find_taken_later(cards: Sequence[PciCard], sections: DeviceSections) -> Ite
     default_nvidia_place = next(default_nvidia_places, None)
     for card in cards:
         function = card.function
+        if (
+            function
+            and function.total_vfs
+            and not card.vfs
+            and (spec := matches.find_future_vf_spec(function))
+        ):
+            yield _TakenName(card.name, spec.place)
         if function and function.total_vfs and not (card.vfs or card.mdev_parents):
             # Only its VFs will show which types an NVIDIA card has, so it may have the default one.
             is_on_nvidia = card.is_nvidia_gpu and function.driver == "nvidia"

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from slotwise.agent.kinds.pci.cards import PciCard
 from slotwise.hardware.machine import Machine
 from slotwise.hardware.mdev import MdevParent
-from slotwise.hardware.pci import NVIDIA, PciFunction
+from slotwise.hardware.pci import NVIDIA, PciFunction, function_folder, read_future_vfs
 from slotwise.hardware.vpd import read_vpd_serial
 from slotwise.model.handles import PCI_ADDRESS
 from slotwise.openstack.nova.config.device_sections import DeviceSections
@@ -73,6 +73,18 @@ class NovaMatches:
         for spec in (*sections.nvme_specs, *sections.specs):
             if spec.place not in used_places:
                 self.warnings.append(f"{spec.place}: matches nothing, or only what others took")
+
+    def find_future_vf_spec(self, pf: PciFunction) -> DeviceSpecEntry | None:
+        """Return the first spec that would take any of the VFs that a function can be given."""
+        product_id, addresses = read_future_vfs(function_folder(self._root, pf.address))
+        vf = self._build_candidate(replace(pf, product_id=product_id, pf=pf.address))
+        candidates = [
+            vf._replace(address=address)
+            for address in addresses
+            if address not in self._interfaces_by_address
+        ]
+        specs = (spec for spec in self._sections.specs if spec.matches_ids(vf.vendor_id, vf.product_id))
+        return next((spec for spec in specs if any(map(spec.matches, candidates))), None)
 
     def _find_spec(self, function: PciFunction) -> DeviceSpecEntry | None:
         """Return the first spec that takes the function, with the class and traits that it would get."""
