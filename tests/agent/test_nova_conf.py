@@ -165,7 +165,6 @@ def test_a_fault_is_named_with_its_line(sysfs, lines, said):
         ("[devices]\nenabled_mdev_types = nvidia-610\n[mdev_nvidia-610]\nmax_instances = 3", 2, "left out"),
         ("[devices]\nenabled_mdev_types = nvidia-610\n[mdev_nvidia-610]\nmdev_class = CUSTOM_A", 4, "VGPU"),
         (CLEAN + "[slotwise]\nroot = nova", 5, "Neutron"),
-        (CLEAN + "[slotwise]\nroot = nova\nexclude_from = nova.conf", 7, "Give another class"),
         (specs({"vendor_id": "144d", "managed": False}) + "[slotwise]\nroot = nova", 2, "keep its driver"),
         (specs({"devname": "ens1v1"}) + "[slotwise]\nmanage = true", 2, "Give address 0000:30:01.1"),
     ],
@@ -267,6 +266,24 @@ def test_a_card_is_not_offered_if_nova_would_take_its_future_vfs(sysfs, tmp_path
     (tmp_path / "nova.conf").write_text(specs(entry))
     offered = offers(sysfs, "devices: [{match: {vendor_id: 15b3}}]\nexclude_from: nova.conf", "a.yaml")
     assert list(offered) == ([] if is_kept else [card.name])
+
+
+@pytest.mark.parametrize(
+    ("root", "agents_class", "novas_class", "is_barred"),
+    [
+        ("nova", "VGPU", "VGPU", True),
+        ("nova", "CUSTOM_SMALL", "CUSTOM_SMALL", True),
+        ("nova", "CUSTOM_SMALL", "VGPU", False),
+        ("nova", "VGPU", "CUSTOM_SMALL", False),
+        ("slotwise", "VGPU", "VGPU", False),
+    ],
+)
+def test_a_class_of_novas_mdevs_goes_to_nobody(sysfs, tmp_path, root, agents_class, novas_class, is_barred):
+    (tmp_path / "nova.conf").write_text(f"{LISTED}{T4}\nmdev_class = {novas_class}")
+    rule = {"match": {"address": VGPU}, "class": agents_class}
+    agent = {"root": root, "devices": [rule], "exclude_from": "nova.conf"}
+    ((offer,),) = (device.offers for device in look(sysfs, json.dumps(agent), "a.yaml").host.devices)
+    assert offer.barred.endswith("another `class`") if is_barred else offer.barred is None
 
 
 def test_each_service_that_keeps_devices_is_read_in_its_own_way(sysfs, tmp_path):

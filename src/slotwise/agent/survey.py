@@ -19,6 +19,7 @@ from slotwise.agent.kinds.pci.kind import CONTAINER_ONLY_MODES, CardSummary, Pci
 from slotwise.agent.kinds.plugins import load_plugin_kind
 from slotwise.agent.kinds.usb import UsbKind
 from slotwise.agent.kubernetes_ownership import find_unmatched_selectors, with_configured_allocators
+from slotwise.agent.nova_classes import bar_classes_of_nova
 from slotwise.agent.numa_offers import build_numa_nodes
 from slotwise.agent.unoffered import find_unoffered_ids
 from slotwise.formats.fields import Field
@@ -85,6 +86,7 @@ def survey_machine(
     health = health or open_monitor(root)
     offered_cards = [summary.card for summary in pci.card_summaries if summary.device]
     all_devices = bar_devices_with_hidden_users(root, all_devices, offered_cards, is_managed=config.manage)
+    all_devices = bar_classes_of_nova(config, all_devices)
     all_devices = health.check(config.health, all_devices, offered_cards)
     warnings += health.warnings
     host = _build_host(root, machine, config, critical_uses, all_devices, pci.host_attributes)

@@ -219,15 +219,3 @@ def _warn_of_clashes_with_nova(
         for spec in sections.specs:
             if spec.reason_to_stay_with_nova:
                 yield f"{spec.place}: {spec.reason_to_stay_with_nova}. Leave this line to Nova"
-    nova_classes = {
-        enabled_type.resource_class
-        for excluding_sections in config.exclude_from
-        if not excluding_sections.is_cyborg_config
-        for enabled_type in excluding_sections.mdev_types
-    }
-    for rule in rules:
-        if rule.resource_class in nova_classes:
-            yield (
-                f"{rule.selector.label}: Nova takes any {rule.resource_class} here for its own. "
-                "Give another class"
-            )
