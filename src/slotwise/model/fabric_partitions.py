@@ -1,4 +1,4 @@
-"""The rule of Fabric Manager's shared mode: a VM's whole GPUs are exactly one partition.
+"""The rules of an NVSwitch board, chiefly that a VM's whole GPUs are exactly one partition.
 
 A GPU on such a fabric has the attribute `fabric_partitions`, with an entry `ID:SIZE` for each partition that
 it is in. The rule says nothing of containers, of parts of GPUs, or of GPUs without the attribute.
@@ -10,6 +10,7 @@ from functools import lru_cache
 from typing import NamedTuple
 
 FABRIC_PARTITIONS = "fabric_partitions"
+FABRIC_MODE, PASSTHROUGH = "fabric_mode", "passthrough"
 PARTITION_ENTRY = re.compile(r"\s*(\d{1,10}):([1-9]\d{0,3})\s*", re.ASCII)
 
 
@@ -34,3 +35,14 @@ def may_share_a_vm(attributes: Sequence[dict[str, str]]) -> bool:
     if not on_fabric:
         return True
     return any(partition.size == len(on_fabric) for partition in frozenset.intersection(*on_fabric))
+
+
+def find_switch_refusal(attributes: Sequence[dict[str, str]], launcher: str) -> str | None:
+    """Return why a VM cannot have these whole devices of a host, if its `launcher` attaches no NVSwitch."""
+    gpu_count = sum(each.get(FABRIC_MODE) == PASSTHROUGH for each in attributes)
+    if gpu_count < 2:
+        return None
+    return (
+        f"a VM with {gpu_count} GPUs of this board needs its NVSwitches, which {launcher} does not attach. "
+        "Set FABRIC_MODE=1 for the host's Fabric Manager, or exclude the switches in the agent's config"
+    )

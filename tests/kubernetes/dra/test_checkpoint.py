@@ -64,6 +64,17 @@ def claim(uid, *devices, result=(), **parameters):
     )
 
 
+def test_a_vm_is_refused_the_gpus_that_need_their_nvswitches():
+    def admit(mode, *devices, attach="vm"):
+        board = configured("true", *(device(name, GPU, fabric_mode=mode) for name in "ab"))
+        return len(admit_claim(OWNED, board, "n", claim("one", *devices, attach=attach), "1").holds)
+
+    with pytest.raises(Refused, match="needs its NVSwitches"):
+        admit("passthrough", "a", "b")
+    assert admit("passthrough", "a") == 1
+    assert admit("passthrough", "a", "b", attach="container") == admit("shared", "a", "b") == 2
+
+
 def test_a_device_waits_for_the_ledger_and_its_last_claim():
     order = Order("clean", Unit("g", "a", 0, "PGPU"), Footprint("whole:PGPU:", (0,)))
     busy = Orders("1", orders=(order,))

@@ -124,6 +124,24 @@ def test_what_nova_could_not_attach_fails_and_says_why(offer, name, bind, reason
     assert reason in request.reason
 
 
+@pytest.mark.parametrize(
+    ("mode", "count", "state"),
+    [("passthrough", 2, "BindFailed"), ("passthrough", 1, "Bound"), ("shared", 2, "Bound")],
+)
+def test_gpus_that_need_their_nvswitches_are_not_bound(mode, count, state):
+    cloud, addresses = Cloud(GPU, managed=False), [CARD, "0000:3c:00.0"]
+    gpus = (
+        device(address, GPU, fabric_mode=mode, iommu_group=group) for group, address in enumerate(addresses)
+    )
+    cloud.report(host("a", *gpus))
+    providers = (provider_by_name(cloud.fleet, f"a_dev_{address}") for address in addresses[:count])
+    amounts = {provider.uuid: {"PGPU": 1} for provider in providers}
+    write = ConsumerWrite("vm", amounts, "lab", "u", "INSTANCE", None)
+    cloud.enact(allocations.replace_allocations(cloud.fleet, [write], cloud.now))
+    (request,) = cloud.bind("a")
+    assert (request.state, "FABRIC_MODE=1" in (request.reason or "")) == (state, state == "BindFailed")
+
+
 def test_an_fpga_binds_if_it_was_allocated_with_the_wanted_image():
     (cloud := Cloud({"class": "FPGA", "type": "aes"}, managed=False)).allocate("a:aes", FPGA=1)
     cloud.bind("a:aes", {"resources:FPGA": "1", "accel:bitstream_id": "AES"})

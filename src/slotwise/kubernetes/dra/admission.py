@@ -12,6 +12,7 @@ from slotwise.kubernetes.api_types import DRIVER_NAME, AllocatedDevice, DeviceAl
 from slotwise.kubernetes.dra.checkpoint import Checkpoint, ClaimReference, HeldUnit
 from slotwise.kubernetes.dra.units import DraUnit, list_units
 from slotwise.model.errors import InUse, NotYet, Refused
+from slotwise.model.fabric_partitions import find_switch_refusal
 from slotwise.model.hosts import Host
 from slotwise.model.iommu import takes_groups
 from slotwise.model.orders import Order, Unit
@@ -46,6 +47,7 @@ def admit_claim(
     reference = ClaimReference(claim.metadata.uid, claim.metadata.namespace, claim.metadata.name)
     units_by_name = {unit.name: unit for device in host.devices for unit in list_units(device)}
     holds, allocation = list(checkpoint.holds), claim.status.allocation.devices
+    whole_vm_devices = []
     for allocated in allocation.results:
         if allocated.driver != DRIVER_NAME:
             continue
@@ -64,6 +66,10 @@ def admit_claim(
         order = _build_order(unit, _main_request(allocated), reference, parameters.attach, grant)
         _require_no_conflict(order, holds)
         holds.append(HeldUnit(reference, unit.name, order, place=unit.location, cdi_variants=parameters.cdi))
+        if parameters.attach == "vm" and unit.offer.whole:
+            whole_vm_devices.append(unit.device.attributes)
+    if refusal := find_switch_refusal(whole_vm_devices, "KubeVirt"):
+        raise Refused(refusal)
     return replace(checkpoint, holds=tuple(holds))
 
 

@@ -11,12 +11,12 @@ from msgspec.structs import replace
 from slotwise.agent.kinds.pci.card_context import CardContext
 from slotwise.agent.kinds.pci.cards import PciCard
 from slotwise.hardware.actuator import Hands
-from slotwise.model.fabric_partitions import FABRIC_PARTITIONS
+from slotwise.model.fabric_partitions import FABRIC_MODE, FABRIC_PARTITIONS
 from slotwise.model.orders import Known
 
 ISLAND, _DOMAIN, _CLIQUE = "nvlink_island", "nvlink_domain", "nvlink_clique"
 # The package `hgx` gives these, and `fabric_partitions`, to the GPUs of an NVSwitch board.
-MODULE_ID, FABRIC_MODE = "module_id", "fabric_mode"
+MODULE_ID = "module_id"
 NVLINK_ATTRIBUTES = (ISLAND, _DOMAIN, _CLIQUE, MODULE_ID, FABRIC_MODE, FABRIC_PARTITIONS)
 
 _Attributes = dict[str, str]

@@ -23,7 +23,12 @@ from slotwise.model.records.registry import Change, deleting
 from slotwise.openstack.cyborg.bodies import BindPatch
 from slotwise.openstack.cyborg.commands import nova_events
 from slotwise.openstack.cyborg.commands.transitions import transition
-from slotwise.openstack.cyborg.commands.units import allocation_of, attach_handle_of, held_slots
+from slotwise.openstack.cyborg.commands.units import (
+    allocation_of,
+    attach_handle_of,
+    find_fabric_refusal,
+    held_slots,
+)
 from slotwise.state.fleet import Fleet
 
 _IMAGE_KEYS = ("accel:bitstream_id", "accel:bitstream_name", "accel:function_id", "accel:function_name")
@@ -198,6 +203,8 @@ def _assign_slot(
         reason = (
             f"the profile wants the image {request.image}, but not its type's trait, so it was not allocated"
         )
+    elif fabric_refusal := find_fabric_refusal(fleet, target):
+        reason = fabric_refusal
     else:
         return _complete_bind_if_prepared(fleet, replace(request, slot=slot), target, clock)
     return _fail_bind(request, reason, clock)

@@ -3,7 +3,8 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from slotwise.model.accelerators import AcceleratorRequest
+from slotwise.model.accelerators import AcceleratorRequest, BindTarget
+from slotwise.model.fabric_partitions import find_switch_refusal
 from slotwise.model.handles import Handle, pci_address
 from slotwise.model.provider_trees import type_uuid
 from slotwise.model.records.allocations import Allocation
@@ -32,6 +33,19 @@ def held_slots(fleet: Fleet, request: AcceleratorRequest) -> Iterator[tuple[Allo
 def allocation_of(fleet: Fleet, request: AcceleratorRequest) -> Allocation | None:
     """Return the guest's allocation that holds the request's slot, or None if the guest has lost it."""
     return next((allocation for allocation, slot in held_slots(fleet, request) if slot == request.slot), None)
+
+
+def find_fabric_refusal(fleet: Fleet, target: BindTarget) -> str | None:
+    """Return why Nova cannot give a guest the GPUs that it holds on a host, if they need their NVSwitches."""
+    guest = fleet.consumers.get(target.instance)
+    whole_devices = [
+        fleet.providers[allocation.provider].attributes
+        for allocation in (guest.allocations if guest else ())
+        if allocation.footprint
+        and allocation.footprint.takes_group
+        and fleet.host_name(allocation.provider) == target.host
+    ]
+    return find_switch_refusal(whole_devices, "Nova")
 
 
 def attach_handle_of(fleet: Fleet, request: AcceleratorRequest) -> AttachHandle | str:

@@ -9,11 +9,11 @@ from msgspec.structs import replace
 from slotwise.agent.kinds.pci.card_context import CardContext
 from slotwise.agent.kinds.pci.cards import PciCard
 from slotwise.agent.kinds.pci.hgx.board import Board
-from slotwise.agent.kinds.pci.nvlink import FABRIC_MODE, ISLAND, MODULE_ID
+from slotwise.agent.kinds.pci.nvlink import ISLAND, MODULE_ID
 from slotwise.hardware import sysfs
 from slotwise.hardware.actuator import Hands
 from slotwise.hardware.nvidia.gpu_faults import is_link_fault
-from slotwise.model.fabric_partitions import FABRIC_PARTITIONS
+from slotwise.model.fabric_partitions import FABRIC_MODE, FABRIC_PARTITIONS
 from slotwise.model.hosts import Offer
 from slotwise.model.orders import Unit
 

@@ -11,6 +11,7 @@ from slotwise.agent.kinds.pci.hgx.full_passthrough import FullPassthrough, is_bo
 from slotwise.agent.kinds.pci.hgx.shared_nvswitch import SharedNvswitch
 from slotwise.agent.kinds.pci.rule_selection import CardSelection
 from slotwise.hardware.nvidia.fabric_manager import find_fabric_manager
+from slotwise.model.fabric_partitions import FABRIC_MODE
 from slotwise.model.orders import Known, Unit
 
 
@@ -71,6 +72,6 @@ def _is_shared(board: Board) -> bool:
     if board.fabric_manager.mode == "shared":
         return True
     return not board.fabric_manager.is_running and any(
-        board.held_units[address] and attributes.get(nvlink.FABRIC_MODE) == SharedNvswitch.mode
+        board.held_units[address] and attributes.get(FABRIC_MODE) == SharedNvswitch.mode
         for address, attributes in board.recalled_attributes.items()
     )

@@ -24,6 +24,7 @@ from slotwise.hardware.nvidia import fabric_manager
 from slotwise.hardware.nvidia.nvswitches import list_switch_nodes
 from slotwise.hardware.pci import PciFunction, read_function
 from slotwise.model.errors import DeviceFault, InUse, NotYet
+from slotwise.model.fabric_partitions import PASSTHROUGH
 from slotwise.model.hosts import Offer
 from slotwise.model.orders import Unit
 
@@ -44,7 +45,7 @@ def is_board_away(notes: Mapping[str, str]) -> bool:
 class FullPassthrough(BoardFabric):
     """The fabric of a board on a managed host whose Fabric Manager, if any, is not in shared mode."""
 
-    mode = "passthrough"
+    mode = PASSTHROUGH
 
     def __init__(self, board: Board) -> None:
         super().__init__(board)

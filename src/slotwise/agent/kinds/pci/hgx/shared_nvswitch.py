@@ -12,13 +12,13 @@ from msgspec.structs import replace
 from slotwise.agent.kinds.pci.card_context import CardContext
 from slotwise.agent.kinds.pci.hgx.board import Board
 from slotwise.agent.kinds.pci.hgx.fabric import BoardFabric, GpuSet, list_addresses
-from slotwise.agent.kinds.pci.nvlink import FABRIC_MODE, MODULE_ID
+from slotwise.agent.kinds.pci.nvlink import MODULE_ID
 from slotwise.agent.kinds.pci.preconditions import require_idle
 from slotwise.hardware.actuator import Hands
 from slotwise.hardware.device_users import MONITORS
 from slotwise.hardware.nvidia import nvfm
 from slotwise.model.errors import InUse, NotYet
-from slotwise.model.fabric_partitions import FABRIC_PARTITIONS, PartitionEntry, parse_partitions
+from slotwise.model.fabric_partitions import FABRIC_MODE, FABRIC_PARTITIONS, PartitionEntry, parse_partitions
 from slotwise.model.hosts import Offer
 from slotwise.model.orders import Unit
 
