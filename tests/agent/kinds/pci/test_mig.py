@@ -216,6 +216,33 @@ def test_a_missing_extra_is_named(driver):
     assert ["slotwise[nvidia]" in warning for warning in bench.seen.warnings] == [True]
 
 
+@pytest.mark.parametrize(
+    ("product", "bound_to", "free"),
+    [
+        *((product, "nvidia", 0) for product in ("20b0", "2330", "2901", "2bb5", "3182")),
+        *((product, "nvidia", 1) for product in ("1eb8", "2236", "27b8", "2b85")),
+        ("20b0", "vfio-pci", 1),
+    ],
+)
+def test_without_nvml_a_card_that_may_be_in_mig_mode_is_not_given_whole(driver, product, bound_to, free):
+    driver.without_extra()
+    bench = started(driver, "traits: []", ids=f"10de:{product}")
+    driver.unbind(GPU)
+    driver.bind(GPU, bound_to)
+    bench.look()
+    assert bench.capacity({"class": "PGPU"}) == free
+    assert free or "slotwise[nvidia]" in bench.offers[None].barred
+
+
+def test_a_copied_tree_shows_mig_mode_by_its_instances(driver, tmp_path):
+    nvml.library.root = tmp_path
+    bench = started(driver, "offer: whole", ids="10de:20b0")
+    assert bench.offers[None].barred is None
+    driver.touch("proc/driver/nvidia/capabilities/gpu0/mig/gi1/access")
+    bench.look()
+    assert bench.offers[None].barred.startswith("MIG mode is on")
+
+
 def test_nvml_is_not_asked_about_another_tree_or_about_gpus_that_no_rule_matches(driver, tmp_path):
     driver.add(profiles=A100, mig="on")
     Bench(driver, "devices: [{match: {kind: nic}}]")

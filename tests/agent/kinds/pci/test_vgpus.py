@@ -223,6 +223,20 @@ def test_without_the_extra_only_mdevs_can_be_counted(driver, layout, expected):
     assert "slotwise[nvidia]" in bench.seen.warnings[0]
 
 
+def test_without_nvml_a_rule_for_mixed_sizes_gives_nothing(driver):
+    driver.without_extra()
+    assert room(started(driver, "mdev_on_vfs", "offer: vgpus, mixed_sizes: true")) == [0, 0, 0, 0]
+
+
+@pytest.mark.parametrize(("mixed", "expected"), [(True, [0, 0, 0, 0]), (False, [3, 3, 0, 0])])
+def test_without_nvml_a_card_whose_mdevs_show_mixed_sizes_gives_nothing(driver, mixed, expected):
+    driver.without_extra()
+    bench = started(driver, "mdev_on_vfs", mixed=mixed)
+    driver.make(driver.carriers()[0], 901, "11111111-2222-4333-8444-555555555555")
+    bench.look()
+    assert room(bench) == expected
+
+
 def test_a_full_card_without_nvml_does_not_offer_its_bare_vfs(driver):
     bench = started(driver, "typed_vfs", "traits: []")
     bench.claim("a", vgpu("L4-12Q", 2))

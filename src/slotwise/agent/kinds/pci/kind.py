@@ -256,7 +256,7 @@ def _build_offers(context: CardContext) -> Iterator[Offer]:
         for offer in provisioner.build_offers(context):
             if offer.whole:
                 offer = fpga_images.adjust_whole_offer(context, offer)
-                offer = nvidia_cards.adjust_whole_offer(context.card, offer)
+                offer = nvidia_cards.adjust_whole_offer(context, offer)
             bar = offer.barred or context.nova_guests.find_bar(context.card, offer)
             yield replace(offer, barred=bar or gpu_resets.find_overdue_bar(context, offer))
 

@@ -16,9 +16,12 @@ from slotwise.hardware.actuator import Hands
 from slotwise.hardware.device_users import MONITORS
 from slotwise.hardware.nvidia import nvml, persistence, sriov_manage
 from slotwise.hardware.nvidia.gpu_faults import find_gpu_faults, is_unreadable_alone
+from slotwise.hardware.nvidia.mig_support import has_mig_instances, may_have_mig
 from slotwise.hardware.pci import read_function
 from slotwise.model.errors import NotYet
 from slotwise.model.hosts import Offer
+
+_MIG_IS_ON = "MIG mode is on: offer `mig`, or turn it off"
 
 
 def with_nvml_readings(root: Path, cards: Sequence[PciCard], config: AgentConfig) -> list[PciCard]:
@@ -30,14 +33,12 @@ def with_nvml_readings(root: Path, cards: Sequence[PciCard], config: AgentConfig
     return [_with_reading(card, reading, on_driver) if card.name in on_driver else card for card in cards]
 
 
-def adjust_whole_offer(card: PciCard, offer: Offer) -> Offer:
-    """Return an offer of the whole card with CUDA's variables, and barred while MIG mode is on."""
-    if card.gpu is None:
-        return offer
-    # CUDA sees nothing of a card in MIG mode but its instances.
-    mig_bar = "MIG mode is on: offer `mig`, or turn it off" if card.gpu.mig == "on" else None
-    handle = replace(offer.handles[0], variables=visible_devices_variables(card.gpu.uuid))
-    return replace(offer, handles={0: handle}, barred=offer.barred or mig_bar)
+def adjust_whole_offer(context: CardContext, offer: Offer) -> Offer:
+    """Return an offer of the whole card with CUDA's variables, and barred while MIG mode may be on."""
+    if gpu := context.card.gpu:
+        handle = replace(offer.handles[0], variables=visible_devices_variables(gpu.uuid))
+        offer = replace(offer, handles={0: handle})
+    return replace(offer, barred=offer.barred or _find_mig_bar(context))
 
 
 def set_up_modes(context: CardContext, hands: Hands) -> None:
@@ -113,6 +114,20 @@ def find_warnings(context: CardContext) -> Iterator[str]:
         yield f"{card.id} shows no vGPU type: install NVIDIA's vGPU manager, or offer it another way"
     if gpu and selection.wants_mixed_sizes and not any(vgpu_type.starts for vgpu_type in gpu.vgpu_types):
         yield f"{card.id} stays in equal-size mode: it or its driver does not support mixed sizes"
+
+
+def _find_mig_bar(context: CardContext) -> str | None:
+    """Return why the card cannot go whole. CUDA sees nothing of a card in MIG mode but its instances."""
+    card, function = context.card, context.card.function
+    if card.gpu:
+        return _MIG_IS_ON if card.gpu.mig == "on" else None
+    if function is None or not _is_on_nvidia_driver(card):
+        return None
+    if has_mig_instances(context.root, function):
+        return _MIG_IS_ON
+    if may_have_mig(function) and context.root == nvml.library.root:  # A copied tree has no NVML to mend.
+        return f"it may be in MIG mode, which only NVML can tell. {card.nvml_problem}"
+    return None
 
 
 def _matches_any_rule(card: PciCard, config: AgentConfig) -> bool:

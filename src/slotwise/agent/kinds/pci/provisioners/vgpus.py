@@ -182,6 +182,8 @@ def _find_bar(context: CardContext, slots: VgpuSlots, vgpu_type: VgpuType) -> st
     card = context.card
     if not vgpu_type.max_instances or (slots.is_mixed and not card.gpu):
         return card.nvml_problem or "the driver does not say how many the card holds"
+    if not card.gpu and (context.selection.wants_mixed_sizes or _shows_mixed_sizes(context, slots)):
+        return f"only NVML can place vGPUs of mixed sizes. {card.nvml_problem}"
     if reason := _describe_missing_set_up(context, slots):
         return None if slots.held_units else reason  # After a reboot, held units wait for the set-up.
     if slots.strays:
@@ -199,6 +201,14 @@ def _find_bar(context: CardContext, slots: VgpuSlots, vgpu_type: VgpuType) -> st
     if should_fit and has_free_carrier and not is_creatable:
         return "the driver will not create it now"
     return None
+
+
+def _shows_mixed_sizes(context: CardContext, slots: VgpuSlots) -> bool:
+    """Return whether sysfs shows mixed-size mode: the card has a vGPU, and has or can make another size."""
+    live_ids = {live.type for carrier in context.card.carriers for live in carrier.live}
+    type_ids = live_ids.union(*(carrier.creatable for carrier in context.card.carriers))
+    sizes = {each.framebuffer_mb for each in slots.types_by_id.values() if each.id in type_ids}
+    return bool(live_ids) and len(sizes - {None}) > 1
 
 
 def _describe_stray(slots: VgpuSlots) -> str:
