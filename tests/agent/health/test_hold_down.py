@@ -38,3 +38,24 @@ def test_the_agent_holds_a_flapping_card_down_for_the_configured_time(machine):
         machine.sysfs.write(card, config=b"\xff" * 64 if is_sick else SOUND_HEADER)
         sick_counts.append(len(machine.faults()))
     assert sick_counts == [1, 0, 1, 1, 0]
+
+
+def test_a_hold_down_outlives_every_restart_of_the_agent(machine):
+    card, sick_counts = machine.card(0x10), []
+    for machine.now, is_sick in ((0, True), (10, False), (20, True), (30, True), (329, False), (330, False)):
+        machine.restart_agent()
+        machine.sysfs.write(card, config=b"\xff" * 64 if is_sick else SOUND_HEADER)
+        sick_counts.append(len(machine.faults()))
+    assert sick_counts == [1, 0, 1, 1, 1, 0]
+
+
+def test_a_hold_down_starts_again_at_a_reboot(machine):
+    card = machine.card(0x10)
+    for machine.now, is_sick in ((9000, True), (9010, False), (9020, True), (9030, False)):
+        machine.sysfs.write(card, config=b"\xff" * 64 if is_sick else SOUND_HEADER)
+        machine.faults()
+    machine.reboot()
+    machine.now = 299
+    assert len(machine.faults()) == 1
+    machine.now = 300
+    assert machine.faults() == []

@@ -87,15 +87,28 @@ def test_a_gpu_that_alone_stays_unreadable_is_marked(machine, driver, answering,
     assert machine.faults() == []
 
 
-@pytest.mark.parametrize("repair", ["notice", "reboot", "skip"])
-def test_a_suspended_card_keeps_its_link_fault_across_a_restart(machine, repair):
+@pytest.mark.parametrize("repair", ["notice", "reading", "skip"])
+def test_a_suspended_card_keeps_its_link_fault_across_a_restart_and_a_reboot(machine, repair):
     card = machine.card(0x10, width=4, driver="vfio-pci")
     (fault,) = machine.faults()
     machine.sysfs.write(card / "power", runtime_status="suspended")
-    machine.restart_agent()
-    assert machine.faults() == [fault]
+    for restart in (machine.restart_agent, machine.reboot):
+        restart()
+        assert machine.faults() == [fault]
     if repair == "skip":
         machine.config["health"] = {"skip": "pcie_width"}
+    elif repair == "reading":
+        machine.sysfs.write(card, current_link_width=16)
+        machine.sysfs.write(card / "power", runtime_status="active")
     else:
-        machine.reboot() if repair == "reboot" else machine.log(NOTICE)
+        machine.log(NOTICE)
+    assert machine.faults() == []
+
+
+def test_a_reboot_clears_the_counters_of_a_suspended_amd_gpu(machine):
+    card = machine.card(0x10)
+    machine.sysfs.write(card / "ras", umc_err_count="ue: 1")
+    assert len(machine.faults()) == 1
+    machine.sysfs.write(card / "power", runtime_status="suspended")
+    machine.reboot()
     assert machine.faults() == []

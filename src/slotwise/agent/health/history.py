@@ -1,15 +1,18 @@
 """What the agent remembers about its devices' health across restarts, in health.json.
 
-The fields of `HealthHistory`, `XidMark`, `LinkHistory`, `StoredFaults` and `HardwareFault` are a stored
-format.
+The fields of `HealthHistory`, `XidMark`, `LinkHistory`, `StoredFaults`, `ReportedHealth` and `HardwareFault`
+are a stored format.
 """
 
 import re
+from collections.abc import Callable, Mapping
 from pathlib import Path
 
 import msgspec
 from msgspec.structs import replace
 
+from slotwise.agent.health.hold_down import ReportedHealth
+from slotwise.hardware.health.amd_ras import is_ras_fault
 from slotwise.hardware.health.faults import HardwareFault
 from slotwise.hardware.health.xids import XidAction
 from slotwise.hardware.nvidia.gpu_faults import outlives_reboot
@@ -51,7 +54,7 @@ class StoredFaults(Value, frozen=True):
 
 
 class HealthHistory(Value, frozen=True):
-    """The contents of health.json. Its mappings are by PCI address."""
+    """The contents of health.json. Its mappings are by PCI address, except for `reported`."""
 
     boot: str = ""  # This is the kernel's id of the boot in which the history was written.
     sequence: int = -1  # The kernel's log has been acted on up to this record.
@@ -60,6 +63,7 @@ class HealthHistory(Value, frozen=True):
     nvml_faults: dict[str, StoredFaults] = {}
     faults_while_awake: dict[str, StoredFaults] = {}  # These are the faults of links and counters.
     skipped_checks: frozenset[str] = frozenset()  # These were left out of `faults_while_awake`.
+    reported: dict[str, ReportedHealth] = {}  # These are by device id. The monotonic clock lasts for a boot.
 
 
 def load_history(path: Path | None, boot: str) -> HealthHistory:
@@ -74,13 +78,30 @@ def load_history(path: Path | None, boot: str) -> HealthHistory:
 
 
 def _after_reboot(history: HealthHistory, boot: str) -> HealthHistory:
-    """Return the history without the faults that a reboot, or work on a host that is off, may have mended."""
-    nvml_faults = {
+    """Return the history without the faults that a reboot mends. Each hold-down starts again at the boot."""
+    return replace(
+        history,
+        boot=boot,
+        sequence=-1,
+        xids={},
+        nvml_faults=_keep_faults(history.nvml_faults, outlives_reboot),
+        faults_while_awake=_keep_faults(history.faults_while_awake, lambda fault: not is_ras_fault(fault)),
+        reported={
+            device_id: ReportedHealth(reported.fault, is_flapping=True, last_sick_at=0)
+            for device_id, reported in history.reported.items()
+            if reported.is_flapping
+        },
+    )
+
+
+def _keep_faults(
+    stored_by_address: Mapping[str, StoredFaults], is_lasting: Callable[[HardwareFault], bool]
+) -> dict[str, StoredFaults]:
+    return {
         address: replace(stored, faults=lasting_faults)
-        for address, stored in history.nvml_faults.items()
-        if (lasting_faults := tuple(filter(outlives_reboot, stored.faults)))
+        for address, stored in stored_by_address.items()
+        if (lasting_faults := tuple(filter(is_lasting, stored.faults)))
     }
-    return replace(history, boot=boot, sequence=-1, xids={}, nvml_faults=nvml_faults, faults_while_awake={})
 
 
 def repair_command(address: str) -> str:

@@ -11,21 +11,24 @@ a hold-down of 300 seconds:
 A fault gives way to another at most once in that time too.
 """
 
-import math
 from collections.abc import Sequence
-from typing import NamedTuple
+
+from msgspec.structs import replace
 
 from slotwise.hardware.health.faults import HardwareFault
+from slotwise.model.base import Value
+
+_LONG_AGO = -1e9  # JSON has no infinity.
 
 
-class ReportedHealth(NamedTuple):
+class ReportedHealth(Value, frozen=True):
     """The fault that is reported for a device, and when it has changed. Times are by the monotonic clock."""
 
     fault: HardwareFault | None = None
     is_flapping: bool = False
-    last_sick_at: float = -math.inf
-    cleared_at: float = -math.inf
-    replaced_at: float = -math.inf
+    last_sick_at: float = _LONG_AGO
+    cleared_at: float = _LONG_AGO
+    replaced_at: float = _LONG_AGO
 
 
 def apply_hold_down(
@@ -39,5 +42,11 @@ def apply_hold_down(
         is_flapping = now - reported.cleared_at < hold_down_seconds
         return ReportedHealth(found[0], is_flapping, last_sick_at=now)
     if found[0] != reported.fault and now - reported.replaced_at >= hold_down_seconds:
-        return reported._replace(fault=found[0], last_sick_at=now, replaced_at=now)
-    return reported._replace(last_sick_at=now)
+        return replace(reported, fault=found[0], last_sick_at=now, replaced_at=now)
+    # Only a flapping fault needs this time, and each change of it is a write to the disk.
+    return replace(reported, last_sick_at=now) if reported.is_flapping else reported
+
+
+def still_matters(reported: ReportedHealth, now: float, hold_down_seconds: float) -> bool:
+    """Return whether a device has a fault, or had one so lately that another would be flapping."""
+    return reported.fault is not None or now - reported.cleared_at < hold_down_seconds

@@ -12,7 +12,7 @@ from slotwise.agent.health import link_faults, xid_marks
 from slotwise.agent.health.card_faults import find_card_faults
 from slotwise.agent.health.command import HealthCommand
 from slotwise.agent.health.history import HealthHistory, LinkHistory, load_history, parse_repair_notice
-from slotwise.agent.health.hold_down import ReportedHealth, apply_hold_down
+from slotwise.agent.health.hold_down import ReportedHealth, apply_hold_down, still_matters
 from slotwise.agent.health.stored_faults import describe_earlier_gpu_faults, recall_faults, store_faults
 from slotwise.agent.kinds.pci.cards import PciCard
 from slotwise.agent.report_text import trim_for_report
@@ -54,7 +54,6 @@ class HealthMonitor:
         self._path_to_write = None if read_only else history_path
         self._command = HealthCommand(wake)
         self._kernel_log: KernelLog | None = None
-        self._reported_by_id: dict[str, ReportedHealth] = {}
         self._unreadable_since_by_address: dict[str, float] = {}
         self._load_warnings: list[str] = []
         boot = sysfs.read_text(root / "proc/sys/kernel/random/boot_id") or ""
@@ -76,18 +75,31 @@ class HealthMonitor:
         self._store_nvml_faults(cards, now)
         card_faults = self._check_cards(settings, cards, repaired_addresses)
         command_faults = self._check_by_command(settings, devices, now)
-        self._save_history()
-        repaired_ids = {card.id for card in cards if card.name in repaired_addresses}
-        previous_by_id, self._reported_by_id = self._reported_by_id, {}
+        found_by_id: _FaultsById = {}
         for device in devices:
-            found = card_faults.get(device.id, []) + command_faults.get(device.id, [])
+            found = found_by_id[device.id] = card_faults.get(device.id, []) + command_faults.get(
+                device.id, []
+            )
             if device.fault:  # Its own kind has found this.
                 found.append(HardwareFault(device.fault, device.remedy or ""))
-            previous = None if device.id in repaired_ids else previous_by_id.get(device.id)
-            self._reported_by_id[device.id] = apply_hold_down(
-                previous or ReportedHealth(), found, now, settings.hold_down_seconds
-            )
-        return [_with_fault(device, self._reported_by_id[device.id].fault) for device in devices]
+        repaired_ids = {card.id for card in cards if card.name in repaired_addresses}
+        self._apply_hold_downs(found_by_id, repaired_ids, now, settings.hold_down_seconds)
+        self._save_history()
+        reported = self._history.reported
+        return [_with_fault(device, reported.get(device.id, ReportedHealth()).fault) for device in devices]
+
+    def _apply_hold_downs(
+        self, found_by_id: _FaultsById, repaired_ids: set[str], now: float, hold_down_seconds: float
+    ) -> None:
+        """Bring what is reported up to date. A device that is absent for a while keeps its hold-down."""
+        previous_by_id, reported_by_id = self._history.reported, {}
+        for device_id in (*previous_by_id, *found_by_id):
+            previous = None if device_id in repaired_ids else previous_by_id.get(device_id)
+            found = found_by_id.get(device_id, [])
+            reported = apply_hold_down(previous or ReportedHealth(), found, now, hold_down_seconds)
+            if still_matters(reported, now, hold_down_seconds):
+                reported_by_id[device_id] = reported
+        self._history = replace(self._history, reported=reported_by_id)
 
     def _follow_kernel_log(self, settings: HealthSettings, cards: Sequence[PciCard]) -> set[str]:
         """Bring the Xid marks up to date, and return the addresses that root has newly called repaired."""

@@ -8,6 +8,7 @@ from slotwise.hardware import sysfs
 from slotwise.hardware.health.faults import HardwareFault
 
 _COUNTER_SUFFIX = "_err_count"
+_REMEDY = "Reboot the host. If the error returns, replace the GPU."
 # A counter's file has a line "ue: N" for uncorrectable errors, and "ce: N" for harmless, corrected ones.
 _UNCORRECTABLE_ERRORS = re.compile(r"^ue: [1-9]", re.MULTILINE)
 
@@ -21,5 +22,9 @@ def find_ras_faults(folder: Path) -> Iterator[HardwareFault]:
             block = name.removesuffix(_COUNTER_SUFFIX)
             yield HardwareFault(
                 f"{folder.name} has had an uncorrectable error in its {block} block",
-                "Reboot the host. If the error returns, replace the GPU.",
+                _REMEDY,
             )
+
+
+def is_ras_fault(fault: HardwareFault) -> bool:
+    return fault.remedy == _REMEDY
