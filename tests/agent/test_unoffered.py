@@ -78,3 +78,16 @@ def test_a_card_without_a_driver_is_unoffered_only_if_the_config_drops_it(tmp_pa
     bench.known = {CARD: {"kind": "gpu", "address": CARD}}
     bench.look()
     assert (bench.seen.host.devices, bench.seen.host.unoffered) == ((), unoffered)
+
+
+@pytest.mark.parametrize("new_driver", [None, "vfio-pci"])
+@pytest.mark.parametrize(
+    ("match", "unoffered"), [("driver: ice", ()), ("interface: ens1", ()), ("driver: igb", (CARD,))]
+)
+def test_a_card_that_leaves_what_a_rule_selects_it_by_is_missing(tmp_path, new_driver, match, unoffered):
+    tree = Sysfs(tmp_path)
+    tree.pci(CARD, "8086:1592", "0200", driver=new_driver, group=10)
+    bench = Bench(Kernel(tree), f"devices: [{{match: {{{match}}}}}]")
+    bench.known = {CARD: {"kind": "nic", "address": CARD, "driver": "ice", "interface": "ens1"}}
+    bench.look()
+    assert (bench.seen.host.devices, bench.seen.host.unoffered) == ((), unoffered)

@@ -91,7 +91,7 @@ def survey_machine(
     warnings += health.warnings
     host = _build_host(root, machine, config, critical_uses, all_devices, pci.host_attributes)
     offered_ids = {device.id for device in host.devices}
-    unselected_ids = _find_unselected_ids(root, config, pci, usb)
+    unselected_ids = _find_unselected_ids(root, config, known_devices, pci, usb)
     host = replace(host, unoffered=find_unoffered_ids(config, known_devices, offered_ids, unselected_ids))
     warnings += (
         f"{selector.label} of {config.source} matches no offered device"
@@ -114,28 +114,47 @@ def _discover_with_health(kind: Kind) -> list[Device]:
     return [replace(device, fault=kind.health(device) or device.fault) for device in kind.discover()]
 
 
-def _find_unselected_ids(root: Path, config: AgentConfig, pci: PciKind, usb: UsbKind) -> set[str]:
+def _find_unselected_ids(
+    root: Path, config: AgentConfig, known_devices: Mapping[str, Known], pci: PciKind, usb: UsbKind
+) -> set[str]:
     """Return the ids that the machine's PCI functions and USB devices would have, unless they are offered.
 
-    A card that the config wants is left out if it cannot show its offers, so that it becomes missing.
+    A card that the config wants is left out if it cannot show its offers, or has left the driver or the
+    interface that it was reported with. It then becomes missing.
     """
     ids = {device_id for device_id, match in usb.matches_by_id.items() if match.rule is None}
     for summary in pci.card_summaries:
         card = summary.card
         ids.update(companion.address for companion in card.companions)
-        if not summary.device and not (_is_wanted(card, config) and _cannot_show_offers(root, card)):
+        if summary.device:
+            continue
+        lost_facts = _find_lost_facts(card, known_devices.get(card.id))
+        if not (_is_wanted(card, config, lost_facts) and (lost_facts or _cannot_show_offers(root, card))):
             ids.add(card.id)
     return ids
 
 
-def _is_wanted(card: PciCard, config: AgentConfig) -> bool:
+def _find_lost_facts(card: PciCard, known: Known | None) -> dict[str, list[str]]:
+    """Return the driver and the interface that a card was last reported with, if it has them no longer."""
+    reported, facts = known.attributes if known else {}, card.facts(card.function)
+    return {
+        key: [reported[key]]
+        for key in ("driver", "interface")
+        if key in reported and reported[key] not in facts.get(key, ())
+    }
+
+
+def _is_wanted(card: PciCard, config: AgentConfig, lost_facts: Mapping[str, list[str]]) -> bool:
     """Return whether a rule matches a card, and no exclusion matches it, its VFs or what travels with it."""
     parts = (card.function, *card.companions, *card.vfs.values())
     if any(selector.matches(card.facts(part)) for part in parts for selector in config.exclude):
         return False
     # A card stops being an mdev parent when it loses its driver.
     facts = {**card.facts(card.function), "mdev_parent": [card.name]}
-    return any(rule.selector.matches(facts) for rule in config.devices)
+    earlier_facts = {**facts, **lost_facts}
+    return any(
+        rule.selector.matches(facts) or rule.selector.matches(earlier_facts) for rule in config.devices
+    )
 
 
 def _cannot_show_offers(root: Path, card: PciCard) -> bool:
