@@ -63,6 +63,7 @@ from slotwise.model.quotas import QuotaStatus
 from slotwise.model.reasons import Reason
 from slotwise.model.requests import HostSelector, Need, Request, Rule
 from slotwise.model.restore_safeguards import Unconfirmed
+from slotwise.model.usage import Usage, UsageRow
 
 if TYPE_CHECKING:
     from slotwise.agent.kinds.interface import Kind
@@ -149,6 +150,8 @@ __all__ = [
     "Undecided",
     "Unit",
     "Units",
+    "Usage",
+    "UsageRow",
     "Verdict",
     "VfSettings",
     "WrongUuid",

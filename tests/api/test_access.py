@@ -23,6 +23,7 @@ FLEET |= {
     "GET /v1/fabric",
     "GET /v1/fabric/domains",
     "GET /v1/profiles",
+    "GET /v1/usage",
     "GET /v1/harvester/cluster/local",
     "POST /v1/harvester/request",
 }
@@ -133,6 +134,7 @@ def test_a_member_learns_nothing_of_other_projects(site):
             list(member.events()),
             list(member.quotas()),
             member.fixes(ONE),
+            member.usage(by=["claim"]),
             member.holders("a", at=datetime.now(UTC)),
         ]
         assert all("'theirs'" in repr(item) for item in seen)

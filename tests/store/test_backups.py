@@ -6,6 +6,7 @@ import sqlite3
 from contextlib import closing, suppress
 
 import pytest
+from msgspec.structs import replace
 
 from slotwise import BadInput, Refused, SlotwiseError
 from slotwise.model.records.custom_names import CustomName
@@ -115,6 +116,10 @@ def test_a_backup_of_each_released_format_is_restored(file, location, dump):
         ours, theirs = Ledger(restored).fleet, Ledger(original).fleet
     # A claim may have become ready since the backup, so a restore lifts its deadline.
     lifted = {uuid: claim.with_preparation(deadline=None) for uuid, claim in theirs.consumers.items()}
+    if int(dump.stem.partition("-")[0]) < 7:  # Usage begins with the migration, and each side had its own.
+        lifted = {
+            uuid: replace(lifted[uuid], usage_since=ours.consumers[uuid].usage_since) for uuid in lifted
+        }
     assert ours.consumers == lifted != {}
     assert (ours.device_profiles, ours.accelerator_requests) == (
         theirs.device_profiles,

@@ -31,6 +31,7 @@ from slotwise.server.database_reader import DatabaseReader
 from slotwise.server.event_followers import EventFollowers
 from slotwise.server.metrics import Metrics
 from slotwise.server.services import Services
+from slotwise.server.usage_reader import UsageReader
 from slotwise.server.write_path import Ledger
 from slotwise.store.opening import open_reader, open_store
 
@@ -65,9 +66,10 @@ def serving():
         ledger, run = Ledger(store, poll_seconds=3600), runner.get_loop().run_until_complete
         ledger._writer._nonces = random.Random(0)
         archive = stack.enter_context(closing(DatabaseReader(ledger, reader)))
+        usage = stack.enter_context(closing(UsageReader(ledger, reader)))  # Requests come one at a time.
         run(stack.enter_async_context(ledger.running()))
         try:
-            yield Server(ledger, archive, clock, run)
+            yield Server(ledger, archive, usage, clock, run)
         finally:
             run(stack.aclose())
 
@@ -75,7 +77,7 @@ def serving():
 class Server:
     """`transcript` has every request with its answer."""
 
-    def __init__(self, ledger, archive, clock, run):
+    def __init__(self, ledger, archive, usage, clock, run):
         self._ledger, self._clock, self._run, self.transcript = ledger, clock, run, []
         callers = TokenAuthenticator(ledger, _TOKEN)
         services = Services(
@@ -83,6 +85,7 @@ class Server:
             callers,
             Watchdog(ledger, 60, timedelta(1)),
             archive,
+            usage,
             Metrics(ledger),
             EventFollowers(ledger, archive),
             Bookmarks(ledger),

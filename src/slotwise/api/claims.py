@@ -10,9 +10,11 @@ from slotwise.api.request_context import NativeContext
 from slotwise.api.route_declaration import PROJECT_PARAMETER, WAIT_PARAMETER, NativeHandler, NativeRoute
 from slotwise.attach.attachments import attachment
 from slotwise.formats.claim_changes import read_batch, read_move, read_replacement, read_resize
+from slotwise.formats.claim_labels import read_label_change
 from slotwise.formats.domains import read_domain_options
 from slotwise.formats.ends import read_new_end
 from slotwise.ledger import moves
+from slotwise.ledger.claim_labels import relabel
 from slotwise.ledger.claims import find_claim, resize
 from slotwise.ledger.ends import set_end
 from slotwise.ledger.leases import renew
@@ -20,7 +22,7 @@ from slotwise.ledger.replacements import replace_replicas
 from slotwise.ledger.scheduling import Solve
 from slotwise.model import limits
 from slotwise.model.answers import Page
-from slotwise.model.claim_changes import Batch, Move, NewEnd, Replacement, Resize
+from slotwise.model.claim_changes import Batch, ClaimLabelChange, Move, NewEnd, Replacement, Resize
 from slotwise.model.claims import Attachment, Claim
 from slotwise.model.domains import Domain, DomainOptions
 from slotwise.model.errors import BadInput
@@ -156,6 +158,12 @@ async def set_claim_end(context: NativeContext) -> Reply:
     return await _alter_claim(context, lambda fleet, claim, _: set_end(fleet, claim, new_end.until, now))
 
 
+async def relabel_claim(context: NativeContext) -> Reply:
+    """Set or remove labels. What the claim has used so far stays under the old ones."""
+    change = await context.parse_body(read_label_change)
+    return await _alter_claim(context, lambda _, claim, __: relabel(claim, change))
+
+
 async def _alter_claim(context: NativeContext, command: Callable[[Fleet, Consumer, Solve], Change]) -> Reply:
     claim = await operations.alter_claim(
         context.ledger, context.project, context.name, context.if_match, command
@@ -255,6 +263,7 @@ ROUTES = (
         is_read_only=True,
     ),
     _alteration_route("PATCH", "", resize_claim, Resize),
+    _alteration_route("PATCH", "/labels", relabel_claim, ClaimLabelChange),
     _alteration_route("POST", "/move", start_move, Move),
     _alteration_route("POST", "/move/confirmation", confirm_move),
     _alteration_route("DELETE", "/move", revert_move),

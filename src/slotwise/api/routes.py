@@ -15,6 +15,7 @@ from slotwise.api import (
     planning,
     quotas_and_profiles,
     tokens,
+    usage,
 )
 
 ROUTES = tuple(
@@ -31,6 +32,7 @@ ROUTES = tuple(
         agents,
         hosted_replicas,
         history,
+        usage,
         tokens,
         administration,
         harvester,

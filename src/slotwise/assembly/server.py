@@ -54,6 +54,7 @@ from slotwise.server.http.connections import HttpConnection
 from slotwise.server.http.tracing import traced
 from slotwise.server.metrics import Metrics
 from slotwise.server.services import Services
+from slotwise.server.usage_reader import UsageReader
 from slotwise.server.write_path import Ledger
 from slotwise.store.opening import loggable_location, open_reader, open_store
 
@@ -91,6 +92,7 @@ def run_server(options: ServeOptions, companion: Companion | None = None) -> Non
             TokenAuthenticator(ledger, admin_token, local_files.environment_token("SLOTWISE_AGENTS_TOKEN")),
             watchdog,
             archive,
+            stack.enter_context(closing(UsageReader(ledger, stack.enter_context(open_reader(db))))),
             Metrics(ledger),
             EventFollowers(ledger, archive),
             Bookmarks(ledger),

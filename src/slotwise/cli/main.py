@@ -28,6 +28,7 @@ from slotwise.cli.commands import (
     quotas_and_profiles,
     simulate,
     tokens,
+    usage,
 )
 from slotwise.cli.output.terminal import print_error
 from slotwise.model.errors import (
@@ -112,10 +113,13 @@ _register_group(
     claim_changes.renew,
     claim_ends.extend,
     claim_ends.shorten,
+    usage.relabel,
     claim_changes.commit,
 )
 _register_group("Planning", planning.capacity, planning.plan, planning.fix, simulate.simulate)
-_register_group("Sharing", claims.queue, quotas_and_profiles.quotas_app, quotas_and_profiles.profiles_app)
+_register_group(
+    "Sharing", claims.queue, quotas_and_profiles.quotas_app, quotas_and_profiles.profiles_app, usage.usage
+)
 _register_group(
     "Upkeep",
     tokens.app,

@@ -73,6 +73,8 @@ class RequestOptions:
     """If it cannot be prepared, place it elsewhere."""
     profile: str | None = None
     """Start from the request of this name. `slotwise profiles` lists them."""
+    label: tuple[str, ...] = ()
+    """KEY=VALUE, by which `slotwise usage` can sum. May repeat."""
     policy: str | None = None
     """pack (the default), or spread over the emptiest hosts."""
     queue: bool = False
@@ -131,6 +133,7 @@ class RequestOptions:
 
     def _to_document(self, needs: Sequence[str]) -> dict[str, object]:
         """Return the options as a request file would have them, so that one reader checks both."""
+        from slotwise.formats.claim_labels import labels_document
         from slotwise.formats.shorthand import (
             host_rule_document,
             levels_document,
@@ -149,6 +152,7 @@ class RequestOptions:
             "ready_within": self.ready_within,
             "replace": self.replace,
             "profile": self.profile,
+            "labels": labels_document(self.label) or None,
             "policy": self.policy,
             "queue": self.queue,
             "priority": self.priority,

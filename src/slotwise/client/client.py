@@ -7,10 +7,18 @@ from slotwise.client.calls.fabrics import FabricCalls
 from slotwise.client.calls.history import HistoryCalls
 from slotwise.client.calls.hosts import HostCalls
 from slotwise.client.calls.planning import PlanningCalls
+from slotwise.client.calls.usage import UsageCalls
 
 
 class Client(
-    ClaimCalls, PlanningCalls, HostCalls, FabricCalls, FabricDomainCalls, HistoryCalls, AdministrationCalls
+    ClaimCalls,
+    PlanningCalls,
+    HostCalls,
+    FabricCalls,
+    FabricDomainCalls,
+    HistoryCalls,
+    UsageCalls,
+    AdministrationCalls,
 ):
     """A client of one ledger. Refusals and failures are raised as subclasses of `SlotwiseError`.
 

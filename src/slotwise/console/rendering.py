@@ -41,7 +41,7 @@ def _format_percent(fraction: float) -> str:
     return f"{fraction:.0%}" if fraction in (0, 1) else f"{min(max(fraction, 0.01), 0.99):.0%}"
 
 
-def _format_time(time: datetime) -> str:
+def format_time(time: datetime) -> str:
     return f"{time:%Y-%m-%d %H:%M:%S} UTC"
 
 
@@ -57,7 +57,7 @@ _templates.globals.update(url=url, ROWS=ROWS)
 _templates.filters.update(
     number="{:,}".format,
     percent=_format_percent,
-    time=_format_time,
+    time=format_time,
     duration=format_duration,
     ranges=format_ranges,
     short_class=_short_class_name,

@@ -16,6 +16,7 @@ from slotwise.console.pages import (
     overview,
     quotas_and_queue,
     sign_in,
+    usage,
 )
 from slotwise.console.request_context import ConsoleContext
 from slotwise.console.route_declaration import SECURITY_HEADERS, ConsoleRoute
@@ -53,7 +54,7 @@ async def get_static_file(context: ConsoleContext) -> Response:
 
 SIGNED_IN_ROUTES = tuple(
     route
-    for module in (overview, hosts, fabric, fabric_import, devices, claims, clusters, quotas_and_queue)
+    for module in (overview, hosts, fabric, fabric_import, devices, claims, clusters, quotas_and_queue, usage)
     for route in module.ROUTES
 )
 ROUTES = (

@@ -6,6 +6,7 @@ from typing import get_args
 
 from msgspec.structs import replace
 
+from slotwise.formats.claim_labels import read_labels
 from slotwise.formats.ends import read_until
 from slotwise.formats.fabrics import read_levels
 from slotwise.formats.fields import Field, KeyReaders, quoted, suggestion
@@ -228,6 +229,7 @@ _REQUEST_READERS: KeyReaders = {
     "replicas": lambda field: field.integer(1, limits.REPLICAS),
     "attach": lambda field: field.choice(_ATTACH_TARGETS),
     "replace": Field.boolean,
+    "labels": read_labels,
     "ready_within": read_duration,
     "policy": lambda field: field.choice(_POLICIES),
     "queue": Field.boolean,

@@ -2,6 +2,7 @@
 
 from collections.abc import Container, Iterable, Iterator
 from operator import attrgetter
+from typing import NamedTuple
 
 from msgspec.structs import replace
 
@@ -10,6 +11,7 @@ from slotwise.ledger.device_history import is_dropped
 from slotwise.ledger.events import events_of
 from slotwise.ledger.faults import with_sickness_dated
 from slotwise.ledger.queue.kept_units import kept_unit_consequences, kept_units_by_claim
+from slotwise.ledger.usage import with_usage_dated
 from slotwise.model.events import Event, Stamp
 from slotwise.model.provider_trees import type_trait
 from slotwise.model.records.consumers import Consumer
@@ -21,6 +23,7 @@ from slotwise.model.records.registry import (
     deleting,
     written,
 )
+from slotwise.model.usage import UsagePeriod
 from slotwise.state.device import DeviceState
 from slotwise.state.fleet import ChangedHosts, Fleet
 from slotwise.state.host import HostState
@@ -39,11 +42,20 @@ _etag_fields = attrgetter(
 )
 
 
-def enact(fleet: Fleet, change: Change, stamp: Stamp) -> tuple[list[Change], list[Event]]:
-    """Apply a change and what follows from it. Return all the changes and events that must be stored."""
+class Enacted(NamedTuple):
+    """All that must be stored for one command."""
+
+    changes: list[Change]
+    events: list[Event]
+    ended_periods: list[UsagePeriod]
+
+
+def enact(fleet: Fleet, change: Change, stamp: Stamp) -> Enacted:
+    """Apply a change and what follows from it."""
     change = with_sickness_dated(change, stamp.at)
     change = _with_revisions(fleet, with_preparation_and_cleanup(fleet, change, stamp))
     events = list(events_of(fleet, change, stamp))
+    change, ended_periods = with_usage_dated(fleet, change, stamp.at)
     kept_before = kept_units_by_claim(fleet, change) if fleet.keeper_priorities else {}
     changes = [change]
     touched_hosts = fleet.apply(change)
@@ -53,15 +65,16 @@ def enact(fleet: Fleet, change: Change, stamp: Stamp) -> tuple[list[Change], lis
     concerns_the_queue = kept_before or fleet.keeper_priorities or fleet.preemptors_by_victim
 
     def follow_with(later_change: Change) -> None:
-        later_changes, later_events = enact(fleet, later_change, stamp)
-        changes.extend(later_changes)
-        events.extend(later_events)
+        later = enact(fleet, later_change, stamp)
+        changes.extend(later.changes)
+        events.extend(later.events)
+        ended_periods.extend(later.ended_periods)
 
     if concerns_the_queue and (queue_change := kept_unit_consequences(kept_before, fleet, change)):
         follow_with(queue_change)
     if confirmations := _prepared_replacements(fleet, change):
         follow_with(confirmations)
-    return changes, events
+    return Enacted(changes, events, ended_periods)
 
 
 def _prepared_replacements(fleet: Fleet, change: Change) -> Change | None:

@@ -19,6 +19,7 @@ from slotwise.model.records.cleanups import Cleanup
 from slotwise.model.records.consumers import Consumer
 from slotwise.model.records.providers import Provider
 from slotwise.model.records.registry import Change, deleted, written
+from slotwise.model.usage import format_labels
 from slotwise.state.fleet import Fleet
 from slotwise.views.tenancies import event_units_of
 
@@ -164,11 +165,13 @@ def _claim_events(
 def _claim_status_events(
     make_event: _MakeEvent, locate: _Locate, old: Consumer, new: Consumer
 ) -> Iterator[Event]:
-    """Yield the events for a change in a claim's state, its end, its lease or its notice."""
+    """Yield the events for a change in a claim's state, its labels, its end, its lease or its notice."""
     if new.state not in (old.state, "granted"):
         detail = None if new.state == "ready" else reason_text(new.reason)
         for host_name in dict.fromkeys(locate(allocation.provider)[0] for allocation in old.allocations):
             yield _claim_event(make_event, new, new.state, host=host_name, detail=detail)
+    if new.labels != old.labels:
+        yield _claim_event(make_event, new, "relabelled", detail=format_labels(new.labels) or "no labels")
     if new.lifetime.lapsed != old.lifetime.lapsed:
         yield _claim_event(make_event, new, new.lifetime.lapsed or "renewed")
     if (until := new.lifetime.until) != old.lifetime.until:

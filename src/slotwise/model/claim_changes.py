@@ -1,4 +1,4 @@
-"""Changes to claims that exist: batches, resizes, moves, replacements and new ends."""
+"""Changes to claims that exist: batches, resizes, moves, replacements, new ends and new labels."""
 
 from slotwise.model.base import Value
 from slotwise.model.requests import Request
@@ -51,6 +51,12 @@ class Replacement(Value, frozen=True):
     """Asks to replace a claim's replicas that have these ids, or else those that are on sick devices."""
 
     replica_ids: tuple[int, ...] = ()
+
+
+class ClaimLabelChange(Value, frozen=True):
+    """Labels to set on a claim. One whose value is None is removed, and those not named stay."""
+
+    labels: dict[str, str | None]
 
 
 class Relocation(Value, frozen=True):

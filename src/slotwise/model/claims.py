@@ -85,6 +85,10 @@ class Claim(Value, frozen=True):
     least_span: bool | None = None
     until: datetime | None = None  # Its end, which no renewal moves.
 
+    @property
+    def labels(self) -> dict[str, str]:
+        return self.request.labels if self.request else {}
+
 
 class Attachment(Value, frozen=True):
     """The text that attaches one replica's devices. Unless `complete`, some have no handle.

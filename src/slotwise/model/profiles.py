@@ -18,8 +18,8 @@ class Profile(Value, frozen=True):
 def apply_profile(profile: Request, request: Request) -> Request:
     """Merge a request into its profile.
 
-    Needs and conditions join the profile's, or replace those of the same name. Other settings replace the
-    profile's.
+    Needs, conditions and labels join the profile's, or replace those of the same name. Other settings replace
+    the profile's.
     """
     given = {name: value for name, value in asdict(request).items() if value != _DEFAULTS[name]}
     hosts = HostSelector(
@@ -29,4 +29,5 @@ def apply_profile(profile: Request, request: Request) -> Request:
         compact=profile.hosts.compact if request.hosts.compact is None else request.hosts.compact,
     )
     merged = {"needs": profile.needs | request.needs, "rules": profile.rules + request.rules, "hosts": hosts}
-    return replace(profile, **given | merged | {"profile": None})
+    labels = profile.labels | request.labels
+    return replace(profile, **given | merged | {"profile": None, "labels": labels})

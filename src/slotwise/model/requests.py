@@ -98,6 +98,7 @@ class Request(Value, frozen=True):
     `preemptible`, a higher `priority` may end it, after `notice` seconds. So does a `lease` that runs out.
     The last `spares` replicas of each segment, or of the claim if it has none, are held but get no rank.
     It ends at `until`: a time as in RFC 3339, or one like `+2h`, which counts from when the claim is made.
+    `labels` only tell claims apart in their usage.
     """
 
     needs: dict[str, Need] = {}
@@ -116,6 +117,7 @@ class Request(Value, frozen=True):
     lease: int | None = None
     spares: int = 0
     until: str | None = None
+    labels: dict[str, str] = {}
 
 
 class Plan(Value, frozen=True):

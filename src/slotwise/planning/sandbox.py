@@ -28,7 +28,8 @@ class Sandbox:
         self.fleet, self.now, self._serial_numbers = fleet or Fleet(), now, count()
 
     def enact(self, change: Change) -> list[Event]:
-        return enact(self.fleet, change, Stamp(self.now, SERVER, f"grant-{next(self._serial_numbers)}"))[1]
+        stamp = Stamp(self.now, SERVER, f"grant-{next(self._serial_numbers)}")
+        return enact(self.fleet, change, stamp).events
 
     def add(self, host: Host) -> None:
         self.enact(hosts.report(self.fleet, host))

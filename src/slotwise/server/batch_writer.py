@@ -13,6 +13,7 @@ from slotwise.model.errors import SlotwiseError
 from slotwise.model.events import Event, Stamp
 from slotwise.model.receipts import Receipt
 from slotwise.model.records.registry import Change
+from slotwise.model.usage import UsagePeriod
 from slotwise.server.disconnects import HungUp, Presence, always_present
 from slotwise.server.idempotency import check_repeat, claims_in, is_final
 from slotwise.server.write_lock_shares import LONG_SECONDS, Stopwatch
@@ -47,6 +48,7 @@ class _Batch(NamedTuple):
 
     changes: list[Change]
     events: list[Event]
+    ended_periods: list[UsagePeriod]
     new_receipts: list[Receipt]
     receipts: dict[str, Receipt]
 
@@ -111,7 +113,7 @@ class BatchWriter:
             known_version, self._draft_version = self._draft_version, None
             reloaded, missed_changes = self._catch_up(known_version, version)
             keys = [write.idempotency.receipt.key for write in writes if write.idempotency]
-            batch, outcomes, cpu_seconds = _Batch([], [], [], self._store.find_receipts(keys)), [], []
+            batch, outcomes, cpu_seconds = _Batch([], [], [], [], self._store.find_receipts(keys)), [], []
             # Asking lets the other thread run, so all are asked at once, and the decisions go uninterrupted.
             are_wanted = [write.is_caller_present() for write in writes]
             stopwatch = Stopwatch()
@@ -123,7 +125,7 @@ class BatchWriter:
                     break
             self._store.add_receipts(batch.new_receipts)
             if batch.changes:
-                version = self._store.write(version, batch.changes, batch.events)
+                version = self._store.write(version, batch.changes, batch.events, batch.ended_periods)
         self._draft_version = version
         return CommitResult(
             version, reloaded, missed_changes + batch.changes, outcomes, cpu_seconds=cpu_seconds
@@ -166,9 +168,10 @@ class BatchWriter:
             return error
         if change:
             stamp = Stamp(datetime.now(UTC), write.actor, self._nonces.randbytes(8).hex())
-            changes, events = enact(self._draft, change, stamp)
+            changes, events, ended_periods = enact(self._draft, change, stamp)
             batch.changes.extend(changes)
             batch.events.extend(events)
+            batch.ended_periods.extend(ended_periods)
         try:
             outcome = reply()
         except Exception:  # The change stands, so the caller must not be told of a refusal.

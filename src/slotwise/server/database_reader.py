@@ -59,7 +59,7 @@ class DatabaseReader:
 
     async def latest_events(self, query: EventQuery, limit: int) -> list[Event]:
         """Return the last events that match, newest first."""
-        return await self._read(lambda _: self._store.latest_events(query, limit))
+        return await self.read(lambda _: self._store.latest_events(query, limit))
 
     async def holders_at(self, host: str, at: datetime) -> list[Tenancy]:
         """Return who held a host's devices at a past time, by undoing the events since then."""
@@ -88,7 +88,7 @@ class DatabaseReader:
             return audit_ledger(version.revision, self._store.load_records(), self._store.held_cells(), fleet)
 
         try:
-            return await self._read(audit)
+            return await self.read(audit)
         except Damaged as error:
             fault = f"the database is damaged: {error.cause}"
             return Verdict(known_version.revision, len(fleet.host_names), len(fleet.consumers), (fault,))
@@ -97,9 +97,9 @@ class DatabaseReader:
         await self._ledger.long_polls.wait_until(ANY_CHANGE, lambda: self._ledger.version != seen, seconds)
 
     async def _page(self, query: EventQuery, limit: int) -> tuple[Version, EventPage]:
-        return await self._read(lambda version: (version, self._store.events(query, limit)))
+        return await self.read(lambda version: (version, self._store.events(query, limit)))
 
-    async def _read(self, query: Callable[[Version], T]) -> T:
+    async def read(self, query: Callable[[Version], T]) -> T:
         """Run a query in the reader's thread, in a transaction that sees one moment of the ledger."""
 
         def run_query() -> T:

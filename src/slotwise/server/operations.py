@@ -36,7 +36,11 @@ _EXPLAINING_SECONDS = 5
 
 
 def now() -> datetime:
-    return datetime.now(UTC).replace(microsecond=0)
+    return exact_now().replace(microsecond=0)
+
+
+def exact_now() -> datetime:
+    return datetime.now(UTC)
 
 
 class _NoLongerARepeat(Exception):

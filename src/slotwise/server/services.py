@@ -9,6 +9,7 @@ from slotwise.server.bookmarks import Bookmarks
 from slotwise.server.database_reader import DatabaseReader
 from slotwise.server.event_followers import EventFollowers
 from slotwise.server.metrics import Metrics
+from slotwise.server.usage_reader import UsageReader
 from slotwise.server.write_path import Ledger
 
 
@@ -17,6 +18,7 @@ class Services(NamedTuple):
     callers: TokenAuthenticator
     watchdog: Watchdog
     archive: DatabaseReader
+    usage: UsageReader
     metrics: Metrics
     followers: EventFollowers
     bookmarks: Bookmarks

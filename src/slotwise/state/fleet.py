@@ -158,7 +158,7 @@ class Fleet(Records):
         """
         old_consumers = [self.consumers[uuid] for uuid in change.consumers if uuid in self.consumers]
         old_cleanups = [self.cleanups[uuid] for uuid in change.cleanups if uuid in self.cleanups]
-        new_consumers, recounted = written(change.consumers), self._consumers_on_renamed_products(change)
+        new_consumers, recounted = written(change.consumers), self.consumers_on_renamed_products(change)
         removed = self.holdings_by_host(old_consumers, old_cleanups) if old_consumers or old_cleanups else {}
         self._count_claims(old_consumers + recounted, -1)
         effects = self._update_records(change)
@@ -207,7 +207,7 @@ class Fleet(Records):
             for uuid in _holders_by_provider(self.host_of(provider)).get(provider, ())
         }
 
-    def _consumers_on_renamed_products(self, change: Change) -> list[Consumer]:
+    def consumers_on_renamed_products(self, change: Change) -> list[Consumer]:
         """Return the consumers that a change leaves alone, but whose devices it gives another product's name.
 
         A quota on a product follows the name that the device has now.

@@ -67,7 +67,8 @@ def restore(file: Path, location: str, *, replace: bool = False) -> CopySummary:
             _count_rows(target, table) for table in _RECORD_TABLES if table not in _BOOKKEEPING_TABLES
         ):
             raise BadInput(
-                "--db: holds hosts or claims, which a restore would lose. Give a new one, or --replace."
+                "--db: holds hosts, claims or usage, which a restore would lose. "
+                "Give a new one, or --replace."
             )
         for table in (*reversed(_RECORD_TABLES), schema.events, schema.uptime, schema.receipts):
             target.execute(sa.delete(table))
@@ -120,7 +121,7 @@ def _required_format(source: sa.Connection, name: str) -> str:
 
 
 def _copy_tables(source: sa.Connection, target: sa.Connection) -> CopySummary:
-    """Copy the head, the records and the events. Both sides have one format, which may be an old one."""
+    """Copy the head, the records, the events and the usage. Both sides have one format, perhaps old."""
     target_schema = sa.MetaData()
     target_schema.reflect(target, only=lambda name, _: name != "alembic_version")
     target.execute(sa.delete(schema.log))

@@ -6,11 +6,12 @@ from typing import Any
 import msgspec
 import sqlalchemy as sa
 
-from slotwise.store import change_log, damage, events, receipts, schema, uptime
+from slotwise.store import change_log, damage, events, receipts, schema, uptime, usage
 
 _ROWS_AT_A_TIME = 1000
 _CHECKS_OF_A_ROW: dict[sa.Table, Callable[[Any], object]] = {
     schema.events: events.check_row,
+    schema.usage: usage.check_row,
     schema.receipts: lambda row: receipts.decode(row.body),
 }
 

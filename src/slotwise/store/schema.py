@@ -35,6 +35,7 @@ head = Table(
     Column("revision", BigInteger, nullable=False),
     Column("token", Text, nullable=False),
     Column("home", Text),  # The PostgreSQL cluster, timeline and table on which it was last served.
+    Column("usage_since", BigInteger),  # When an older ledger began to count usage, in milliseconds.
 )
 
 log = Table(
@@ -100,6 +101,19 @@ events = Table(
     Index("events_by_host", "host", "id"),
     Index("events_by_project", "project", "id"),
     Index("events_by_claim", "claim", "id"),
+)
+
+# This has the periods that have ended, and is never trimmed. Times are in milliseconds since 1970. Its key
+# orders it by time, so it needs no index, and a commit writes to just one more page of an SQLite file.
+usage = Table(
+    "usage",
+    metadata,
+    Column("ended", BigInteger, primary_key=True, autoincrement=False),
+    Column("revision", BigInteger, primary_key=True, autoincrement=False),
+    Column("position", Integer, primary_key=True, autoincrement=False),  # Among the rows of that revision.
+    Column("started", BigInteger, nullable=False),
+    *(Column(name, Text, nullable=False) for name in ("project", "claim", "uuid", "labels", "units")),
+    sqlite_with_rowid=False,
 )
 
 # No server holds these in memory, so they are not in the log.

@@ -1,7 +1,7 @@
 """The store: transactions on the ledger's tables, under the lock on the head row."""
 
 import secrets
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Generator, Iterator, Sequence
 from contextlib import contextmanager
 from datetime import UTC, datetime
 
@@ -16,6 +16,7 @@ from slotwise.model.receipts import Receipt
 from slotwise.model.records.consumers import Cell
 from slotwise.model.records.registry import Change
 from slotwise.model.restore_safeguards import withhold_after_restore
+from slotwise.model.usage import PeriodGroup, UsagePeriod, UsageQuery
 from slotwise.store import (
     bookmarks,
     change_log,
@@ -25,6 +26,7 @@ from slotwise.store import (
     restore_detection,
     row_checks,
     uptime,
+    usage,
 )
 from slotwise.store import events as history
 from slotwise.store.damage import Damaged
@@ -228,6 +230,12 @@ class Store:
     def latest_events(self, query: EventQuery, limit: int) -> list[Event]:
         return history.read_latest(self._connection, query, limit)
 
+    def usage_groups(self, query: UsageQuery, revision: int) -> Generator[PeriodGroup, None, None]:
+        return usage.read_groups(self._connection, query, revision)
+
+    def usage_counted_since(self) -> int | None:
+        return usage.counted_since(self._connection)
+
     def has_lost(self, old: Version, new: Version) -> bool:
         """Return whether the database's version `new` is known not to descend from `old`."""
         if new.revision <= old.revision:
@@ -280,8 +288,14 @@ class Store:
             self._last_seen.note(new)
         return [change for row in rows for change in change_log.decode(row.body).changes]
 
-    def write(self, version: Version, changes: Sequence[Change], events: Sequence[Event] = ()) -> Version:
-        """Write the rows, the events, one log entry and the head.
+    def write(
+        self,
+        version: Version,
+        changes: Sequence[Change],
+        events: Sequence[Event] = (),
+        ended_periods: Sequence[UsagePeriod] = (),
+    ) -> Version:
+        """Write the rows, the events, the usage, one log entry and the head.
 
         Return the new version. It needs the lock.
         """
@@ -289,6 +303,7 @@ class Store:
         if events:
             history.append(self._runner, events)
         new_version = Version(version.revision + 1, secrets.token_hex(8))
+        usage.append(self._runner, ended_periods, new_version.revision)
         body = as_json(change_log.LogEntry(changes))
         entry = {"revision": new_version.revision, "previous_token": version.token, "body": body}
         self._runner.execute_many(_APPEND_TO_LOG, [entry])

@@ -14,13 +14,19 @@ from slotwise.server.database_reader import DatabaseReader
 from slotwise.server.event_followers import EventFollowers
 from slotwise.server.metrics import Metrics
 from slotwise.server.services import Services
+from slotwise.server.usage_reader import UsageReader
 from slotwise.store.opening import open_reader
 
 
 @asynccontextmanager
 async def native_api(ledger, location, token="admin", outage_check=None):
     """The servers' tokens are `admin` and `agents`."""
-    with open_reader(location) as reader, closing(DatabaseReader(ledger, reader)) as archive:
+    with (
+        open_reader(location) as reader,
+        closing(DatabaseReader(ledger, reader)) as archive,
+        open_reader(location) as second_reader,
+        closing(UsageReader(ledger, second_reader)) as usage,
+    ):
         callers, watchdog = TokenAuthenticator(ledger, "admin", "agents"), Watchdog(ledger, 60, timedelta(1))
         app = NativeApi(
             Services(
@@ -28,6 +34,7 @@ async def native_api(ledger, location, token="admin", outage_check=None):
                 callers,
                 watchdog,
                 archive,
+                usage,
                 Metrics(ledger),
                 EventFollowers(ledger, archive),
                 Bookmarks(ledger),

@@ -36,6 +36,7 @@ WRITES = [
     ("POST", "/v1/claims/{name}/move/confirmation", "pool", None),
     ("POST", "/v1/claims/{name}/replacement", "pool", {"replica_ids": [1]}),
     ("PATCH", "/v1/claims/{name}", "pool", {"replicas": 2}),
+    ("PATCH", "/v1/claims/{name}/labels", "pool", {"labels": {"team": "vision"}}),
     ("DELETE", "/v1/claims/{name}", "pool", None),
     ("POST", "/v1/batch", "", {"claims": {"pool": ONE}, "release": ["found"]}),
     ("PUT", "/v1/hosts/{name}/dedication", "h", {"projects": ["lab"]}),

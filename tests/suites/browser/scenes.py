@@ -78,5 +78,6 @@ VIEWS = {
     "edit": "cluster?name=desks",
     "queue": "queue",
     "quotas": "quotas",
+    "usage": "usage?by=project,model",
     "empty": "claims?q=nothing",
 }

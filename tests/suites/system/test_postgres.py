@@ -24,6 +24,7 @@ from tests.server.test_restores import *  # noqa: F403
 from tests.server.test_write_path import *  # noqa: F403
 from tests.store.test_backups import *  # noqa: F403 (they get the `new_database` below)
 from tests.store.test_events import *  # noqa: F403
+from tests.store.test_usage import *  # noqa: F403
 from tests.support.ledgers import rows
 from tests.support.memory import GPU, Memory, ask, gpus, host
 from tests.support.placement import Api, holding, ident

@@ -21,6 +21,7 @@ from slotwise.model.claims import Claim
 from slotwise.model.faults import SickDevice
 from slotwise.model.reasons import SICKNESS_CODES, describe_reason
 from slotwise.model.summaries import describe_span, shown_states, summarise_request
+from slotwise.model.usage import format_labels
 
 _MOST_REASONS_SHOWN = 5
 _STATES_ALWAYS_SHOWN = ("free", "held", "occupied")
@@ -33,6 +34,8 @@ def print_claim(claim: Claim, *, state: str | None = None, full: bool = False, s
     """
     heading = state or f"{', '.join(shown_states(claim.states))} (uuid {claim.uuid})"
     print_line(f"Claim {claim.name}: {heading}")
+    if claim.labels:
+        print_line(f"Labels: {format_labels(claim.labels)}")
     for note in _claim_notes(claim):
         print_line(note)
     _print_sick_devices(claim, full=full)

@@ -15,7 +15,7 @@ from slotwise.client.errors import WaitTimedOut
 from slotwise.formats.fields import Field
 from slotwise.formats.names import read_name
 from slotwise.model.answers import Page
-from slotwise.model.claim_changes import NEVER, Move, NewEnd, Replacement, Resize
+from slotwise.model.claim_changes import NEVER, ClaimLabelChange, Move, NewEnd, Replacement, Resize
 from slotwise.model.claims import Attachment, Claim
 from slotwise.model.domains import Domain, DomainOptions
 from slotwise.model.errors import Changed, NotFound, NotReady
@@ -118,6 +118,12 @@ class ClaimCalls(BaseClient):
         When the claim shrinks, the replicas whose ids are in `remove` go first, and then the last replicas.
         """
         response = self._write_claim("PATCH", name, body=Resize(replicas, as_tuple(remove)), etag=etag)
+        return self._transport.decode_reply(Claim, response)
+
+    def relabel(self, name: str, labels: Mapping[str, str | None], *, etag: str | None = None) -> Claim:
+        """Set some of a claim's labels, and remove those given as None. Its usage so far keeps the old."""
+        change = ClaimLabelChange(dict(labels))
+        response = self._write_claim("PATCH", name, subpath="/labels", body=change, etag=etag)
         return self._transport.decode_reply(Claim, response)
 
     def move(

@@ -14,9 +14,12 @@ from slotwise.attach.attachments import attachment
 from slotwise.console.request_context import ROWS, ConsoleContext
 from slotwise.console.route_declaration import ConsoleRoute, PageContent, redirect
 from slotwise.console.urls import url
+from slotwise.formats.claim_labels import labels_document, read_label_change
 from slotwise.formats.ends import read_end
+from slotwise.formats.fields import Field
 from slotwise.formats.names import read_name
 from slotwise.ledger import claims
+from slotwise.ledger.claim_labels import relabel
 from slotwise.ledger.ends import set_end
 from slotwise.ledger.replacements import replace_replicas
 from slotwise.ledger.scheduling import Solve
@@ -93,6 +96,7 @@ async def show_claim(
         "problem": problem,
         "replacements": replacements,
         "is_replacing": consumer.is_replacing,
+        "typed_label": context.fields.get("label"),
         "typed_replicas": context.fields.get("replicas"),
         "typed_until": context.fields.get("until"),
     }
@@ -107,10 +111,10 @@ async def show_claim(
 
 
 async def act_on_claim(context: ConsoleContext) -> PageContent | Response:
-    """Resize, repair or release a claim, or set its end, unless it has changed since it was shown."""
+    """Resize, repair, relabel or release a claim, or set its end, unless it has changed since it was shown."""
     project, name, etag = context.project, read_name(context["name"]), context["etag"].text()
     try:
-        action = context["do"].choice(("resize", "release", "replace", "end"))
+        action = context["do"].choice(("resize", "release", "replace", "end", "relabel"))
         if action == "replace":
             return await show_claim(context, replacements=await _replace(context, project, name, etag))
         if action == "release":
@@ -118,6 +122,9 @@ async def act_on_claim(context: ConsoleContext) -> PageContent | Response:
             return redirect(url("claims"))
         if action == "end":
             await _set_end(context, project, name, etag)
+            return redirect(url("claim", project=project, name=name))
+        if action == "relabel":
+            await _relabel(context, project, name, etag)
             return redirect(url("claim", project=project, name=name))
         new_size, now = Resize(context["replicas"].integer(1, limits.REPLICAS)), operations.now()
 
@@ -134,6 +141,14 @@ async def _set_end(context: ConsoleContext, project: str, name: str, etag: str) 
     until, now = read_end(context["until"]), operations.now()
     await operations.alter_claim(
         context.ledger, project, name, etag, lambda fleet, claim, _: set_end(fleet, claim, until, now)
+    )
+
+
+async def _relabel(context: ConsoleContext, project: str, name: str, etag: str) -> None:
+    labels = labels_document((context["label"].text(),), may_remove=True)
+    change = read_label_change(Field({"labels": labels}, "the form"))
+    await operations.alter_claim(
+        context.ledger, project, name, etag, lambda _, claim, __: relabel(claim, change)
     )
 
 

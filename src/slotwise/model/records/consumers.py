@@ -120,6 +120,8 @@ class Consumer(Value, frozen=True):
     """The replicas that its owner has had replaced by spares. They must not get a rank again."""
     least_span: bool | None = None
     """Whether its span was proved to be the least. It is None if no least was sought for all of it."""
+    usage_since: int | None = None
+    """When its open period of usage began, in milliseconds since 1970. Only `with_usage_dated` sets it."""
     preparation: Preparation = Preparation()
     queue: QueueEntry = QueueEntry()
     lifetime: Lifetime = Lifetime()
@@ -214,6 +216,10 @@ class Consumer(Value, frozen=True):
                     for slot in allocation.slots if allocation.need == name else ():
                         settings[allocation.provider, slot] = need.network.for_vf(next(addresses, None))
         return settings
+
+    @property
+    def labels(self) -> dict[str, str]:
+        return self.request.labels if self.request else {}
 
     @property
     def priority(self) -> int:
