@@ -57,7 +57,7 @@ def filled(store):
         with store.locked() as version:
             store.write(version, [], (), chunk)
     ledger, memory = Ledger(store), Memory(host("h", *gpus(2, product="H100"), cpus=8))
-    memory.claim("held", ask(gpu=GPU, cpu={"class": "VCPU"}))
+    memory.claim(ask(gpu=GPU, cpu={"class": "VCPU"}), name="held")
     (claim,) = memory.fleet.consumers.values()
     ledger.fleet.providers = memory.fleet.providers
     ledger.fleet.consumers = {

@@ -1,4 +1,4 @@
-"""Usage against two recounts of random histories: one from the events, and one from looking after each step."""
+"""Usage against two recounts of random histories: one from the events, and one from a look at each step."""
 
 import random
 from collections import Counter

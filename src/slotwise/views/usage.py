@@ -1,9 +1,9 @@
 """Adds periods of usage up into the rows that a query asks for."""
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
+from datetime import datetime
 from itertools import pairwise
-from typing import NamedTuple
 
 from slotwise.model import limits
 from slotwise.model.errors import BadInput
@@ -20,17 +20,8 @@ from slotwise.model.usage import (
     to_milliseconds,
 )
 
-
-class _RowKey(NamedTuple):
-    """What tells the rows of one interval apart. What is absent is empty, so that keys can be sorted."""
-
-    project: str
-    claim: str
-    uuid: str
-    labels: tuple[tuple[str, str], ...]
-    resource_class: str
-    type: str
-    model: str
+_RowKey = tuple[str, str, str, tuple[tuple[str, str], ...], str, str, str]
+"""A project, claim, uuid, labels, class, type and model. What is absent is empty, so that keys sort."""
 
 
 def open_periods(
@@ -65,19 +56,7 @@ def sum_usage(query: UsageQuery, groups: Iterable[PeriodGroup], counted_since_ms
     start, end, interval_ms = to_milliseconds(query.start), to_milliseconds(query.end), query.interval_ms
     bounds = [from_milliseconds(moment) for moment in (*range(start, end, interval_ms), end)]
     rows = tuple(
-        UsageRow(
-            bounds[interval],
-            bounds[interval + 1],
-            key.resource_class,
-            unit_ms / 1000,
-            unit_ms / 3_600_000,
-            key.project or None,
-            key.claim or None,
-            key.uuid or None,
-            dict(key.labels),
-            key.type or None,
-            key.model or None,
-        )
+        _row(bounds[interval], bounds[interval + 1], key, unit_ms)
         for (interval, key), unit_ms in sorted(_unit_milliseconds(query, groups).items())
     )
     counted_since = None
@@ -86,23 +65,38 @@ def sum_usage(query: UsageQuery, groups: Iterable[PeriodGroup], counted_since_ms
     return Usage(bounds[0], bounds[-1], query.by, rows, counted_since)
 
 
-def _unit_milliseconds(query: UsageQuery, groups: Iterable[PeriodGroup]) -> Counter[tuple[int, _RowKey]]:
+def _row(start: datetime, end: datetime, key: _RowKey, unit_ms: int) -> UsageRow:
+    project, claim, uuid, labels, resource_class, unit_type, model = key
+    return UsageRow(
+        start,
+        end,
+        resource_class,
+        unit_seconds=unit_ms / 1000,
+        unit_hours=unit_ms / 3_600_000,
+        project=project or None,
+        claim=claim or None,
+        uuid=uuid or None,
+        labels=dict(labels),
+        type=unit_type or None,
+        model=model or None,
+    )
+
+
+def _unit_milliseconds(query: UsageQuery, groups: Iterable[PeriodGroup]) -> dict[tuple[int, _RowKey], int]:
     """Sum the groups by interval and key.
 
     For the intervals that a group lasts through, only the rise and the fall of its units are noted, so a
     long period costs no more than a short one.
     """
-    totals: Counter[tuple[int, _RowKey]] = Counter()
-    rises: defaultdict[_RowKey, Counter[int]] = defaultdict(Counter)
+    totals: defaultdict[tuple[int, _RowKey], int] = defaultdict(int)
+    rises: defaultdict[_RowKey, defaultdict[int, int]] = defaultdict(lambda: defaultdict(int))
     is_by_type, is_by_model = "type" in query.by, "model" in query.by
     for group in groups:
         owner = group.project or "", group.claim or "", group.uuid or "", group.labels
         for resource_class, unit_type, model, amount in group.units:
             if query.resource_class not in (None, resource_class):
                 continue
-            key = _RowKey(
-                *owner, resource_class, unit_type if is_by_type else "", model if is_by_model else ""
-            )
+            key = *owner, resource_class, unit_type if is_by_type else "", model if is_by_model else ""
             totals[group.first_interval, key] += amount * group.first_ms
             if group.last_interval > group.first_interval:
                 totals[group.last_interval, key] += amount * group.last_ms

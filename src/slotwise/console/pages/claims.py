@@ -111,7 +111,7 @@ async def show_claim(
 
 
 async def act_on_claim(context: ConsoleContext) -> PageContent | Response:
-    """Resize, repair, relabel or release a claim, or set its end, unless it has changed since it was shown."""
+    """Resize, repair, relabel or release a claim, or set its end, unless it has changed since shown."""
     project, name, etag = context.project, read_name(context["name"]), context["etag"].text()
     try:
         action = context["do"].choice(("resize", "release", "replace", "end", "relabel"))
