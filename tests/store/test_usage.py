@@ -74,8 +74,13 @@ def test_usage_outlasts_restarts_trimming_and_a_restore(play, store, location, n
             assert hours(*place, "claim") == {(0, "a"): 14, (0, "b"): 18}
             assert hours(*place, "label:team") == hours(*place, "label") == {(0, None): 22, (0, "vision"): 10}
             assert hours(*place, "claim", 1.5, 8, every_seconds=7200) == {
-                (1.5, "a"): 4, (3.5, "a"): 4, (5.5, "a"): 3,
-                (1.5, "b"): 4, (3.5, "b"): 4, (5.5, "b"): 4, (7.5, "b"): 1,
+                (1.5, "a"): 4,
+                (3.5, "a"): 4,
+                (5.5, "a"): 3,
+                (1.5, "b"): 4,
+                (3.5, "b"): 4,
+                (5.5, "b"): 4,
+                (7.5, "b"): 1,
             }
             assert hours(*place, "claim", project="other") == {}
 
