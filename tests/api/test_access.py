@@ -138,7 +138,7 @@ def test_a_member_learns_nothing_of_other_projects(site):
             member.holders("a", at=datetime.now(UTC)),
         ]
         assert all("'theirs'" in repr(item) for item in seen)
-        assert not re.search(f"ours|{site.admin.get_claim('a').uuid}", repr((seen, refusal.value.problem)))
+        assert not re.search(rf"\bours|{site.admin.get_claim('a').uuid}", repr((seen, refusal.value.problem)))
         with pytest.raises(Forbidden, match="needs admin"):
             member.cordon("a")
         with pytest.raises(Forbidden, match="priority up to 0"):

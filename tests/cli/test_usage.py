@@ -1,5 +1,6 @@
 import csv
 import json
+import re
 from uuid import uuid4
 
 import pytest
@@ -35,6 +36,7 @@ def test_labels_are_given_changed_and_summed(slotwise, project):
     assert total["unit_seconds"] == pytest.approx(sum(float(row["unit_seconds"]) for row in rows))
     _, header, *lines = run("usage --from -1h --by claim --every 1d").splitlines()
     assert header.split() == ["FROM", "PROJECT", "CLAIM", "UUID", "CLASS", "UNIT-HOURS"] and len(lines) == 1
+    assert re.match(r"From \d{4}-\d\d-01 00:00:00", run("usage"))
     assert "Nothing was held" in run("usage --from -2d --to -1d")
 
 

@@ -9,6 +9,7 @@ from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
 import pytest
+from msgspec.structs import replace
 from structlog.testing import capture_logs
 
 from slotwise import SlotwiseError, Unavailable
@@ -177,7 +178,11 @@ def test_an_older_format_is_no_damage(location, dump):
     _, before, _ = backups.read_contents(location)
     with open_store(location) as migrated, migrated.unlocked():
         migrated.check_contents()
-        assert migrated.load_records() == before
+        after = migrated.load_records()
+    # Usage begins with the migration, and each side had its own.
+    began = {uuid: claim.usage_since for uuid, claim in before.consumers.items()}
+    claims = {uuid: replace(claim, usage_since=began[uuid]) for uuid, claim in after.consumers.items()}
+    assert replace(after, consumers=claims) == before
 
 
 @pytest.mark.parametrize("finder", ["a write", "a read", "verify"])

@@ -62,8 +62,10 @@ def read_usage_query(
 
 
 def _month_start(end: datetime, zone: tzinfo) -> datetime:
-    last_moment = (end - timedelta(milliseconds=1)).astimezone(zone)
-    return datetime(last_moment.year, last_moment.month, 1, tzinfo=zone)
+    """Return the last start of a month in `zone` that is before `end`. No zone is a day ahead of UTC."""
+    day = timedelta(days=1)
+    start = datetime((end + day).year, (end + day).month, 1, tzinfo=zone)
+    return start if to_milliseconds(start) < to_milliseconds(end) else (start - day).replace(day=1)
 
 
 def _read_dimensions(field: Field) -> tuple[str, ...]:
