@@ -12,6 +12,7 @@ import time
 from contextlib import closing
 from datetime import timedelta
 from itertools import islice
+from pathlib import Path
 from uuid import UUID
 
 from msgspec.structs import replace
@@ -80,6 +81,11 @@ def measure(location):
                 assert query.project or counted == gpu_ms
                 slowest = max(slowest, seconds)
                 print(f"{name:26}{seconds:5.1f} s  ({cpu_seconds:.1f} s of its own CPU)  {len(rows):,} rows")
+    cpu_began = time.process_time()
+    with open_store(location):
+        print(f"opening the database again takes {time.process_time() - cpu_began:.1f} s of its own CPU")
+    if Path(location).is_file():
+        print(f"its file has {Path(location).stat().st_size / 1e6:.0f} MB")
     return slowest < AIM_SECONDS
 
 
