@@ -23,6 +23,7 @@ FLEET |= {
     "GET /v1/fabric",
     "GET /v1/fabric/domains",
     "GET /v1/profiles",
+    "GET /v1/usage",
     "GET /v1/harvester/cluster/local",
     "POST /v1/harvester/request",
 }
@@ -133,10 +134,11 @@ def test_a_member_learns_nothing_of_other_projects(site):
             list(member.events()),
             list(member.quotas()),
             member.fixes(ONE),
+            member.usage(by=["claim"]),
             member.holders("a", at=datetime.now(UTC)),
         ]
         assert all("'theirs'" in repr(item) for item in seen)
-        assert not re.search(f"ours|{site.admin.get_claim('a').uuid}", repr((seen, refusal.value.problem)))
+        assert not re.search(rf"\bours|{site.admin.get_claim('a').uuid}", repr((seen, refusal.value.problem)))
         with pytest.raises(Forbidden, match="needs admin"):
             member.cordon("a")
         with pytest.raises(Forbidden, match="priority up to 0"):
