@@ -45,18 +45,21 @@ def familiar_values(name):
         **dict.fromkeys(("count", "replicas", "size", "limit", "after"), (1, 3)),
         **dict.fromkeys(("slot", "slots", "attempt", "replica", "wait"), (0,)),
         **dict.fromkeys(("ready_within", "expires_in"), (60,)),
-        **dict.fromkeys(("at", "since", "until"), ("2000-01-01", "2100-01-01")),
+        **dict.fromkeys(("at", "since"), ("2000-01-01", "2100-01-01")),
+        "until": ("+2h",),
         "resources": ({}, {"DISK_GB": 10}),
         "needs": ({"g": GPU}, {"g": GPU, "v": vgpu("1g"), "c": {"class": "VCPU"}}),
         "rules": ([], [{"same": "numa"}], [{"distinct": "device", "strength": "preferred"}]),
         "where": ("rack=r1",),
-        "project": ("default",),
+        **dict.fromkeys(("project", "projects"), ("default",)),
+        "compact": ("leaf",),
+        "labels": ({}, {"team": "a"}),
         "class": ("PGPU", "VGPU"),
         "state": ("free", "held", "granted"),
         "profile": (None, None, name),
         "to": (name,),
         "release": (name,),
-        **dict.fromkeys(("remove", "priority", "replica_ids"), (0,)),
+        **dict.fromkeys(("remove", "priority", "replica_ids", "spares"), (0,)),
         **dict.fromkeys(("lease", "notice"), (60,)),
         "limits": ({"PGPU": 99},),
         "claims": ({"new": ask(g=GPU)},),
@@ -77,7 +80,7 @@ def swapped(value, familiar, rng, key=None):
         return [swapped(item, familiar, rng, key) for item in value]
     if (
         key in familiar
-        and isinstance(value, dict) == (key in ("needs", "resources", "limits", "claims"))
+        and isinstance(value, dict) == (key in ("needs", "resources", "limits", "claims", "labels"))
         and rng.random() < 0.9
     ):
         return rng.choice(familiar[key])
