@@ -12,6 +12,7 @@ import pytest
 from slotwise import Client, NoFit, Unauthorized
 from slotwise.client.bookmark_file import BookmarkFile
 from slotwise.model.access import BOOKMARK_HEADER
+from slotwise.server.bookmarks import Bookmarks
 from slotwise.store import backups
 from slotwise.store.opening import open_store
 from tests.server.load.services import native_api
@@ -148,6 +149,19 @@ def test_an_agent_whose_token_was_lost_too_is_heeded(disk, bookmarks):
             headers = {"Authorization": "Bearer lost", BOOKMARK_HEADER: bookmarks[1]}
             assert (await http.get("/v1/hosts/h/orders", headers=headers)).status_code == 401
             assert await count_restores(http) == 1
+
+    disk.put_snapshot_back()
+    asyncio.run(scenario())
+
+
+def test_no_check_of_a_lost_bookmark_ends_before_memory_has_the_restore(disk, bookmarks):
+    async def scenario():
+        with open_store(disk.location) as store:
+            async with running(store) as ledger:
+                # This is the first half of another call's check.
+                await ledger.run_on_store(lambda store: store.notice_lost_bookmark(bookmarks[1]))
+                await Bookmarks(ledger).check(bookmarks[1])
+                assert ledger.fleet.restores
 
     disk.put_snapshot_back()
     asyncio.run(scenario())

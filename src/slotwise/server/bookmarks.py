@@ -52,8 +52,9 @@ class Bookmarks:
         shown = texts.split(",")[:BOOKMARKS_KEPT]
         for text in shown:
             if text not in self._checked and bookmarks.verify(text, self._ledger.first_secret):
-                if await self._ledger.run_on_store(partial(Store.notice_lost_bookmark, text=text)):
-                    await self._ledger.check_head()
+                await self._ledger.run_on_store(partial(Store.notice_lost_bookmark, text=text))
+                # Another call may have just recorded the restore, which memory must have before this goes on.
+                await self._ledger.check_head()
                 self._note_checked(text)
         return not self._checked.isdisjoint(shown)
 

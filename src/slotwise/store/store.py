@@ -92,15 +92,14 @@ class Store:
         with self.unlocked() as version:
             return bookmarks.issue(self._connection, bookmarks.Bookmark(issuer, version))
 
-    def notice_lost_bookmark(self, text: str) -> bool:
-        """Record a restore if the ledger has lost the version in a bookmark, and return whether it has."""
+    def notice_lost_bookmark(self, text: str) -> None:
+        """Record a restore if the ledger has lost the version in a bookmark."""
         with self.unlocked() as version:  # Agents ask after every restart, so most must not take the lock.
             if not self._has_lost_bookmark(text, version):
-                return False
+                return
         with self.locked() as version:
             if self._has_lost_bookmark(text, version):
                 self._record_going_back(version)
-        return True
 
     def _has_lost_bookmark(self, text: str, version: Version) -> bool:
         bookmark = bookmarks.verify(text, bookmarks.read_secret(self._connection))
