@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from slotwise import BadInput, NameTaken, OverQuota, Refused
 from slotwise.ledger import claims, leases
-from slotwise.ledger.ends import set_end
+from slotwise.ledger.extensions import set_end
 from slotwise.ledger.queue import turns
 from slotwise.ledger.quotas_and_profiles import set_profile, set_quota
 from slotwise.ledger.scheduling import make_solve

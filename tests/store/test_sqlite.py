@@ -2,7 +2,7 @@
 
 import sqlite3
 from contextlib import closing
-from datetime import timedelta
+from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
 import pytest
@@ -141,7 +141,8 @@ def test_a_waiting_claim_of_format_3_or_4_keeps_its_reason_until_it_is_renewed(p
     assert fleet.usage["default"] == {("PGPU", None): 1, ("PGPU", "H100"): 1}
     fleet.apply(
         waiting_reasons.store_reasons(
-            fleet, waiting_reasons.find_reason_updates(fleet.planning_snapshot(), WhatIfs())
+            fleet,
+            waiting_reasons.find_reason_updates(fleet.planning_snapshot(), WhatIfs(), datetime.now(UTC)),
         )
     )
     assert fleet.claims["default", "job"].reason.cause.code == "host_cordoned"

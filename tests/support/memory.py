@@ -180,7 +180,7 @@ class Memory(Sandbox):
         self.enact(
             waiting_reasons.store_reasons(
                 self.fleet,
-                waiting_reasons.find_reason_updates(self.fleet.planning_snapshot(), self._what_ifs),
+                waiting_reasons.find_reason_updates(self.fleet.planning_snapshot(), self._what_ifs, now),
             )
         )
         return events

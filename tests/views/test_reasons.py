@@ -146,7 +146,9 @@ def test_a_reason_and_a_turn_that_were_found_side_by_side_both_take_effect():
         memory = Memory(host("a", *gpus(1)))
         memory.claim(several(9) | QUEUE, "job")
         (turn,) = turns.plan_turns(memory.fleet.planning_snapshot(), NOW)
-        found = list(waiting_reasons.find_reason_updates(memory.fleet.planning_snapshot(), WhatIfs()))
+        found = list(
+            waiting_reasons.find_reason_updates(memory.fleet.planning_snapshot(), WhatIfs(), memory.now)
+        )
         steps = [
             partial(turns.take_turn, turn=turn, now=NOW),
             partial(waiting_reasons.store_reasons, updates=found),
@@ -172,7 +174,9 @@ def test_a_search_that_is_cut_short_blames_nothing(monkeypatch):
     monkeypatch.setattr(decisions, "THOROUGH_STEPS", 1)
     assert [
         reason.code
-        for _, reason in waiting_reasons.find_reason_updates(memory.fleet.planning_snapshot(), WhatIfs())
+        for _, reason in waiting_reasons.find_reason_updates(
+            memory.fleet.planning_snapshot(), WhatIfs(), memory.now
+        )
     ] == ["undecided"]
 
 

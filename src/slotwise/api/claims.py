@@ -16,7 +16,7 @@ from slotwise.formats.ends import read_new_end
 from slotwise.ledger import moves
 from slotwise.ledger.claim_labels import relabel
 from slotwise.ledger.claims import find_claim, resize
-from slotwise.ledger.ends import set_end
+from slotwise.ledger.extensions import set_end
 from slotwise.ledger.leases import renew
 from slotwise.ledger.replacements import replace_replicas
 from slotwise.ledger.scheduling import Solve

@@ -69,9 +69,9 @@ async def cordon(context: NativeContext) -> Reply:
 
 
 async def uncordon(context: NativeContext) -> Reply:
-    """Lift a cordon."""
+    """Lift a cordon, and end any maintenance window that is under way."""
     host, device = context.host_name, context.query["device"].optional_text()
-    await context.ledger.change(lambda fleet: maintenance.uncordon(fleet, host, device))
+    await context.ledger.change(lambda fleet: maintenance.uncordon(fleet, host, device, operations.now()))
     return Reply(204)
 
 

@@ -1,5 +1,6 @@
 """These routes ask what would fit, and plan drains."""
 
+from datetime import datetime
 from typing import Any
 from uuid import uuid4
 
@@ -7,12 +8,14 @@ from slotwise.api.claims import resolve_batch
 from slotwise.api.request_context import NativeContext
 from slotwise.api.route_declaration import HOST_PATH, PROJECT_PARAMETER, NativeHandler, NativeRoute
 from slotwise.formats.claim_changes import read_batch
+from slotwise.formats.ends import read_start
 from slotwise.formats.maintenance import read_cordon, read_drain
 from slotwise.formats.requests import read_plan
 from slotwise.ledger.addresses import AddressPicker, why_too_few_addresses
 from slotwise.ledger.allowances import admit_request
 from slotwise.ledger.claims import diff_batch, find_claim, give_addresses
 from slotwise.ledger.ends import admit_end
+from slotwise.ledger.time_spans import admit_start
 from slotwise.model.answers import Capacity, PlanAnswer
 from slotwise.model.claim_changes import Batch, Relocation
 from slotwise.model.fixes import Fixes
@@ -27,9 +30,9 @@ from slotwise.server.operations import now
 
 
 async def capacity(context: NativeContext) -> Reply:
-    """How many replicas of a request fit now."""
+    """How many replicas of a request fit now, or at a later time."""
     request = _as_new_claim(context, await context.parse_request())
-    room = await planning_queries.capacity(context.ledger, context.project, request)
+    room = await planning_queries.capacity(context.ledger, context.project, request, _asked_time(context))
     addressed = AddressPicker(context.ledger.fleet, context.project).count_replicas(request, room.fits)
     return Reply(200, Capacity(addressed, exact=True) if addressed < room.fits else room)
 
@@ -45,7 +48,10 @@ async def plan(context: NativeContext) -> Reply:
     if refusal := why_too_few_addresses(fleet, context.project, requests, without):
         return Reply(200, PlanAnswer(False, detail=refusal.detail))
     return Reply(
-        200, await planning_queries.plan(context.ledger, context.project, Plan(requests, unresolved.without))
+        200,
+        await planning_queries.plan(
+            context.ledger, context.project, Plan(requests, unresolved.without), _asked_time(context)
+        ),
     )
 
 
@@ -95,11 +101,19 @@ async def export_fleet(context: NativeContext) -> Reply:
     return Reply(200, await context.ledger.run_in_worker(lambda: build_fleet_export(finish_copy())))
 
 
+def _asked_time(context: NativeContext) -> datetime | None:
+    """Return the later time that a question is about, or None if it is about now."""
+    if not context.query["at"]:
+        return None
+    asked_at = now()
+    return at if (at := admit_start("at", read_start(context.query["at"]), asked_at)) > asked_at else None
+
+
 def _as_new_claim(context: NativeContext, request: Request) -> Request:
     """Return a request as a new claim would have it, or raise what would forbid that claim."""
     fleet = context.ledger.fleet
     request = context.resolve_request(fleet, request)
-    admit_end(fleet, context.project, request.until, now())
+    admit_end(fleet, context.project, request, now(), _asked_time(context))
     return admit_request(fleet, context.project, request)
 
 
@@ -114,7 +128,12 @@ def _statuses(success_description: str) -> dict[int, str]:
 
 
 def _question_route(
-    path: str, handler: NativeHandler, success_description: str, body_type: object, reply_type: object
+    path: str,
+    handler: NativeHandler,
+    success_description: str,
+    body_type: object,
+    reply_type: object,
+    query: dict[str, str] = PROJECT_PARAMETER,
 ) -> NativeRoute:
     """Declare a POST that changes nothing, and that every viewer may call."""
     return NativeRoute(
@@ -124,15 +143,17 @@ def _question_route(
         _statuses(success_description),
         body_type,
         reply_type,
-        PROJECT_PARAMETER,
+        query,
         roles=VIEWERS,
         is_read_only=True,
     )
 
 
+_TIMED_QUERY = PROJECT_PARAMETER | {"at": "Ask about this time: as in RFC 3339, or like `+2h`."}
+
 ROUTES = (
-    _question_route("/v1/capacity", capacity, "The count.", Request, Capacity),
-    _question_route("/v1/plan", plan, "The answer.", Plan, PlanAnswer),
+    _question_route("/v1/capacity", capacity, "The count.", Request, Capacity, _TIMED_QUERY),
+    _question_route("/v1/plan", plan, "The answer.", Plan, PlanAnswer, _TIMED_QUERY),
     _question_route("/v1/fixes", fixes, "The fixes.", Request, Fixes),
     _question_route("/v1/batch/fixes", batch_fixes, "The fixes.", Batch, Fixes),
     NativeRoute("POST", f"{HOST_PATH}/drain", drain, _statuses("Each claim."), Cordon, list[Relocation]),

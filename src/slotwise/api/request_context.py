@@ -9,7 +9,7 @@ from slotwise.formats.names import read_name
 from slotwise.formats.requests import read_request
 from slotwise.formats.syntax import parse_json
 from slotwise.ledger.allowances import require_member_may_ask
-from slotwise.ledger.quotas_and_profiles import resolve_profile
+from slotwise.ledger.quotas_and_profiles import resolve_request
 from slotwise.model import limits
 from slotwise.model.claims import DEFAULT_PROJECT
 from slotwise.model.errors import Forbidden
@@ -88,8 +88,8 @@ class NativeContext(TokenContext):
         return None if etag == "*" else etag
 
     def resolve_request(self, fleet: Fleet, request: Request) -> Request:
-        """Fill in the request's profile, and refuse what a member may not ask for."""
-        request = resolve_profile(fleet, request)
+        """Fill in the request's profile or reservation, and refuse what a member may not ask for."""
+        request = resolve_request(fleet, self.project, request)
         if self.caller.role != "member":
             return request
         require_member_may_ask(fleet, self.project, request)

@@ -14,6 +14,7 @@ from slotwise.api import (
     launch_files,
     planning,
     quotas_and_profiles,
+    reservations,
     tokens,
     usage,
 )
@@ -27,6 +28,7 @@ ROUTES = tuple(
         faults,
         claims,
         launch_files,
+        reservations,
         planning,
         quotas_and_profiles,
         agents,

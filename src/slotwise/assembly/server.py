@@ -46,6 +46,7 @@ from slotwise.openstack.placement.api.app import PlacementApi
 from slotwise.server.authentication import TokenAuthenticator
 from slotwise.server.background.outage_check import OutageCheck
 from slotwise.server.background.queue_dispatcher import dispatch
+from slotwise.server.background.reservation_keeper import ReservationKeeper
 from slotwise.server.background.watchdog import Watchdog
 from slotwise.server.bookmarks import Bookmarks
 from slotwise.server.database_reader import DatabaseReader
@@ -224,7 +225,12 @@ async def _serve(
 
 async def _run_background_work(services: Services, binder: Binder) -> None:
     await services.outage_check.run()
-    await asyncio.gather(services.watchdog.run(), dispatch(services.ledger), binder.run())
+    await asyncio.gather(
+        services.watchdog.run(),
+        dispatch(services.ledger),
+        ReservationKeeper(services.ledger).run(),
+        binder.run(),
+    )
 
 
 def _idle(_url: str, _token: str, _link: str, stop: threading.Event) -> None:

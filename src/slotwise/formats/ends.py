@@ -1,4 +1,4 @@
-"""Reads the time at which a claim is to end."""
+"""Reads the times at which claims, reservations and maintenance windows start and end."""
 
 from datetime import UTC, datetime, tzinfo
 
@@ -6,6 +6,7 @@ from slotwise.formats.fields import Field, quoted
 from slotwise.formats.times import format_duration, format_utc, read_time
 from slotwise.model.claim_changes import NEVER, NewEnd
 
+NOW = "now"
 _ANY_MOMENT = datetime(2000, 1, 1, tzinfo=UTC)
 
 
@@ -22,6 +23,11 @@ def read_until(field: Field, zone: tzinfo | None = None) -> str:
     return f"+{format_duration(int((end - _ANY_MOMENT).total_seconds()))}"
 
 
+def read_start(field: Field, zone: tzinfo | None = None) -> str:
+    """Read a start, which may also be `now`."""
+    return NOW if field.text().strip().lower() == NOW else read_until(field, zone)
+
+
 def read_end(field: Field, zone: tzinfo | None = None) -> str:
     """Read a claim's new end, which may also be `never`."""
     return NEVER if field.text().strip().lower() == NEVER else read_until(field, zone)
@@ -34,4 +40,8 @@ def read_new_end(field: Field) -> NewEnd:
 
 def resolve_end(until: str, now: datetime) -> datetime | None:
     """Return the moment that one of these readers' results stands for, or None for `never`."""
-    return None if until == NEVER else read_time(Field(until, "until"), now, None)
+    return None if until == NEVER else resolve_time(until, now)
+
+
+def resolve_time(text: str, now: datetime) -> datetime:
+    return read_time(Field(text, "the time"), now, None)

@@ -34,15 +34,17 @@ def read_request(field: Field, extra_keys: tuple[str, ...] = ()) -> Request:
     field.allow_only_keys(*Request.__struct_fields__, *extra_keys)
     profile = read_name(field["profile"]) if field["profile"] else None
     needs = _read_needs(field["needs"])
-    if not (needs or profile):
+    is_completed_later = bool(profile or (field["reservation"] and not needs))
+    if not (needs or is_completed_later):
         raise field["needs"].error("is missing or empty. Name at least one, such as gpu: {class: PGPU}.")
-    need_names = None if profile else needs.keys()
+    need_names = None if is_completed_later else needs.keys()
     rules = tuple([_read_rule(item, need_names) for item in field["rules"].items(limits.RULES)])
     options = field.read_optional(_REQUEST_READERS)
-    hosts = _read_host_selector(field["hosts"], None if profile else needs) if field["hosts"] else _ANY_HOST
+    known_needs = None if is_completed_later else needs
+    hosts = _read_host_selector(field["hosts"], known_needs) if field["hosts"] else _ANY_HOST
     request = Request(needs, rules, hosts=hosts, profile=profile, **options)
     # Without `replicas`, it may be a profile, or ask for a count. A claim is checked when it is placed.
-    if field["replicas"] and not profile and (problem := why_size_is_wrong(request)):
+    if field["replicas"] and not is_completed_later and (problem := why_size_is_wrong(request)):
         raise field["replicas"].error(problem)
     return request
 
@@ -238,6 +240,8 @@ _REQUEST_READERS: KeyReaders = {
     "notice": _read_notice,
     "lease": read_duration,
     "until": read_until,
+    "duration": read_duration,
+    "reservation": read_name,
     "spares": lambda field: field.integer(0, limits.REPLICAS),
 }
 _NEED_READERS: KeyReaders = {

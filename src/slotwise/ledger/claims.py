@@ -13,8 +13,16 @@ from slotwise.ledger.allowances import admit_request, allowance_of, require_may_
 from slotwise.ledger.derived_changes import next_generations
 from slotwise.ledger.ends import lifetime_at_grant, require_ends_in_time, with_requested_end
 from slotwise.ledger.queue.keep_and_preempt import keeping_nothing
+from slotwise.ledger.reservations.draws import (
+    require_started,
+    reservation_of,
+    with_reservation,
+    with_reserved_quota,
+)
 from slotwise.ledger.scheduling import SchedulingProblem, Solve, may_borrow, outranks_the_queue
+from slotwise.ledger.terms import outranked_bookings, placement_term, quota_term
 from slotwise.model import limits
+from slotwise.model.bookings import LONG_AGO
 from slotwise.model.claim_changes import Batch, Resize
 from slotwise.model.errors import BadInput, Changed, NameTaken, NoFit, NotFound, OverQuota, Refused, WrongUuid
 from slotwise.model.reasons import Reason
@@ -27,7 +35,7 @@ from slotwise.scheduler.decisions import Grant
 from slotwise.scheduler.demand_building import GangRequest, all_rules, without_rules
 from slotwise.scheduler.rails import RailsByNeed, aligned_rules, rails_held
 from slotwise.state.fleet import Fleet
-from slotwise.state.quotas import quota_headroom, reachable_limits
+from slotwise.state.quotas import headroom_for_requests
 from slotwise.views.health import unsound_positions
 
 
@@ -133,12 +141,12 @@ def _asks_for(fleet: Fleet, claim: Consumer, request: Request) -> bool:
 
 
 def _admitted(fleet: Fleet, new: NewClaim) -> ClaimEdit:
-    """Return the edit that makes a new claim, with its end and its project's default network settings."""
+    """Return the edit that makes a new claim, with its end, reservation and default network settings."""
     require_right_size(new.request)
     if allowance_of(fleet, new.project) is None:
-        return ClaimEdit(with_requested_end(fleet, new.as_waiting), new.request)
+        return ClaimEdit(with_reservation(fleet, with_requested_end(fleet, new.as_waiting)), new.request)
     request = admit_request(fleet, new.project, new.request)
-    claim = with_requested_end(fleet, new._replace(request=request).as_waiting)
+    claim = with_reservation(fleet, with_requested_end(fleet, new._replace(request=request).as_waiting))
     return ClaimEdit(claim.with_networking(had_allowance=True), request)
 
 
@@ -267,7 +275,10 @@ def apply_edits(
 ) -> Change:
     """Place the replicas that the edits add, and return one change with every edit and release."""
     edits = give_addresses(fleet, project, edits, released)
-    grants = solve(fleet, scheduling_problem_for(fleet, project, edits, released))
+    problem = scheduling_problem_for(fleet, project, edits, released, now)
+    if problem.reservation:
+        require_started(problem.reservation, now)
+    grants = solve(fleet, problem)
     growing_uuids = [edit.claim.uuid for edit in edits if edit.added_replicas > 0]
     grants_by_uuid = dict(zip(growing_uuids, grants, strict=True))
     edited_claims = (
@@ -298,7 +309,11 @@ def give_addresses(
 
 
 def scheduling_problem_for(
-    fleet: Fleet, project: str, edits: Sequence[ClaimEdit], released: Sequence[Consumer] = ()
+    fleet: Fleet,
+    project: str,
+    edits: Sequence[ClaimEdit],
+    released: Sequence[Consumer] = (),
+    now: datetime | None = None,
 ) -> SchedulingProblem:
     """Return the problem of placing the replicas that some edits add, with a gang for each edit that grows.
 
@@ -314,15 +329,39 @@ def scheduling_problem_for(
         freed[host_name] = [
             holding for holding in holdings if not (is_managed and holding.allocation.footprint)
         ]
-    headroom = quota_headroom(fleet, project, (share for claim in leaving for share in claim.shares))
-    requests = [gang.request for gang in gangs]
-    may_use_kept = outranks_the_queue(fleet, min((request.priority for request in requests), default=0))
+    growing = [edit.claim for edit in edits if edit.added_replicas > 0]
+    freed_shares = [share for claim in leaving for share in claim.shares]
+    return problem_of_claims(fleet, project, gangs, growing, freed_shares, now)._replace(released=freed)
+
+
+def problem_of_claims(
+    fleet: Fleet,
+    project: str,
+    gangs: tuple[GangRequest, ...],
+    claims: Sequence[Consumer],
+    freed: Sequence[ReplicaAllocations],
+    now: datetime | None,
+    start: datetime = LONG_AGO,
+) -> SchedulingProblem:
+    """Return the problem of placing gangs for some claims, with what their quota, rank and ends allow them.
+
+    With a `start`, it asks about that time. The quota does not count what is `freed`.
+    """
+    requests, reservation = [gang.request for gang in gangs], reservation_of(fleet, claims)
+    term = quota_term(fleet, claims, now)._replace(start=start)
+    headroom = headroom_for_requests(fleet, project, requests, freed, term)
+    if reservation and term.end <= reservation.until:
+        headroom = with_reserved_quota(fleet, reservation, headroom, freed)
+    priority = min((request.priority for request in requests), default=0)
+    may_use_kept = reservation is not None or outranks_the_queue(fleet, priority)
     return SchedulingProblem(
         gangs,
-        reachable_limits(headroom, requests),
-        freed,
-        may_use_kept,
+        headroom,
+        may_use_kept=may_use_kept,
         may_borrow=not may_use_kept and may_borrow(fleet, requests),
+        term=placement_term(fleet, claims, now)._replace(start=start),
+        outranked=outranked_bookings(fleet, priority),
+        reservation=reservation,
     )
 
 
@@ -401,7 +440,7 @@ def _edited_claim(fleet: Fleet, edit: ClaimEdit, grant: Grant, now: datetime) ->
         generation=claim.generation + bool(claim.shares),
         reason=None if claim.state in ("waiting", "granted", "ready") else claim.reason,
         preparation=replace(preparation, established=established, placements=1),
-        queue=replace(claim.queue, kept_units=(), chose_at=None, sought_victims_at=None),
+        queue=replace(claim.queue, kept_units=(), room=None, chose_at=None, sought_victims_at=None),
         lifetime=replace(
             lifetime,
             borrows_from=tuple(sorted(keepers)) if grant.borrows_kept_units else lifetime.borrows_from,

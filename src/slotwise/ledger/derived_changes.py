@@ -12,6 +12,7 @@ from slotwise.ledger.events import events_of
 from slotwise.ledger.faults import with_sickness_dated
 from slotwise.ledger.queue.kept_units import kept_unit_consequences, kept_units_by_claim
 from slotwise.ledger.usage import with_usage_dated
+from slotwise.ledger.yielding import claims_taking_more, renew_yield, yielding_on
 from slotwise.model.events import Event, Stamp
 from slotwise.model.provider_trees import type_trait
 from slotwise.model.records.consumers import Consumer
@@ -57,6 +58,7 @@ def enact(fleet: Fleet, change: Change, stamp: Stamp) -> Enacted:
     events = list(events_of(fleet, change, stamp))
     change, ended_periods = with_usage_dated(fleet, change, stamp.at)
     kept_before = kept_units_by_claim(fleet, change) if fleet.keeper_priorities else {}
+    may_yield = claims_taking_more(fleet, change) if fleet.calendar else []
     changes = [change]
     touched_hosts = fleet.apply(change)
     if consequences := _provider_consequences(fleet, change, touched_hosts):
@@ -72,6 +74,9 @@ def enact(fleet: Fleet, change: Change, stamp: Stamp) -> Enacted:
 
     if concerns_the_queue and (queue_change := kept_unit_consequences(kept_before, fleet, change)):
         follow_with(queue_change)
+    for uuid in dict.fromkeys([*may_yield, *yielding_on(fleet, touched_hosts)]):
+        if new_yield := renew_yield(fleet, uuid, stamp.at):  # Each in turn, since they may share a pool.
+            follow_with(new_yield)
     if confirmations := _prepared_replacements(fleet, change):
         follow_with(confirmations)
     return Enacted(changes, events, ended_periods)
@@ -155,7 +160,12 @@ def _names_used_by(provider: Provider) -> Iterator[CustomName]:
 
 def _changed_for_placement(old: HostState, new: HostState, already_raised: Container[str]) -> Iterator[str]:
     """Yield the uuid of each provider that Placement sees differently. It may skip `already_raised`."""
-    if old.providers is not new.providers or _can_claims_change_inventories(old, new):
+    if (
+        old.providers is not new.providers
+        or old.bookings
+        or new.bookings
+        or _can_claims_change_inventories(old, new)
+    ):
         before, after = _placement_views(old), _placement_views(new)
         yield from (uuid for uuid in before.keys() & after.keys() if before[uuid] != after[uuid])
         return

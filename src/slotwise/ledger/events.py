@@ -10,6 +10,7 @@ from msgspec.structs import replace
 from slotwise.formats.times import format_duration, format_utc
 from slotwise.ledger.device_history import is_another_device, is_dropped
 from slotwise.ledger.health_events import claim_health_changes, have_faults_changed
+from slotwise.ledger.reservations.events import booking_events
 from slotwise.model.accelerators import AcceleratorRequest
 from slotwise.model.events import Event, Stamp, Units
 from slotwise.model.quotas import EVERY_PROJECT, Quota
@@ -59,6 +60,7 @@ def events_of(fleet: Fleet, change: Change, stamp: Stamp) -> Iterator[Event]:
         host_name, _ = locate(device.uuid)
         yield _claim_event(make_event, claim, verb, host=host_name, device=device.device, detail=detail)
     yield from _cleanup_events(make_event, locate, fleet, change)
+    yield from booking_events(make_event, fleet, change)
     for project, quota in change.quotas.items():
         yield _quota_event(make_event, project, quota)
     for name, request in change.profiles.items():
@@ -177,6 +179,11 @@ def _claim_status_events(
     if (until := new.lifetime.until) != old.lifetime.until:
         detail = f"until {format_utc(until)}" if until else "no end"
         yield _claim_event(make_event, new, "end_changed", detail=detail)
+    old_start, start = (claim.queue.room and claim.queue.room.starts_at for claim in (old, new))
+    if start != old_start and new.state == "waiting":
+        yield _claim_event(
+            make_event, new, "start_changed", detail=f"by {format_utc(start)}" if start else "not known"
+        )
     if new.lifetime.preempt_at != old.lifetime.preempt_at:
         if new.lifetime.preempt_at:
             yield _claim_event(

@@ -5,6 +5,7 @@ from contextlib import suppress
 
 from msgspec.structs import replace
 
+from slotwise.ledger.terms import placement_term, quota_term
 from slotwise.model.errors import Refused
 from slotwise.model.networks import VfSettings
 from slotwise.model.reasons import Reason, reason_value
@@ -17,7 +18,8 @@ from slotwise.scheduler.placements import allocations_by_host
 from slotwise.state.device import Holding
 from slotwise.state.fleet import Fleet
 from slotwise.state.host import HostState
-from slotwise.state.quotas import quota_headroom, reachable_limits
+from slotwise.state.index.term_views import index_during
+from slotwise.state.quotas import headroom_for_requests
 
 MAX_PLACEMENTS = 3
 _SEARCH_STEPS = 2_000_000  # This is modest, since the write lock is held meanwhile.
@@ -65,13 +67,15 @@ def _placed_again(
     reusable_hosts: Collection[str],
 ) -> Consumer | None:
     """Place a claim anew. It may keep its units on `reusable_hosts`, but the rest must be cleaned first."""
-    index = fleet.hosts.copy()
+    index = index_during(fleet.hosts, placement_term(fleet, [claim], None)).copy()
     for host_name, holdings in holdings_by_host.items():
         freed = [
             holding for holding in holdings if host_name in reusable_hosts or not holding.allocation.footprint
         ]
         index.put(index[host_name].with_holdings_removed(freed))
-    headroom = reachable_limits(quota_headroom(fleet, claim.project, claim.shares), [request])
+    headroom = headroom_for_requests(
+        fleet, claim.project, [request], claim.shares, quota_term(fleet, [claim], None)
+    )
     (grant,) = decisions.place(index, [GangRequest(request, project=claim.project)], headroom, _SEARCH_STEPS)
     for host_name, allocations in allocations_by_host(grant.placements).items():
         if host_name in reusable_hosts and not _avoids_released_units(

@@ -1,8 +1,12 @@
 """Takes hosts and devices out of service, and puts them back."""
 
+from datetime import datetime
+
 from msgspec.structs import replace
 
 from slotwise.ledger.hosts import find_device, find_host
+from slotwise.ledger.windows import windows_under_way
+from slotwise.model.bookings import LONG_AGO
 from slotwise.model.errors import Refused
 from slotwise.model.hosts import Cordon, Drain, Restoration
 from slotwise.model.id_ranges import format_ranges
@@ -22,8 +26,11 @@ def cordon_hosts(fleet: Fleet, drain: Drain, default_reason: str) -> Change:
     return Change(providers={uuid: root for change in changes for uuid, root in change.providers.items()})
 
 
-def uncordon(fleet: Fleet, name: str, device: str | None = None) -> Change:
-    return _set_cordon(_find_host_or_device(fleet, name, device), None)
+def uncordon(fleet: Fleet, name: str, device: str | None = None, now: datetime = LONG_AGO) -> Change:
+    """Put a host or a device back in service, which also ends the windows that have begun by `now`."""
+    provider = _find_host_or_device(fleet, name, device)
+    begun = windows_under_way(fleet, fleet.host_name(provider.uuid), provider.device if device else None, now)
+    return replace(_set_cordon(provider, None), windows=deleting(begun))
 
 
 def _find_host_or_device(fleet: Fleet, name: str, device: str | None) -> Provider:

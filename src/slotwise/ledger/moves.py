@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from itertools import groupby
 from typing import NamedTuple
 
@@ -18,9 +19,11 @@ from slotwise.ledger.claims import (
 from slotwise.ledger.derived_changes import next_generations
 from slotwise.ledger.hosts import find_host
 from slotwise.ledger.scheduling import SchedulingProblem, Solve, outranks_the_queue
+from slotwise.ledger.terms import outranked_bookings, placement_term
+from slotwise.model import limits
 from slotwise.model.base import content_key
 from slotwise.model.claim_changes import Move
-from slotwise.model.errors import BadInput, NotReady, OverQuota, Refused
+from slotwise.model.errors import BadInput, NoFit, NotReady, OverQuota, Refused
 from slotwise.model.quotas import parse_resource_key
 from slotwise.model.reasons import describe_reason
 from slotwise.model.records.allocations import (
@@ -34,6 +37,7 @@ from slotwise.model.records.consumers import Consumer
 from slotwise.model.records.registry import Change, by_uuid
 from slotwise.model.requests import Need, Request, Rule, split_need
 from slotwise.model.segments import replica_step, segment_at
+from slotwise.scheduler.decisions import Grant
 from slotwise.scheduler.demand_building import GangRequest
 from slotwise.state.device import Holding
 from slotwise.state.fleet import Fleet
@@ -85,8 +89,10 @@ def hold_destinations(
         may_use_kept=outranks_the_queue(fleet, claim.priority),
         avoided=avoided or {},
         may_borrow=by_admin and bool(fleet.keeper_priorities),
+        term=placement_term(fleet, [claim], None),
+        outranked=outranked_bookings(fleet, limits.PRIORITY + 1 if by_admin else claim.priority),
     )
-    grants = solve(fleet, problem)
+    grants = _within_its_reservation(fleet, claim, problem, solve) or solve(fleet, problem)
     new_shares = [placement.allocations for grant in grants for placement in grant.placements]
     moving_claim = replace(
         claim,
@@ -101,6 +107,16 @@ def hold_destinations(
         consumers=by_uuid([with_addresses_for_move(fleet, claim, moving_claim)]),
         generations=next_generations(fleet, (unit.provider for share in new_shares for unit in share)),
     )
+
+
+def _within_its_reservation(
+    fleet: Fleet, claim: Consumer, problem: SchedulingProblem, solve: Solve
+) -> list[Grant] | None:
+    """Find destinations in the reservation that a claim draws on, which may have been given new room."""
+    if reservation := fleet.reservations.get(claim.lifetime.reservation or ""):
+        with suppress(NoFit, OverQuota):
+            return solve(fleet, problem._replace(reservation=reservation, may_use_kept=True))
+    return None
 
 
 def why_immovable(claim: Consumer) -> Refused | None:
@@ -244,8 +260,10 @@ def _choice_that_was_met(
 
 def _require_no_other_move(fleet: Fleet, claim: Consumer) -> None:
     """Refuse a second move in a project that is over its quota, which could otherwise hold twice that."""
-    limits = effective_quota(fleet, claim.project).limits
-    if any(fleet.usage[claim.project][parse_resource_key(key)] > limit for key, limit in limits.items()):
+    quota = effective_quota(fleet, claim.project)
+    if any(
+        fleet.usage[claim.project][parse_resource_key(key)] > limit for key, limit in quota.limits.items()
+    ):
         project_claims = (
             fleet.claims[key] for key in fleet.claims.irange((claim.project, ""), (f"{claim.project}\0", ""))
         )

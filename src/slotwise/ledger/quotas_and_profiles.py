@@ -8,6 +8,7 @@ from msgspec.structs import replace
 from slotwise.formats.fields import Field, suggestion
 from slotwise.formats.requests import read_request
 from slotwise.ledger.allowances import allowance_of
+from slotwise.ledger.reservations.draws import find_reservation
 from slotwise.model import limits
 from slotwise.model.errors import BadInput, NotFound, OverQuota, Refused
 from slotwise.model.profiles import apply_profile
@@ -36,6 +37,8 @@ def set_profile(fleet: Fleet, name: str, request: Request | None) -> Change:
         find_profile(fleet, name)
     elif request.profile:
         raise BadInput("A profile cannot name another. Write its request in full.")
+    elif request.reservation:
+        raise BadInput("A profile outlasts any reservation, so it cannot name one. Name it in the claim.")
     elif request.until and not request.until.startswith("+"):
         raise BadInput("A profile outlasts any date, so its `until` must be relative. Write it like +8h.")
     elif name not in fleet.profiles and len(fleet.profiles) >= limits.PROFILES:
@@ -55,8 +58,22 @@ def resolve_profile(fleet: Fleet, request: Request) -> Request:
     """Return the request with all that it leaves out filled in from its profile, if it names one."""
     if request.profile is None:
         return request
-    merged = apply_profile(find_profile(fleet, request.profile), request)
-    return read_request(Field(msgspec.to_builtins(merged), f"the request, with profile {request.profile}"))
+    return _completed(request, find_profile(fleet, request.profile), f"profile {request.profile}")
+
+
+def resolve_request(fleet: Fleet, project: str, request: Request) -> Request:
+    """Fill in a request from its profile, or if it then has no needs, from its reservation's request."""
+    request = resolve_profile(fleet, request)
+    if request.needs or not request.reservation:
+        return request
+    reserved = find_reservation(fleet, project, request.reservation).request
+    return _completed(request, reserved, f"reservation {request.reservation}")
+
+
+def _completed(request: Request, template: Request, source: str) -> Request:
+    return read_request(
+        Field(msgspec.to_builtins(apply_profile(template, request)), f"the request, with {source}")
+    )
 
 
 def require_within_quotas(fleet: Fleet, change: Change) -> None:

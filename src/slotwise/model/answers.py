@@ -96,6 +96,7 @@ class Problem(Value, frozen=True):
     detail: str
     explanation: Explanation | None = None
     shortfalls: tuple[Shortfall, ...] = ()
+    earliest: datetime | None = None  # A later start that would do.
 
 
 class Count(Value, frozen=True, omit_defaults=False):

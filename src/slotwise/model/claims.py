@@ -84,6 +84,8 @@ class Claim(Value, frozen=True):
     span: dict[str, int] = {}
     least_span: bool | None = None
     until: datetime | None = None  # Its end, which no renewal moves.
+    starts_by: datetime | None = None  # When it will have been granted, if it waits and that is known.
+    yields_at: datetime | None = None  # When it will be preempted, since its room is booked from then.
 
     @property
     def labels(self) -> dict[str, str]:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from datetime import datetime
 from http import HTTPStatus
 from typing import ClassVar
 
@@ -15,12 +16,19 @@ class SlotwiseError(Exception):
     status: ClassVar[int] = 500
 
     def __init__(
-        self, detail: str, *, explanation: Explanation | None = None, shortfalls: tuple[Shortfall, ...] = ()
+        self,
+        detail: str,
+        *,
+        explanation: Explanation | None = None,
+        shortfalls: tuple[Shortfall, ...] = (),
+        earliest: datetime | None = None,
     ) -> None:
         super().__init__(detail)
         self.detail = detail
         self.explanation = explanation
         self.shortfalls = shortfalls
+        self.earliest = earliest
+        """A later start from which a refused reservation, or a claim on one, would fit."""
 
     @property
     def problem(self) -> Problem:
@@ -31,6 +39,7 @@ class SlotwiseError(Exception):
             self.detail,
             self.explanation,
             self.shortfalls,
+            self.earliest,
         )
 
 
@@ -185,7 +194,10 @@ def error_from_problem(problem: Problem) -> SlotwiseError:
         error_class for error_class in _API_ERRORS if error_class.status == problem.status
     ]
     error = (matching[0] if matching else SlotwiseError)(
-        problem.detail, explanation=problem.explanation, shortfalls=problem.shortfalls
+        problem.detail,
+        explanation=problem.explanation,
+        shortfalls=problem.shortfalls,
+        earliest=problem.earliest,
     )
     error.code = problem.code
     return error

@@ -45,6 +45,7 @@ class Event(Value, frozen=True):
     uuid: str | None = None
     units: tuple[Units, ...] = ()
     detail: str | None = None
+    reservation: str | None = None
 
 
 class EventPage(Value, frozen=True):

@@ -98,6 +98,7 @@ class Request(Value, frozen=True):
     `preemptible`, a higher `priority` may end it, after `notice` seconds. So does a `lease` that runs out.
     The last `spares` replicas of each segment, or of the claim if it has none, are held but get no rank.
     It ends at `until`: a time as in RFC 3339, or one like `+2h`, which counts from when the claim is made.
+    With a `duration`, it ends so many seconds after its grant. It may draw on its project's `reservation`.
     `labels` only tell claims apart in their usage.
     """
 
@@ -118,6 +119,8 @@ class Request(Value, frozen=True):
     spares: int = 0
     until: str | None = None
     labels: dict[str, str] = {}
+    duration: int | None = None
+    reservation: str | None = None
 
 
 class Plan(Value, frozen=True):

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from slotwise.ledger.moves import gangs_to_move, why_immovable
 from slotwise.ledger.scheduling import SchedulingProblem, find_grants
+from slotwise.ledger.terms import placement_term
 from slotwise.model import limits
 from slotwise.model.claim_changes import Relocation
 from slotwise.model.errors import Refused, Undecided
@@ -42,7 +43,8 @@ def plan_drain(snapshot: Fleet, hosts: Collection[str], provider: str | None = N
     copy.
     """
     movable, stuck = [], []
-    may_borrow = bool(snapshot.keeper_priorities)  # Only an admin drains, whose moves outrank the queue.
+    # Only an admin drains, whose moves outrank the queue.
+    may_borrow = bool(snapshot.keeper_priorities or snapshot.booked_claims)
     for evacuee in _find_evacuees(snapshot, frozenset(hosts), provider):
         # A claim with no request is Nova's guest, which Nova can move.
         if evacuee.claim.request and (refusal := why_immovable(evacuee.claim)):
@@ -98,7 +100,14 @@ def relocate_together(
     }
     # One search can obey only one project's quota, so those of several are checked afterwards.
     headroom = next(iter(headroom_by_project.values())) if len(headroom_by_project) == 1 else {}
-    grants = iter(find_grants(index, SchedulingProblem(gangs, headroom, may_borrow=may_borrow), steps))
+    term, outranked = (
+        placement_term(fleet, [claim for claim, _ in evacuees], None),
+        tuple(sorted(fleet.booked_claims)),
+    )
+    problem = SchedulingProblem(
+        gangs, headroom, may_borrow=may_borrow, term=term, outranked=outranked if may_borrow else ()
+    )
+    grants = iter(find_grants(index, problem, steps))
     usage_by_project = {project: Counter[ResourceKey]() for project in headroom_by_project}
     planned = []
     for (claim, _), groups in zip(evacuees, groups_by_claim, strict=True):

@@ -10,6 +10,7 @@ from slotwise.model.records.consumers import Consumer
 from slotwise.model.records.custom_names import CustomName
 from slotwise.model.records.providers import Provider
 from slotwise.model.records.registry import Change, by_uuid
+from slotwise.model.records.reservations import MaintenanceWindow, Reservation
 from slotwise.model.records.stored_form import StoredForm
 from slotwise.model.requests import Request
 from slotwise.state.fleet import Fleet
@@ -32,6 +33,8 @@ class ExportedRecords(Value, frozen=True):
     quotas: dict[str, Quota] = {}
     profiles: dict[str, Request] = {}
     fabrics: dict[str, Fabric] = {}
+    reservations: tuple[Reservation, ...] = ()
+    windows: tuple[MaintenanceWindow, ...] = ()
 
 
 class FleetExport(Value, frozen=True):
@@ -52,6 +55,8 @@ class FleetExport(Value, frozen=True):
             quotas=dict(records.quotas),
             profiles=dict(records.profiles),
             fabrics=dict(records.fabrics),
+            reservations=by_uuid(records.reservations),
+            windows=by_uuid(records.windows),
         )
 
 
@@ -65,5 +70,7 @@ def build_fleet_export(fleet: Fleet) -> FleetExport:
         quotas=dict(fleet.quotas),
         profiles=dict(fleet.profiles),
         fabrics=dict(fleet.fabrics),
+        reservations=tuple(fleet.reservations.values()),
+        windows=tuple(fleet.windows.values()),
     )
     return FleetExport(FORMAT, records)

@@ -1,17 +1,21 @@
 """Answers whether requests would fit together and where, and how many of one would fit."""
 
 from collections.abc import Collection, Iterable, Sequence
+from datetime import datetime
 
-from slotwise.ledger.claims import require_right_size
+from msgspec.structs import replace
+
+from slotwise.ledger.claims import NewClaim, problem_of_claims, require_right_size
+from slotwise.ledger.ends import admit_end
 from slotwise.ledger.moves import gangs_to_move
+from slotwise.ledger.reservations.draws import require_started, with_reservation
 from slotwise.ledger.scheduling import (
     SchedulingProblem,
     find_grants,
     index_for,
-    may_borrow,
-    outranks_the_queue,
 )
 from slotwise.model.answers import Capacity, PlanAnswer
+from slotwise.model.bookings import LONG_AGO
 from slotwise.model.claim_changes import Relocation
 from slotwise.model.errors import Refused, Undecided
 from slotwise.model.fabrics import span_levels, span_of
@@ -22,33 +26,52 @@ from slotwise.model.yield_points import with_yield_points
 from slotwise.scheduler import decisions
 from slotwise.scheduler.capacity import capacity
 from slotwise.scheduler.demand_building import separate_gangs, unbounded_demand
-from slotwise.scheduler.need_totals import classes_of
+from slotwise.scheduler.demands import UNBOUNDED
 from slotwise.solver.budget import Budget
 from slotwise.state.fleet import Fleet
 from slotwise.state.index.host_index import HostIndex
-from slotwise.state.quotas import quota_headroom, reachable_limits
 from slotwise.views.documents import replica_on
 
 
 def plan_problem(
-    fleet: Fleet, project: str, requests: Sequence[Request], without: Iterable[Consumer] = ()
+    fleet: Fleet,
+    project: str,
+    requests: Sequence[Request],
+    without: Iterable[Consumer] = (),
+    now: datetime | None = None,
+    at: datetime | None = None,
 ) -> SchedulingProblem:
     """Return the problem of placing requests together, were the claims in `without` released.
 
-    Unlike a batch, a plan counts what would have to be cleaned first as free.
+    Unlike a batch, a plan counts what would have to be cleaned first as free. It is for the time `at`, or
+    else for now. Without `now`, the requests are taken to have no end.
     """
     for request in requests:
         require_right_size(request)
-    released = list(without)
-    headroom = quota_headroom(fleet, project, (share for claim in released for share in claim.shares))
-    may_use_kept = outranks_the_queue(fleet, min((request.priority for request in requests), default=0))
-    return SchedulingProblem(
-        separate_gangs(requests, project),
-        reachable_limits(headroom, requests),
-        fleet.holdings_by_host(released),
-        may_use_kept,
-        may_borrow=not may_use_kept and may_borrow(fleet, requests),
+    return _problem_for(fleet, project, requests, list(without), now, at)
+
+
+def _problem_for(
+    fleet: Fleet,
+    project: str,
+    requests: Sequence[Request],
+    without: Sequence[Consumer],
+    now: datetime | None,
+    at: datetime | None,
+) -> SchedulingProblem:
+    claims = [_as_claim(fleet, project, request, now, at) for request in requests] if now else []
+    freed = [share for claim in without for share in claim.shares]
+    problem = problem_of_claims(
+        fleet, project, separate_gangs(requests, project), claims, freed, at or now, at or LONG_AGO
     )
+    if problem.reservation and (moment := at or now):
+        require_started(problem.reservation, moment)
+    return problem._replace(released=fleet.holdings_by_host(without))
+
+
+def _as_claim(fleet: Fleet, project: str, request: Request, now: datetime, at: datetime | None) -> Consumer:
+    claim = NewClaim(project, "", request, "", at or now).as_waiting
+    return with_reservation(fleet, claim.with_lifetime(until=admit_end(fleet, project, request, now, at)))
 
 
 def with_evacuees(
@@ -123,22 +146,15 @@ def solve_plan(
 
 
 def capacity_problem(
-    fleet: Fleet, project: str, request: Request, without: Sequence[Consumer] = ()
+    fleet: Fleet,
+    project: str,
+    request: Request,
+    without: Sequence[Consumer] = (),
+    now: datetime | None = None,
+    at: datetime | None = None,
 ) -> SchedulingProblem:
-    """Return the problem of counting a request's replicas, were the claims in `without` released."""
-    freed = [share for claim in without for share in claim.replicas]
-    classes = classes_of(request)
-    headroom = {
-        resource: units_left
-        for resource, units_left in quota_headroom(fleet, project, freed).items()
-        if resource[0] in classes
-    }
-    return SchedulingProblem(
-        separate_gangs([request], project),
-        headroom,
-        fleet.holdings_by_host(without),
-        may_use_kept=outranks_the_queue(fleet, request.priority) or may_borrow(fleet, [request]),
-    )
+    """Return the problem of counting a request's replicas. Its arguments are as for `plan_problem`."""
+    return _problem_for(fleet, project, [replace(request, replicas=UNBOUNDED)], without, now, at)
 
 
 def solve_capacity(

@@ -4,11 +4,13 @@ from datetime import UTC, datetime
 from itertools import count
 from uuid import UUID, uuid5
 
-from slotwise.ledger import claims, hosts, leases
+from slotwise.ledger import claims, hosts, leases, yielding
 from slotwise.ledger.agent_work import as_prepared
 from slotwise.ledger.derived_changes import enact
 from slotwise.ledger.queue import turns as queue
-from slotwise.ledger.quotas_and_profiles import resolve_profile
+from slotwise.ledger.quotas_and_profiles import resolve_request
+from slotwise.ledger.reservations import commands as reservations
+from slotwise.ledger.reservations import repairs
 from slotwise.ledger.scheduling import make_solve
 from slotwise.model.events import SERVER, Event, Stamp
 from slotwise.model.hosts import Host
@@ -36,7 +38,7 @@ class Sandbox:
 
     def grant(self, project: str, name: str, request: Request) -> Consumer:
         uuid = str(uuid5(UUID(int=next(self._serial_numbers)), name))
-        new = claims.NewClaim(project, name, resolve_profile(self.fleet, request), uuid, self.now)
+        new = claims.NewClaim(project, name, resolve_request(self.fleet, project, request), uuid, self.now)
         self.enact(claims.grant(self.fleet, new, make_solve()))
         return self.fleet.claims[project, name]
 
@@ -50,14 +52,29 @@ class Sandbox:
             Change(progressed=prepared, cleanups=deleting(self.fleet.cleanups.keys() - earlier_cleanups))
         )
 
+    def repair_reservations(self) -> list[Event]:
+        """Place again each reservation that has lost its room, or mark it as at risk."""
+        events = []
+        for uuid in list(self.fleet.reservations):
+            if repair := repairs.plan_repair(self.fleet, self.fleet.reservations[uuid]):
+                events += self.enact(repairs.carry_out(self.fleet, repair))
+        return events
+
     def pass_time(self, now: datetime, budget: Budget | None = None) -> list[Event]:
-        """Do what a server would have done by `now`: end leases and notices, and serve the queue.
+        """Do what a server would have done by `now`: give notices, end what is over, and serve the queue.
 
         If a `budget` is given and the queue's searches use it up, it raises `OutOfBudget`.
         """
         self.now, events = now, []
+        for claim in list(self.fleet.yielding_claims.values()):
+            events += self.enact(
+                yielding.give_notice_if_due(self.fleet, claim.uuid, min(now, yielding.notice_due_at(claim)))
+            )
         for uuid in [uuid for uuid, end in self.fleet.end_times.items() if end <= now]:
             events += self.enact(leases.end_if_due(self.fleet, uuid, now))
+        bookings = self.fleet.reservations | self.fleet.windows
+        if over := [uuid for uuid, record in bookings.items() if record.until <= now]:
+            events += self.enact(reservations.end_bookings(self.fleet, over))
         while self.fleet.queue:
             queue_before = list(self.fleet.queue.values())
             turns = list(

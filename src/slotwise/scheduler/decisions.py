@@ -49,7 +49,19 @@ def place(
     headroom: QuotaHeadroom = NO_LIMIT,
     steps: int = THOROUGH_STEPS,
 ) -> list[Grant]:
-    """Return a grant for every gang, or raise `NoFit`, `OverQuota` or `Undecided`.
+    """Return a grant for every gang, or raise `NoFit`, `OverQuota` or `Undecided`."""
+    if (grants := try_to_place(index, gangs, headroom, steps)) is not None:
+        return grants
+    try:
+        raise explain_refusal(index, gangs, headroom, steps, must_be_sure=steps < THOROUGH_STEPS)
+    except OutOfBudget:
+        raise _undecided() from None
+
+
+def try_to_place(
+    index: HostIndex, gangs: Sequence[GangRequest], headroom: QuotaHeadroom, steps: int
+) -> list[Grant] | None:
+    """Return a grant for every gang, or None if they do not fit. It may raise `Undecided`.
 
     It places them without their preferred rules, then restores as many of those as it can, moves replicas
     to better alternatives, then into the fewest domains, and last brings each replica's units close together.
@@ -61,7 +73,7 @@ def place(
     demands = demands_of(index, gangs, dropped)
     try:
         if (placed := place_aligned(index, demands, headroom, budget)) is None:
-            raise explain_refusal(index, gangs, headroom, steps, must_be_sure=must_be_sure)
+            return None
     except OutOfBudget:
         raise _undecided() from None
     attempts = [[preference] for preference in dropped]

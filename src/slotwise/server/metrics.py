@@ -5,18 +5,24 @@ import time
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
+from datetime import UTC, datetime
 from functools import cache
+from typing import TypeVar, get_args
 
 import prometheus_client as prometheus
 from prometheus_client.core import GaugeMetricFamily, Metric
 
 from slotwise.model.answers import UNIT_STATES
+from slotwise.model.reservations import ReservationState
 from slotwise.model.transitions import CLAIM_STATES
 from slotwise.server.breakdown_metrics import breakdown_gauges
 from slotwise.server.write_path import Ledger
 from slotwise.state.fleet import Fleet
 from slotwise.views.fleet_totals import FleetTotals, total_fleet
 from slotwise.views.health import claims_on_sick_devices
+from slotwise.views.reservations import reservation_state
+
+LabelValues = TypeVar("LabelValues", bound=tuple[str, ...])
 
 _BUCKETS = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 10)
 
@@ -94,6 +100,18 @@ class Metrics:
             [],
             {(): ledger.fleet.hosts.dedicated_hosts.bit_count()},
         )
+        asked_at = datetime.now(UTC)
+        reservations = Counter[str](
+            reservation_state(each, asked_at) for each in ledger.fleet.reservations.values()
+        )
+        by_reservation_state = {(state,): reservations[state] for state in get_args(ReservationState)}
+        yield _gauge("reservations", "Reservations, by state.", ["state"], by_reservation_state)
+        begun = sum(window.starts_at <= asked_at for window in ledger.fleet.windows.values())
+        windows = {("active",): begun, ("upcoming",): len(ledger.fleet.windows) - begun}
+        yield _gauge("maintenance_windows", "Maintenance windows, by state.", ["state"], windows)
+        yield _gauge(
+            "booked_claims", "Waiting claims that have a start.", [], {(): len(ledger.fleet.booked_claims)}
+        )
         cleanups = Counter[str](cleanup.state for cleanup in ledger.fleet.cleanups.values())
         by_state: dict[tuple[str, ...], float] = {
             (state,): cleanups[state] for state in ("cleaning", "quarantined")
@@ -146,7 +164,7 @@ def _fleet_gauges(totals: FleetTotals) -> Iterator[Metric]:
     )
 
 
-def _gauge(name: str, description: str, labels: list[str], values: Mapping[tuple[str, ...], float]) -> Metric:
+def _gauge(name: str, description: str, labels: list[str], values: Mapping[LabelValues, float]) -> Metric:
     family = GaugeMetricFamily(f"slotwise_{name}", description, labels=labels)
     for label_values, value in sorted(values.items()):
         family.add_metric(label_values, value)

@@ -167,7 +167,7 @@ async def explain_waiting(ledger: Ledger, only_uuids: Container[str] | None = No
     """Renew the reasons of the claims in the queue, or of those whose uuids are given."""
     snapshot = ledger.fleet.planning_snapshot()
     if renewals := await ledger.search(
-        lambda _: list(waiting_reasons.find_reason_updates(snapshot, ledger.what_ifs, only_uuids))
+        lambda _: list(waiting_reasons.find_reason_updates(snapshot, ledger.what_ifs, now(), only_uuids))
     ):
         await ledger.change(partial(waiting_reasons.store_reasons, updates=renewals))
 

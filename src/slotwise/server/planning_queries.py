@@ -1,5 +1,6 @@
 """Planning queries, which grant nothing. Each runs in a thread, most of them first as a brief search."""
 
+from datetime import datetime
 from functools import partial
 
 from slotwise.ledger import claims, maintenance
@@ -18,17 +19,17 @@ from slotwise.server.operations import now
 from slotwise.server.write_path import Ledger
 
 
-async def capacity(ledger: Ledger, project: str, request: Request) -> Capacity:
-    """Count the replicas of a request that would fit now."""
-    count = partial(solve_capacity, capacity_problem(ledger.fleet, project, request))
+async def capacity(ledger: Ledger, project: str, request: Request, at: datetime | None = None) -> Capacity:
+    """Count the replicas of a request that would fit now, or `at` a later time."""
+    count = partial(solve_capacity, capacity_problem(ledger.fleet, project, request, (), now(), at))
     brief_answer = await ledger.search(partial(count, steps=decisions.QUICK_STEPS), brief=True)
     return brief_answer if brief_answer.exact else await ledger.search(count)
 
 
-async def plan(ledger: Ledger, project: str, plan_request: Plan) -> PlanAnswer:
+async def plan(ledger: Ledger, project: str, plan_request: Plan, at: datetime | None = None) -> PlanAnswer:
     """Find out whether several requests would fit together."""
     without = [claims.find_claim(ledger.fleet, project, name) for name in dict.fromkeys(plan_request.without)]
-    question = plan_problem(ledger.fleet, project, plan_request.requests, without)
+    question = plan_problem(ledger.fleet, project, plan_request.requests, without, now(), at)
     answer = partial(solve_plan, question, most_listed=limits.UNITS_IN_A_PLAN)
     brief_answer = await ledger.search(partial(answer, steps=decisions.QUICK_STEPS), brief=True)
     return brief_answer if brief_answer.fits is not None else await ledger.search(answer)

@@ -1,8 +1,12 @@
 """One device as it is now: its record, who holds what on it, and its shared shape and occupancy."""
 
 from collections.abc import Iterable
+from datetime import datetime
+
+from msgspec.structs import replace
 
 from slotwise.model.base import Value
+from slotwise.model.bookings import FOREVER
 from slotwise.model.hosts import Offer, companion_groups, iommu_groups
 from slotwise.model.iommu import GroupsInUse, takes_groups
 from slotwise.model.reasons import KUBERNETES_CODES, Reason
@@ -28,6 +32,10 @@ class Holding(Value, frozen=True):
     consumer: str
     allocation: Allocation
     given_up: bool = False
+    until: datetime = FOREVER
+    """When bookings may count on it to have gone."""
+    reservation: str | None = None
+    """The uuid of the reservation that its claim draws on."""
 
 
 class DeviceState(Value, frozen=True):
@@ -94,13 +102,24 @@ class DeviceState(Value, frozen=True):
         """Return the IOMMU groups that a held unit was granted with, and those that it is in now."""
         return unit.footprint.groups + self.iommu_groups if unit.footprint and unit.amount else ()
 
+    def with_condition(self, condition: DeviceCondition) -> "DeviceState":
+        return replace(self, occupancy=device_occupancy(self.shape, condition, self.occupancy.held))
+
+    def with_units_closed(self, units: Iterable[Allocation]) -> "DeviceState":
+        """Return the device unable to give just these units. Unlike holdings, they block no others."""
+        conditions = list(self.occupancy.offer_conditions)
+        for unit in units:
+            for number, offer in enumerate(self.offers):
+                if came_from(unit, offer):
+                    closed = conditions[number].closed | mask_of(unit.slots)
+                    conditions[number] = replace(conditions[number], closed=closed)
+        return self.with_condition(replace(self.occupancy.condition, offers=tuple(conditions)))
+
     def with_holdings(self, holdings: tuple[Holding, ...]) -> "DeviceState":
         """Return the device with exactly these holdings."""
         # A provider made through Placement may have pools beside its offers, and those count by themselves.
         pooled = self.provider.inventories
-        held = _sum_units(
-            [holding for holding in holdings if holding.allocation.resource_class not in pooled]
-        )
+        held = sum_units([holding for holding in holdings if holding.allocation.resource_class not in pooled])
         occupancy = device_occupancy(self.shape, self.occupancy.condition, held)
         idle = not holdings and not any(occupancy.occupied)
         return DeviceState(
@@ -182,7 +201,7 @@ def groups_occupied(devices: Iterable[DeviceState]) -> GroupsInUse:
     return GroupsInUse(frozenset(shared | taken), frozenset(taken))
 
 
-def _sum_units(holdings: list[Holding]) -> tuple[HeldUnits, ...]:
+def sum_units(holdings: list[Holding]) -> tuple[HeldUnits, ...]:
     """Add up holdings by class, type and mode, in an order that does not depend on theirs."""
     totals: dict[tuple[str, str | None, str | None, bool], tuple[int, int]] = {}
     for holding in holdings:
@@ -214,7 +233,7 @@ def _device_condition(
         return NORMAL_CONDITION
     return DeviceCondition(
         withheld="for_kubernetes" if is_for_kubernetes(withheld) else "out_of_service" if withheld else None,
-        kept=_sum_units([Holding("", unit) for unit in provider.kept_units if unit.footprint]),
+        kept=sum_units([Holding("", unit) for unit in provider.kept_units if unit.footprint]),
         offers=tuple(map(_offer_condition, offers)) if has_limited_offer else (),
         resource_claims=tuple(
             KubernetesUnits(claim.resource_class, claim.type, claim.slots, claim.state)

@@ -12,13 +12,16 @@ import msgspec
 from sortedcontainers import SortedDict, SortedSet
 
 from slotwise.model.access import Token
+from slotwise.model.bookings import FOREVER, SOON
 from slotwise.model.fabrics import FLEET_FABRIC, Fabric
 from slotwise.model.records.cleanups import Cleanup
 from slotwise.model.records.consumers import Consumer, usage_of
 from slotwise.model.records.providers import Provider, product_of
 from slotwise.model.records.registry import Change, Records, deleted, written
+from slotwise.model.records.reservations import Reservation
 from slotwise.model.requests import ResourceKey
 from slotwise.state.accelerator_requests import AcceleratorRequests
+from slotwise.state.calendar import Calendar
 from slotwise.state.device import Holding
 from slotwise.state.held_addresses import HeldAddresses
 from slotwise.state.host import NO_HOST, HostState, build_host_state
@@ -76,6 +79,17 @@ class Fleet(Records):
         """The priority of each waiting claim that keeps units, by uuid."""
         self.preemptors_by_victim: dict[str, str] = {}
         """For each claim that has been given notice, the claim that will preempt it. Both are uuids."""
+        self.calendar = Calendar()
+        self.booked_claims: dict[str, Consumer] = {}
+        """The waiting claims that have booked a start, by uuid."""
+        self.yielding_claims: dict[str, Consumer] = {}
+        """The preemptible claims that are in booked room, by uuid."""
+        self.drawing_claims: dict[str, str] = {}
+        """For each claim that draws on a reservation or waits for one, that reservation. Both are uuids."""
+        self.reserved_usage: dict[str, Counter[str]] = {}
+        """What each project's reservations count together, whatever their times, by the keys of limits."""
+        self.reservations_by_project: dict[str, dict[str, Reservation]] = {}
+        """Each project's, by name. Copies share the inner mappings, so one is replaced and never altered."""
         self.usage: dict[str, Counter[ResourceKey]] = {}
         """What each project holds. Copies share the counters, so one is replaced and never altered."""
         self.addresses = HeldAddresses()
@@ -114,6 +128,14 @@ class Fleet(Records):
         snapshot.consumers, snapshot.cleanups = self.consumers.copy(), self.cleanups.copy()
         snapshot.queue, snapshot.keeper_priorities = self.queue.copy(), self.keeper_priorities.copy()
         snapshot.quotas, snapshot.usage = self.quotas.copy(), self.usage.copy()
+        snapshot.calendar, snapshot.booked_claims = self.calendar.copy(), self.booked_claims.copy()
+        snapshot.reservations, snapshot.windows = self.reservations.copy(), self.windows.copy()
+        snapshot.reservations_by_project = self.reservations_by_project.copy()
+        snapshot.reserved_usage, snapshot.drawing_claims = (
+            self.reserved_usage.copy(),
+            self.drawing_claims.copy(),
+        )
+        snapshot.end_times = self.end_times.copy()
         return snapshot
 
     def host_name(self, provider: str) -> str:
@@ -159,22 +181,46 @@ class Fleet(Records):
         old_consumers = [self.consumers[uuid] for uuid in change.consumers if uuid in self.consumers]
         old_cleanups = [self.cleanups[uuid] for uuid in change.cleanups if uuid in self.cleanups]
         new_consumers, recounted = written(change.consumers), self.consumers_on_renamed_products(change)
-        removed = self.holdings_by_host(old_consumers, old_cleanups) if old_consumers or old_cleanups else {}
+        redated, rebooked_names = self._redated_claims(change), self._booked_hosts_under(change)
+        leaving = old_consumers + [self.consumers[consumer.uuid] for consumer in redated]
+        removed = self.holdings_by_host(leaving, old_cleanups) if leaving or old_cleanups else {}
         self._count_claims(old_consumers + recounted, -1)
         effects = self._update_records(change)
         self._count_claims(new_consumers + recounted, 1)
-        added = self.holdings_by_host(new_consumers, written(change.cleanups))
-        touched = self._rebuild_hosts(change, effects, added) if effects.old_names_by_root else []
+        added = self.holdings_by_host(new_consumers + redated, written(change.cleanups))
+        touched = self._rebuild_hosts(change, effects, removed, added) if effects.old_names_by_root else []
         rebuilt_names = {host.name for _, host in touched}
         for name in removed | added:
             if name not in rebuilt_names and (old := self.hosts.get(name)):
                 without_removed = old.with_holdings_removed(removed.get(name, ()))
                 touched.append((old, without_removed.with_holdings_added(added.get(name, ()))))
+        if rebooked_names or self.calendar:
+            touched = self._with_bookings(touched, rebooked_names | self._booked_hosts_under(change))
         self.hosts.put(*[host for _, host in touched])
         self._update_host_names(effects.names_to_recheck)
         if change.fabrics:
             self.hosts.levels = self.fabrics.get(FLEET_FABRIC, Fabric()).levels
         return touched
+
+    def _redated_claims(self, change: Change) -> list[Consumer]:
+        """Return the claims that keep their units but leave at another time, which holdings show."""
+        return [
+            claim
+            for claim in change.progressed
+            if claim.leaves_by != self.consumers[claim.uuid].leaves_by and claim.uuid not in change.consumers
+        ]
+
+    def _booked_hosts_under(self, change: Change) -> set[str]:
+        """Return the hosts that are booked for the records that a change names, as they are now."""
+        if not self.calendar:
+            return set()
+        return self.calendar.hosts_of([*change.reservations, *change.windows, *change.claims])
+
+    def _with_bookings(self, touched: ChangedHosts, rebooked_names: set[str]) -> ChangedHosts:
+        """Add the hosts whose bookings may have changed, and give every host the bookings that it now has."""
+        only_rebooked = sorted(rebooked_names.difference(host.name for _, host in touched))
+        touched = touched + [(host, host) for host in map(self.hosts.get, only_rebooked) if host]
+        return [(old, host.with_bookings(self.calendar.on_host(host.name))) for old, host in touched]
 
     def follow(self, changes: Iterable[Change], derived_state: DerivedState) -> set[str]:
         """Apply changes that another fleet has applied already, and take over what it has derived from them.
@@ -231,6 +277,7 @@ class Fleet(Records):
             effects = self._update_providers(change)
             self._update_tokens(change)
             self._update_addresses_of_cleanups(change)
+            self._update_bookings(change)
             self._update_plain_records(change)
         for consumer in change.progressed:
             self._unindex_consumer(self.consumers[consumer.uuid])
@@ -241,7 +288,7 @@ class Fleet(Records):
         return effects
 
     def _rebuild_hosts(
-        self, change: Change, effects: _ProviderEffects, added: HoldingsByHost
+        self, change: Change, effects: _ProviderEffects, removed: HoldingsByHost, added: HoldingsByHost
     ) -> ChangedHosts:
         """Build afresh each host whose providers have changed, and remove those that have gone."""
         old_hosts = {
@@ -257,8 +304,9 @@ class Fleet(Records):
             trees[provider.root][provider.uuid] = provider
         # A provider may have moved to another of these trees, and its holdings go with it.
         staying: HoldingsByHost = {}
+        removed_holders = {holding.consumer for holdings in removed.values() for holding in holdings}
         for holding in chain.from_iterable(host.holdings for host in old_hosts.values()):
-            if holding.consumer not in (change.cleanups if holding.given_up else change.consumers):
+            if holding.consumer not in removed_holders:
                 staying.setdefault(self.host_name(holding.allocation.provider), []).append(holding)
         touched: ChangedHosts = []
         for root, tree in trees.items():
@@ -309,6 +357,13 @@ class Fleet(Records):
             self.queue[queue_key(consumer)] = consumer
         if consumer.queue.kept_units:
             self.keeper_priorities[consumer.uuid] = consumer.priority
+        if consumer.queue.room:
+            self.booked_claims[consumer.uuid] = consumer
+            self.calendar.book(consumer.uuid, consumer.queue.room.bookings(consumer.uuid, "kept"))
+        if consumer.lifetime.reservation:
+            self.drawing_claims[consumer.uuid] = consumer.lifetime.reservation
+        if consumer.lifetime.yields_at and not consumer.lifetime.lapsed:
+            self.yielding_claims[consumer.uuid] = consumer
         if consumer.lifetime.preempted_by and consumer.lifetime.lapsed != "preempted":
             self.preemptors_by_victim[consumer.uuid] = consumer.lifetime.preempted_by
 
@@ -319,8 +374,12 @@ class Fleet(Records):
             self.end_times,
             self.keeper_priorities,
             self.preemptors_by_victim,
+            self.yielding_claims,
+            self.drawing_claims,
         ):
             lookup.pop(consumer.uuid, None)
+        if self.booked_claims.pop(consumer.uuid, None):
+            self.calendar.book(consumer.uuid, {})
         if consumer.networking.addresses:
             self.addresses.remove(consumer)
         if consumer.state == "waiting":
@@ -362,6 +421,23 @@ class Fleet(Records):
             if cleanup:
                 self.addresses.add(cleanup)
 
+    def _update_bookings(self, change: Change) -> None:
+        for uuid, record in (change.reservations | change.windows).items():
+            self.calendar.book(uuid, record.bookings if record else {})
+        replaced = [self.reservations[uuid] for uuid in change.reservations if uuid in self.reservations]
+        stored, by_project = written(change.reservations), self.reservations_by_project
+        projects = {reservation.project for reservation in replaced + stored}
+        by_name = {project: dict(by_project.pop(project, {})) for project in sorted(projects)}
+        usage = {project: Counter(self.reserved_usage.pop(project, None)) for project in by_name}
+        for reservation in replaced:
+            del by_name[reservation.project][reservation.name]
+            usage[reservation.project].subtract(reservation.room.usage)
+        for reservation in stored:
+            by_name[reservation.project][reservation.name] = reservation
+            usage[reservation.project].update(reservation.room.usage)
+        self.reserved_usage.update((project, +units) for project, units in usage.items() if by_name[project])
+        by_project.update((project, named) for project, named in by_name.items() if named)
+
     def _update_plain_records(self, change: Change) -> None:
         """Write and delete the records of every kind but providers and consumers, which need more work."""
         for kind, writes in change.writes_by_kind():
@@ -391,6 +467,12 @@ def _holders_by_provider(host: HostState) -> dict[str, list[str]]:
 
 def _list_holdings(consumers: Iterable[Consumer], cleanups: Iterable[Cleanup]) -> list[Holding]:
     holdings = [
-        Holding(consumer.uuid, allocation) for consumer in consumers for allocation in consumer.allocations
+        Holding(consumer.uuid, allocation, False, until, consumer.lifetime.reservation)
+        for consumer in consumers
+        for until in [consumer.leaves_by]
+        for allocation in consumer.allocations
     ]
-    return holdings + [Holding(cleanup.uuid, cleanup.allocation, given_up=True) for cleanup in cleanups]
+    return holdings + [
+        Holding(cleanup.uuid, cleanup.allocation, True, SOON if cleanup.state == "cleaning" else FOREVER)
+        for cleanup in cleanups
+    ]

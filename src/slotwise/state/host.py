@@ -2,11 +2,13 @@
 
 from collections import Counter
 from collections.abc import Container, Iterable, Iterator, Sequence
+from datetime import datetime
 from operator import attrgetter
 
 from msgspec.structs import replace
 
 from slotwise.model.base import Value
+from slotwise.model.bookings import FOREVER, LONG_AGO, Booking, Term
 from slotwise.model.fabric_partitions import FABRIC_PARTITIONS, parse_partitions
 from slotwise.model.hosts import Offer
 from slotwise.model.iommu import GroupsInUse, GroupUse, takes_groups
@@ -14,9 +16,10 @@ from slotwise.model.reasons import Reason
 from slotwise.model.records.allocations import Allocation
 from slotwise.model.records.providers import Provider, product_of
 from slotwise.state.bitsets import mask_of
+from slotwise.state.booked_parts import BookedParts
 from slotwise.state.device import DeviceState, Holding, build_device, came_from, groups_held, groups_occupied
 from slotwise.state.host_shape import HostShape, PlacedDevice, PlacedPool, host_shape, partial_shape
-from slotwise.state.interning import DerivedAnswers
+from slotwise.state.interning import DerivedAnswers, derived
 from slotwise.state.pools import PoolState, Usage, build_pool, threads_of, with_held_threads, with_usage
 from slotwise.state.provider_roles import with_roles
 
@@ -50,6 +53,10 @@ class HostState(Value, frozen=True):
     """The free units of each pool and then of each offer, in one row, for counting many hosts at once."""
     has_blocked_units: bool = False
     """Whether an IOMMU group keeps some of `free` from being had."""
+    bookings: tuple[Booking, ...] = ()
+    """What is booked on it, in the order of time. None of that counts as free."""
+    unbooked: "HostState | None" = None
+    """The same host without its bookings, if it has any."""
     derived_answers: DerivedAnswers = {}
 
     @property
@@ -79,7 +86,44 @@ class HostState(Value, frozen=True):
             for uuid, provider in self.providers.items()
             if provider.kept_units and (providers is None or uuid in providers)
         }
-        return build_host_state((self.providers | cleared).values(), self.holdings) if cleared else self
+        if not cleared:
+            return self
+        return build_host_state((self.providers | cleared).values(), self.holdings).with_bookings(
+            self.bookings
+        )
+
+    def with_bookings(self, bookings: tuple[Booking, ...]) -> "HostState":
+        """Return the host with these bookings in place of any that it has."""
+        if bookings == self.bookings:
+            return self
+        unbooked = self.unbooked or self
+        return _apply_bookings(unbooked, bookings) if bookings else unbooked
+
+    def during(self, term: Term) -> "HostState":
+        """Return the host with only the holdings and the bookings that are in the way of a term."""
+        bookings = tuple(
+            booking
+            for booking in self.bookings
+            if booking.overlaps(term.start, term.end) and booking.owner not in term.without
+        )
+        if term.start == LONG_AGO or not (
+            gone := [each for each in self.holdings if each.until <= term.start]
+        ):
+            return self.with_bookings(bookings)
+        return (self.unbooked or self).with_holdings_removed(gone).with_bookings(bookings)
+
+    def with_units_closed(self, units: Sequence[Allocation]) -> "HostState":
+        """Return the host unable to give just these units of its devices."""
+        if not units:
+            return self
+        unbooked = self.unbooked or self
+        devices = tuple(
+            device.with_units_closed(own_units)
+            if (own_units := [unit for unit in units if unit.provider == device.provider.uuid])
+            else device
+            for device in unbooked.devices
+        )
+        return _with_parts(unbooked, unbooked.pools, devices, unbooked.iommu).with_bookings(self.bookings)
 
     def restricted_to(self, pools: tuple[PoolState, ...], devices: tuple[DeviceState, ...]) -> "HostState":
         """Return the host with only some of its pools and devices, which must be given in its own order.
@@ -292,6 +336,8 @@ def _build_as_device(
 
 def _apply_holdings(host: HostState, holdings: Sequence[Holding], sign: int) -> HostState:
     """Return the host with some holdings added if `sign` is 1, or removed if it is -1."""
+    if host.unbooked:
+        return _apply_bookings(_apply_holdings(host.unbooked, holdings, sign), host.bookings)
     usage = host.usage.copy()
     by_provider: dict[str, list[Holding]] = {}
     for holding in holdings:
@@ -325,6 +371,34 @@ def _apply_holdings(host: HostState, holdings: Sequence[Holding], sign: int) -> 
         has_blocked_units=_has_blocked_units(devices, iommu),
         derived_answers={},
     )
+
+
+def _apply_bookings(unbooked: HostState, bookings: tuple[Booking, ...]) -> HostState:
+    booked, providers = BookedParts(bookings, unbooked.holdings), unbooked.providers_with_roles
+    pools = tuple(booked.pool(pool, providers[pool.provider].device) for pool in unbooked.pools)
+    devices = tuple(map(booked.device, unbooked.devices))
+    host = _with_parts(unbooked, pools, devices, unbooked.iommu | booked.groups(devices))
+    return replace(host, bookings=bookings, unbooked=unbooked)
+
+
+def _with_parts(
+    host: HostState, pools: tuple[PoolState, ...], devices: tuple[DeviceState, ...], iommu: GroupsInUse
+) -> HostState:
+    return replace(
+        host,
+        pools=pools,
+        devices=devices,
+        iommu=iommu,
+        free=_free_row(pools, devices),
+        has_blocked_units=_has_blocked_units(devices, iommu),
+        derived_answers={},
+    )
+
+
+@derived
+def holding_ends(host: HostState) -> tuple[datetime, ...]:
+    """Return the times at which something that a host holds will have gone, in order."""
+    return tuple(sorted({holding.until for holding in host.holdings} - {FOREVER}))
 
 
 def _add_or_remove(held: tuple[Holding, ...], changed: list[Holding], sign: int) -> tuple[Holding, ...]:

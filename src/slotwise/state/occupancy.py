@@ -57,6 +57,8 @@ class OfferCondition(Value, frozen=True):
     """The starts at which the agent saw a unit in use, whether or not the ledger gave it out."""
     prepared: int = 0
     """Those of `reported_in_use` that the agent prepared itself."""
+    closed: int = 0
+    """The starts that one search may not use. No report sets it."""
 
 
 class DeviceCondition(Value, frozen=True):
@@ -64,7 +66,7 @@ class DeviceCondition(Value, frozen=True):
 
     withheld: Literal["for_kubernetes", "out_of_service"] | None = None
     kept: tuple[HeldUnits, ...] = ()
-    """The units that are kept for the queue. They take room as held ones do, and may overlap those."""
+    """The units that are kept or booked. They take room as held ones do, and may overlap those."""
     offers: tuple[OfferCondition, ...] = ()
     """One for each offer. It is empty if no offer is barred or reported in use."""
     resource_claims: tuple[KubernetesUnits, ...] = ()
@@ -110,7 +112,10 @@ class DeviceOccupancy:
         occupied_starts = [self._find_occupied_starts(number) for number in numbers]
         self.occupied = tuple(starts.bit_count() for starts in occupied_starts)
         """The units that are in use outside the ledger."""
-        self.open_starts = tuple(self._find_open_starts(number, occupied_starts) for number in numbers)
+        self.open_starts = tuple(
+            self._find_open_starts(number, occupied_starts) & ~self.offer_conditions[number].closed
+            for number in numbers
+        )
         """The mask of the slots at which one more unit could start."""
         self.free = tuple(
             map(device_cells.most_units, self.open_starts, (offer.size for offer in shape.offers))

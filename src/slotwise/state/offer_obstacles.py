@@ -1,11 +1,26 @@
-"""Says why one offer of a device cannot be had. Refusals and a device's status both give these reasons."""
+"""Says why an offer or booked room cannot be had. Refusals and a device's status both give these reasons."""
 
 from collections.abc import Iterator
 
+from slotwise.formats.times import format_utc
 from slotwise.model.quotas import format_resource_key
 from slotwise.model.reasons import Reason
+from slotwise.model.records.providers import Provider
 from slotwise.state.device import DeviceState
 from slotwise.state.host import HostState
+
+
+def booking_obstacles(host: HostState, provider: Provider) -> Iterator[Reason]:
+    """Yield a reason for the first booking of each kind that has some of a device or a pool."""
+    kinds = set()
+    for booking in host.bookings:
+        is_on_it = booking.closes(provider.device) or any(
+            unit.provider == provider.uuid for unit in booking.units
+        )
+        if is_on_it and booking.kind not in kinds:
+            kinds.add(booking.kind)
+            device = booking.device if booking.kind == "maintenance" else provider.device
+            yield Reason(booking.kind, host.name, device, detail=f"from {format_utc(booking.starts_at)}")
 
 
 def offer_obstacles(

@@ -1,12 +1,14 @@
 """Works out the quota that binds a project, and its headroom: how much more that lets it hold."""
 
 from collections import Counter
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Sequence
 from difflib import get_close_matches
+from itertools import filterfalse
 
 from msgspec.structs import replace
 
 from slotwise.model import limits
+from slotwise.model.bookings import FROM_NOW_ON, Term
 from slotwise.model.hosts import PCPU
 from slotwise.model.quotas import (
     EVERY_PROJECT,
@@ -18,8 +20,10 @@ from slotwise.model.quotas import (
 )
 from slotwise.model.records.allocations import ReplicaAllocations
 from slotwise.model.records.consumers import usage_of
+from slotwise.model.records.reservations import Room
 from slotwise.model.requests import Need, Request, ResourceKey
 from slotwise.state.fleet import Fleet
+from slotwise.state.loads import Load, growth_to_peak
 from slotwise.state.types_and_products import offered_unit_names
 
 _NO_QUOTA = Quota()
@@ -44,26 +48,88 @@ def known_projects(fleet: Fleet) -> set[str]:
 
 
 def quota_headroom(
-    fleet: Fleet, project: str, freed: Iterable[ReplicaAllocations] = ()
+    fleet: Fleet, project: str, freed: Iterable[ReplicaAllocations] = (), term: Term = FROM_NOW_ON
 ) -> dict[ResourceKey, int]:
     """Return a project's headroom under each of its limits, as it would be once `freed` were given up."""
     return {
         resource_key: max(balance, 0)
-        for resource_key, balance in quota_balances(fleet, project, freed).items()
+        for resource_key, balance in quota_balances(fleet, project, freed, term).items()
     }
+
+
+def headroom_for_requests(
+    fleet: Fleet,
+    project: str,
+    requests: Sequence[Request],
+    freed: Iterable[ReplicaAllocations] = (),
+    term: Term = FROM_NOW_ON,
+) -> dict[ResourceKey, int]:
+    """Return the headroom under just the limits that some requests could exceed."""
+    if (reserved := fleet.reserved_usage.get(project)) and not fleet.booked_claims:
+        # Times are slow to go through, and do not matter if there is room for all reservations at once.
+        used = fleet.usage.get(project, Counter())
+        least_headroom = {
+            parse_resource_key(key): limit - used[parse_resource_key(key)] - reserved[key]
+            for key, limit in effective_quota(fleet, project).limits.items()
+        }
+        if not reachable_limits(least_headroom, requests):
+            return {}
+    return reachable_limits(quota_headroom(fleet, project, freed, term), requests)
 
 
 def quota_balances(
-    fleet: Fleet, project: str, freed: Iterable[ReplicaAllocations] = ()
+    fleet: Fleet, project: str, freed: Iterable[ReplicaAllocations] = (), term: Term = FROM_NOW_ON
 ) -> dict[ResourceKey, int]:
-    """Return each limit of a project less what it would hold without `freed`. It is negative when over."""
+    """Return each limit of a project, less the most that it would hold or have booked during a term.
+
+    What is `freed` does not count. A balance is negative when the project is over that limit.
+    """
     quota = effective_quota(fleet, project)
     if not quota.limits:
         return {}
+    freed = list(freed)
     used = fleet.usage.get(project, Counter()) - usage_of(freed, fleet.providers)
+    if (rooms := _rooms_during(fleet, project, term)) or term.start != FROM_NOW_ON.start:
+        used.update(_change_over_time(fleet, project, rooms, set(freed), term))
     return {
         parse_resource_key(key): limit - used[parse_resource_key(key)] for key, limit in quota.limits.items()
     }
+
+
+def _rooms_during(fleet: Fleet, project: str, term: Term) -> dict[str, Room]:
+    """Return what a project has booked within a term, by the owners of the bookings."""
+    rooms = {each.uuid: each.room for each in fleet.reservations_by_project.get(project, {}).values()}
+    for claim in fleet.booked_claims.values():
+        if claim.project == project and claim.queue.room:
+            rooms[claim.uuid] = claim.queue.room
+    return {
+        owner: room
+        for owner, room in rooms.items()
+        if room.starts_at < term.end and term.start < room.until and owner not in term.without
+    }
+
+
+def _change_over_time(
+    fleet: Fleet, project: str, rooms: dict[str, Room], freed: set[ReplicaAllocations], term: Term
+) -> Counter[ResourceKey]:
+    """Return by how much a project's peak usage during a term differs from what it holds now."""
+    ending = (fleet.consumers[uuid] for uuid in fleet.end_times.keys() | fleet.drawing_claims.keys())
+    held = [
+        Load(claim.uuid, key, units, claim.leaves_by, reservation=claim.lifetime.reservation)
+        for claim in ending
+        if claim.project == project
+        for key, units in usage_of(filterfalse(freed.__contains__, claim.shares), fleet.providers).items()
+    ]
+    booked = [
+        Load(owner, parse_resource_key(key), units, room.until, room.starts_at)
+        for owner, room in rooms.items()
+        for key, units in room.usage.items()
+    ]
+    change = growth_to_peak([load for load in held if load.until > term.start], booked)
+    for load in held:
+        if load.until <= term.start:
+            change[load.key] -= load.amount
+    return change
 
 
 def headroom_for_move(

@@ -20,7 +20,7 @@ class WhatIfs:
         self._last: dict[tuple[bool, bool], tuple[HostIndex, HostIndex]] = {}
 
     def suppose(self, hosts: HostIndex, *, repaired: bool, emptied: bool) -> HostIndex:
-        """Return the hosts with nothing kept for the queue. `hosts` must not change afterwards.
+        """Return the hosts with nothing kept or booked. `hosts` must not change afterwards.
 
         If they are `repaired`, nothing is out of service or unclean. If they are `emptied`, nothing is used.
         """
@@ -40,7 +40,7 @@ class WhatIfs:
                 last_host and emptied and repaired and last_host.providers is host.providers
             ):
                 continue
-            hypothetical = _hypothetical_host(host, repaired, emptied)
+            hypothetical = _hypothetical_host(host.unbooked or host, repaired, emptied)
             if hypothetical is not answer.get(host.name):
                 answer.put(hypothetical)
         self._last[repaired, emptied] = hosts, answer

@@ -1,6 +1,7 @@
 """Builds the documents that users read, of claims, hosts and devices, from the ledger's records."""
 
 from collections.abc import Iterable, Iterator
+from datetime import datetime
 from itertools import chain
 
 from msgspec.structs import replace
@@ -12,7 +13,7 @@ from slotwise.model.handles import Handle, mdev_uuid, pci_address
 from slotwise.model.hosts import Labels, Offer
 from slotwise.model.id_ranges import format_ranges, parse_ranges
 from slotwise.model.networks import VfSettings
-from slotwise.model.reasons import describe_reason, reason_text, reason_value
+from slotwise.model.reasons import Reason, describe_reason, reason_text, reason_value
 from slotwise.model.records.allocations import Allocation, mode_name, mode_of
 from slotwise.model.records.consumers import Consumer
 from slotwise.model.records.providers import Provider
@@ -54,6 +55,8 @@ def claim_view(fleet: Fleet, consumer: Consumer) -> Claim:
         position=fleet.queue.index(queue_key(consumer)) + 1 if consumer.state == "waiting" else None,
         expires_at=consumer.lifetime.expires_at,
         until=consumer.lifetime.until,
+        starts_by=_promised_start(fleet, consumer),
+        yields_at=consumer.lifetime.yields_at,
         preempt_at=consumer.lifetime.preempt_at,
         lapsed=consumer.lifetime.lapsed,
         states=consumer.states(is_degraded=bool(sick_devices)),
@@ -66,6 +69,14 @@ def claim_view(fleet: Fleet, consumer: Consumer) -> Claim:
         ),
         least_span=consumer.least_span,
     )
+
+
+def _promised_start(fleet: Fleet, consumer: Consumer) -> datetime | None:
+    """Return the start that a waiting claim has booked, or that of the reservation which it waits for."""
+    if reason_value(consumer.reason) == Reason("awaits_reservation"):
+        reservation = fleet.reservations.get(consumer.lifetime.reservation or "")
+        return reservation.starts_at if reservation and not reservation.risk else None
+    return consumer.queue.room.starts_at if consumer.queue.room else None
 
 
 def replica_on(

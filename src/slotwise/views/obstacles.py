@@ -7,7 +7,7 @@ from slotwise.model.records.allocations import is_whole
 from slotwise.model.records.cleanups import Cleanup
 from slotwise.state.device import DeviceState
 from slotwise.state.host import HostState
-from slotwise.state.offer_obstacles import offer_obstacles
+from slotwise.state.offer_obstacles import booking_obstacles, offer_obstacles
 
 
 def device_obstacles(
@@ -20,6 +20,7 @@ def device_obstacles(
     reasons += device.withheld
     if device.kept_units:
         reasons.append(Reason("kept", host.name, device.provider.device))
+    reasons += booking_obstacles(host, device.provider)
     reasons += unclean_units(host, device, cleanups)
     for offer_index in range(len(device.offers)):
         reasons += offer_obstacles(host, device, offer_index, for_vm=True)

@@ -226,7 +226,7 @@ def _plan_offline(
     without = [find_claim(fleet, project, name) for name in dict.fromkeys(asked_plan.without)]
     requests = [admit_request(fleet, project, resolve_profile(fleet, each)) for each in asked_plan.requests]
     for request in requests:
-        admit_end(fleet, project, request.until, datetime.now(UTC))
+        admit_end(fleet, project, request, datetime.now(UTC))
     if refusal := why_too_few_addresses(fleet, project, requests, without):
         return PlanAnswer(False, detail=refusal.detail), []
     question = plan_problem(fleet, project, requests, without)

@@ -20,7 +20,7 @@ from slotwise.formats.fields import Field
 from slotwise.formats.names import read_name
 from slotwise.ledger import claims
 from slotwise.ledger.claim_labels import relabel
-from slotwise.ledger.ends import set_end
+from slotwise.ledger.extensions import set_end
 from slotwise.ledger.replacements import replace_replicas
 from slotwise.ledger.scheduling import Solve
 from slotwise.model import limits

@@ -45,7 +45,9 @@ def has_keeping_reason(claim: Consumer) -> bool:
 
 
 def keeping_nothing(claim: Consumer) -> Consumer:
-    return replace(claim.with_queue(kept_units=(), chose_at=None), reason=_reason_without_keeping(claim))
+    return replace(
+        claim.with_queue(kept_units=(), room=None, chose_at=None), reason=_reason_without_keeping(claim)
+    )
 
 
 def is_due(claim: Consumer, last_search: datetime | None, now: datetime) -> bool:
@@ -167,7 +169,7 @@ class KeepPlanner:
 
     def _claim_keeping(self, units: list[Allocation], reason: Reason | str | None) -> Consumer:
         kept = (*units, *_iommu_neighbours(self._snapshot, units))
-        return replace(self._claim.with_queue(kept_units=kept, chose_at=self._now), reason=reason)
+        return replace(self._claim.with_queue(kept_units=kept, room=None, chose_at=self._now), reason=reason)
 
     def _are_kept_units_useful(self, claim: Consumer) -> bool:
         """Return whether the claim would still be granted what it keeps, once the tenants there have gone.

@@ -1,4 +1,4 @@
-"""Limits how much the waiting claims of a project's members may keep, all of them together."""
+"""Limits how much a project's members may keep for their waiting claims, and how much they may reserve."""
 
 from collections.abc import Iterable
 from fractions import Fraction
@@ -7,10 +7,12 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
+from slotwise.model.errors import OverQuota
 from slotwise.model.quotas import parse_resource_key
 from slotwise.model.records.allocations import Allocation
 from slotwise.model.records.consumers import Consumer
 from slotwise.model.records.providers import product_of, unit_name
+from slotwise.model.records.reservations import Reservation
 from slotwise.model.requests import ResourceKey
 from slotwise.state.fleet import Fleet
 from slotwise.state.quotas import effective_quota
@@ -38,8 +40,9 @@ def keepable_units(
     allowance = _Allowance(snapshot, claim.project)
     for earlier in takewhile(lambda earlier: earlier.uuid != claim.uuid, snapshot.queue.values()):
         if earlier.project == claim.project and not earlier.queue.by_admin:
-            for unit in (unit for unit in earlier.queue.kept_units if unit.provider in snapshot.providers):
-                allowance.take(unit)
+            allowance.take_all(
+                earlier.queue.room.allocations if earlier.queue.room else earlier.queue.kept_units
+            )
     for victim in victims:
         for unit in snapshot.consumers[victim].allocations:
             allowance.raise_default_limit(unit)
@@ -52,6 +55,24 @@ def keepable_units(
                 unit.with_slots(unit.slots[:amount]) if unit.footprint else replace(unit, amount=amount)
             )
     return KeepableUnits(units, short_class)
+
+
+def require_within_share(fleet: Fleet, reservation: Reservation) -> None:
+    """Refuse a member's reservation if, with the others that members have made, it is over the same limits.
+
+    They count together whatever their times, since each keeps its room from every claim that has no end.
+    """
+    allowance = _Allowance(fleet, reservation.project)
+    for other in fleet.reservations_by_project.get(reservation.project, {}).values():
+        if other.by_member:
+            allowance.take_all(other.room.allocations)
+    for unit in reservation.room.allocations:
+        if unit.provider in fleet.providers and allowance.take(unit) < unit.amount:
+            raise OverQuota(
+                f"A project's members may have no more {unit.resource_class} reserved, at whatever "
+                "times, than its quota, or without one than half of the fleet's. Cancel a reservation, or "
+                "have an admin make this one or raise the quota."
+            )
 
 
 class _Allowance:
@@ -80,6 +101,11 @@ class _Allowance:
         for resource in limited:
             self._quota_left[resource] -= amount
         return amount
+
+    def take_all(self, units: Iterable[Allocation]) -> None:
+        for unit in units:
+            if unit.provider in self._snapshot.providers:
+                self.take(unit)
 
     def raise_default_limit(self, unit: Allocation) -> None:
         if unit.resource_class in self._default_left:

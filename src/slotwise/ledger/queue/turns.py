@@ -13,15 +13,26 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from slotwise.ledger.claims import ClaimEdit, apply_edits, scheduling_problem_for
+from slotwise.ledger.queue.backfill import (
+    StartPlanner,
+    booked_behind,
+    displaced_by,
+    has_lost_its_room,
+    has_project_booked_enough,
+)
 from slotwise.ledger.queue.keep_and_preempt import (
     PREEMPTING,
+    KeepChoice,
     KeepPlanner,
     after_failed_search,
     is_due,
     keeping_nothing,
 )
+from slotwise.ledger.rooms import why_unavailable
 from slotwise.ledger.scheduling import Proposal, SchedulingProblem, index_for, make_solve, propose
+from slotwise.ledger.terms import end_if_granted
 from slotwise.model.base import content_key
+from slotwise.model.bookings import FOREVER
 from slotwise.model.errors import Refused, Undecided
 from slotwise.model.records.consumers import Consumer, usage_of
 from slotwise.model.records.registry import Change
@@ -50,6 +61,8 @@ class Turn(NamedTuple):
     proposal: Proposal | None = None
     updated_claim: Consumer | None = None
     victims: tuple[str, ...] = ()
+    outranked: tuple[str, ...] = ()
+    """The waiting claims that lose their booked room, if it is where this one keeps or books."""
 
 
 def thorough_budget(_: Consumer) -> Budget:
@@ -63,19 +76,22 @@ def plan_turns(
 
     A claim that is given no budget is passed over, and keeps what it has.
     """
-    queue_pass, granted = _QueuePass(snapshot, now), 0
+    queue_pass = _QueuePass(snapshot, now)
     for claim in list(snapshot.queue.values()):
         if not claim.request or claim.lifetime.is_past_its_end(now):
             continue
         budget = budget_for(claim)
         turn = queue_pass.decide(claim, claim.request, budget) if budget else Turn(claim, updated_claim=claim)
+        if turn is None:
+            return
         if turn.updated_claim != claim:
             yield turn
         claim_after = turn.updated_claim or claim
         kept_after = () if turn.proposal else claim_after.queue.kept_units
-        granted += turn.proposal is not None
-        if granted == _MAX_GRANTS_PER_PASS or claim.queue.kept_units != kept_after:
-            return  # Those behind it must see what it now keeps.
+        queue_pass.grants += turn.proposal is not None
+        has_rebooked = claim.queue.room != (None if turn.proposal else claim_after.queue.room)
+        if queue_pass.grants == _MAX_GRANTS_PER_PASS or claim.queue.kept_units != kept_after or has_rebooked:
+            return  # Those behind it must see what it now keeps or has booked.
         if claim_after.queue.kept_units:
             queue_pass.has_passed_a_keeper = True
             queue_pass.has_passed_a_preemptor |= claim_after.reason == PREEMPTING
@@ -86,11 +102,13 @@ class _QueuePass:
 
     def __init__(self, snapshot: Fleet, now: datetime) -> None:
         self.has_passed_a_keeper = self.has_passed_a_preemptor = False
-        self._snapshot, self._now = snapshot, now
+        self.grants, self._has_granted_an_end = 0, False
+        self._snapshot, self._now, self._start_planner = snapshot, now, StartPlanner(snapshot, now)
         self._refused_problems: set[str] = set()
         self._victim_searches_by_project = Counter[str]()
 
-    def decide(self, claim: Consumer, request: Request, budget: Budget) -> Turn:
+    def decide(self, claim: Consumer, request: Request, budget: Budget) -> Turn | None:
+        """Return a claim's turn, or None if that must wait for the next pass."""
         is_thorough = budget.steps_left >= decisions.THOROUGH_STEPS
         try:
             return self._grant_or_keep(claim, request, budget)
@@ -100,29 +118,56 @@ class _QueuePass:
             is_first = not self.has_passed_a_keeper
             return Turn(claim, updated_claim=after_failed_search(claim, self._now, is_first=is_first))
 
-    def _grant_or_keep(self, claim: Consumer, request: Request, budget: Budget) -> Turn:
-        snapshot, is_first, steps = self._snapshot, not self.has_passed_a_keeper, budget.steps_left
-        problem = problem_in_the_queue(snapshot, claim, request, is_first=is_first)
+    def _grant_or_keep(self, claim: Consumer, request: Request, budget: Budget) -> Turn | None:
+        snapshot, steps = self._snapshot, budget.steps_left
+        problem = problem_in_the_queue(
+            snapshot, claim, request, self._now, is_first=not self.has_passed_a_keeper
+        )
         budget.spend(_STEPS_FOR_A_TURN)
-        if limits_always_exceeded(snapshot.hosts, problem.gangs, problem.headroom):
-            return Turn(claim, updated_claim=keeping_nothing(claim))
-        if (problem_key := content_key(problem)) not in self._refused_problems:
+        if problem.reservation and self._now < problem.reservation.starts_at:
+            return Turn(claim, updated_claim=claim)
+        is_over_quota = bool(limits_always_exceeded(snapshot.hosts, problem.gangs, problem.headroom))
+        if not is_over_quota and (problem_key := content_key(problem)) not in self._refused_problems:
             try:
                 if proposal := _propose_grant(snapshot, claim, problem, budget, steps):
+                    self._has_granted_an_end |= end_if_granted(snapshot, claim, self._now) != FOREVER
                     return Turn(claim, proposal)
             except OutOfBudget:
                 if steps < decisions.THOROUGH_STEPS:
                     raise
             self._refused_problems.add(problem_key)
-        if is_first:
-            choice = KeepPlanner(snapshot, claim, problem, self._now, budget).plan_as_first()
-        elif not self._may_preempt_from_behind(claim):
-            return Turn(claim, updated_claim=keeping_nothing(claim) if claim.queue.kept_units else claim)
-        elif not (claim.queue.kept_units or self._admit_victim_search(claim)):
-            return Turn(claim, updated_claim=claim)
-        else:
-            choice = KeepPlanner(snapshot, claim, problem, self._now, budget).plan_as_later()
-        return Turn(claim, updated_claim=choice.claim, victims=choice.victims)
+        if problem.reservation or (is_over_quota and not claim.queue.room):
+            return Turn(claim, updated_claim=keeping_nothing(claim))
+        if self._has_granted_an_end:
+            return None  # The snapshot takes that claim to stay for ever, which would spoil a booking.
+        waiting = claim
+        if has_lost_its_room(snapshot, claim, self._now):  # It was told a start before those behind it were.
+            waiting = keeping_nothing(claim)
+            problem = problem._replace(outranked=booked_behind(snapshot, claim))
+        choice = self._book(waiting, problem, budget) or self._keep(waiting, problem, budget)
+        return Turn(claim, updated_claim=choice.claim, victims=choice.victims, outranked=problem.outranked)
+
+    def _book(self, claim: Consumer, problem: SchedulingProblem, budget: Budget) -> KeepChoice | None:
+        """Book a start for a claim, unless it can preempt instead. Return None if it is to keep units."""
+        if not claim.queue.room:
+            if self.has_passed_a_keeper or claim.reason == PREEMPTING:
+                return None
+            if has_project_booked_enough(self._snapshot, claim):
+                return KeepChoice(keeping_nothing(claim))
+        if (booked := self._start_planner.with_start(claim, problem, budget)) is None:
+            return None
+        if self._may_preempt_from_behind(booked) and self._admit_victim_search(booked):
+            return KeepPlanner(self._snapshot, booked, problem, self._now, budget).plan_as_later()
+        return KeepChoice(booked)
+
+    def _keep(self, claim: Consumer, problem: SchedulingProblem, budget: Budget) -> KeepChoice:
+        if not self.has_passed_a_keeper:
+            return KeepPlanner(self._snapshot, claim, problem, self._now, budget).plan_as_first()
+        if not self._may_preempt_from_behind(claim):
+            return KeepChoice(keeping_nothing(claim) if claim.queue.kept_units else claim)
+        if not (claim.queue.kept_units or self._admit_victim_search(claim)):
+            return KeepChoice(claim)
+        return KeepPlanner(self._snapshot, claim, problem, self._now, budget).plan_as_later()
 
     def _may_preempt_from_behind(self, claim: Consumer) -> bool:
         """Return whether a claim behind the first may keep units, which only one preemptor at a time does."""
@@ -147,17 +192,17 @@ class _QueuePass:
 
 
 def problem_in_the_queue(
-    snapshot: Fleet, claim: Consumer, request: Request, *, is_first: bool
+    snapshot: Fleet, claim: Consumer, request: Request, now: datetime, *, is_first: bool
 ) -> SchedulingProblem:
     """Return a waiting claim's problem.
 
     It names no claim, and no project that has no hosts of its own, so that equal requests share an answer.
     """
     has_own_hosts = snapshot.hosts.hosts_open_to(claim.project) & snapshot.hosts.dedicated_hosts
-    problem = scheduling_problem_for(snapshot, claim.project, [ClaimEdit(claim, request)])
+    problem = scheduling_problem_for(snapshot, claim.project, [ClaimEdit(claim, request)], (), now)
     return problem._replace(
         gangs=(problem.gangs[0]._replace(claim_name=None, project=claim.project if has_own_hosts else None),),
-        may_use_kept=is_first,
+        may_use_kept=is_first or problem.reservation is not None,
         may_borrow=problem.may_borrow and not (is_first or claim.queue.kept_units),
         unkept_providers=()
         if is_first
@@ -171,6 +216,14 @@ def take_turn(fleet: Fleet, turn: Turn, now: datetime) -> Change:
     if claim is None or claim.request is None or replace(claim, reason=turn.claim.reason) != turn.claim:
         return Change()
     if turn.updated_claim:
+        room = turn.updated_claim.queue.room
+        if (
+            room
+            and room != claim.queue.room
+            and why_unavailable(fleet.hosts, claim.uuid, claim.project, room, turn.outranked)
+        ):
+            return Change()
+        displaced = map(keeping_nothing, displaced_by(fleet, claim, turn.updated_claim, turn.outranked))
         victims = (
             victim
             for uuid in turn.victims
@@ -179,11 +232,11 @@ def take_turn(fleet: Fleet, turn: Turn, now: datetime) -> Change:
         noticed = [_with_notice(victim, claim, now) for victim in victims]
         # Its reason may have been renewed meanwhile, which stands unless the turn has a new one.
         reason = claim.reason if turn.updated_claim.reason == turn.claim.reason else turn.updated_claim.reason
-        return Change(progressed=(replace(turn.updated_claim, reason=reason), *noticed))
+        return Change(progressed=(replace(turn.updated_claim, reason=reason), *noticed, *displaced))
     if turn.proposal is None or claim.lifetime.is_past_its_end(now):
         return Change()
     solve, is_first = make_solve(decisions.QUICK_STEPS, turn.proposal), turn.proposal.problem.may_use_kept
-    problem = problem_in_the_queue(fleet, claim, claim.request, is_first=is_first)
+    problem = problem_in_the_queue(fleet, claim, claim.request, now, is_first=is_first)
     try:
         return apply_edits(
             fleet, claim.project, [ClaimEdit(claim, claim.request)], (), now, lambda *_: solve(fleet, problem)

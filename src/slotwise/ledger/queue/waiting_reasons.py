@@ -2,6 +2,7 @@
 
 from collections.abc import Container, Iterable, Iterator
 from contextlib import suppress
+from datetime import datetime
 from itertools import chain
 
 from msgspec.structs import replace
@@ -32,17 +33,17 @@ ReasonUpdate = tuple[Consumer, Reason]
 
 
 def find_reason_updates(
-    snapshot: Fleet, what_ifs: WhatIfs, only: Container[str] | None = None
+    snapshot: Fleet, what_ifs: WhatIfs, now: datetime, only: Container[str] | None = None
 ) -> Iterator[ReasonUpdate]:
     """Yield a new reason for each waiting claim whose reason is stale, among `only` if that is given."""
     reasons_by_problem: dict[str, Reason | None] = {}
     is_first = True
     for claim in snapshot.queue.values():
         if claim.request and not _has_reason_from_its_turn(claim) and (only is None or claim.uuid in only):
-            problem = problem_in_the_queue(snapshot, claim, claim.request, is_first=is_first)
+            problem = problem_in_the_queue(snapshot, claim, claim.request, now, is_first=is_first)
             quota = effective_quota(snapshot, claim.project)
             if (key := content_key(quota, problem)) not in reasons_by_problem:
-                reasons_by_problem[key] = _find_reason(snapshot, what_ifs, quota, problem)
+                reasons_by_problem[key] = _find_reason(snapshot, what_ifs, quota, problem, now)
             if (reason := reasons_by_problem[key]) and reason != claim.reason:
                 yield claim, reason
         is_first &= not claim.queue.kept_units
@@ -60,7 +61,9 @@ def store_reasons(fleet: Fleet, updates: Iterable[ReasonUpdate]) -> Change:
             and not _has_reason_from_its_turn(claim)
         ):
             is_same_cause = (old_reason := reason_value(claim.reason)) and old_reason.code == reason.code
-            chose_at = claim.queue.chose_at if claim.queue.kept_units or is_same_cause else None
+            chose_at = (
+                claim.queue.chose_at if claim.queue.kept_units or claim.queue.room or is_same_cause else None
+            )
             renewed.append(replace(claim.with_queue(chose_at=chose_at), reason=reason))
     return Change(progressed=tuple(renewed))
 
@@ -71,9 +74,11 @@ def _has_reason_from_its_turn(claim: Consumer) -> bool:
 
 
 def _find_reason(
-    snapshot: Fleet, what_ifs: WhatIfs, quota: Quota, problem: SchedulingProblem
+    snapshot: Fleet, what_ifs: WhatIfs, quota: Quota, problem: SchedulingProblem, now: datetime
 ) -> Reason | None:
     """Return the cause that is hardest to remove, or None if the claim fits and is about to be granted."""
+    if problem.reservation and now < problem.reservation.starts_at:
+        return Reason("awaits_reservation")
     index = index_for(snapshot.hosts, problem)
     try:
         if find_placement(index, problem.gangs, problem.headroom, Budget(decisions.THOROUGH_STEPS)):
@@ -81,6 +86,8 @@ def _find_reason(
         exceeded = limits_to_blame(index, problem.gangs, problem.headroom, Budget(decisions.THOROUGH_STEPS))
     except OutOfBudget:
         return Reason("undecided")
+    if problem.reservation and not exceeded:
+        return Reason("reservation_in_use")
     # From here on a search that is cut short leaves a plainer reason, which is still true.
     with suppress(OutOfBudget):
         if lasting := _lasting_reason(snapshot, what_ifs, quota, problem):
@@ -116,12 +123,14 @@ def _reason_for_lack_of_room(snapshot: Fleet, what_ifs: WhatIfs, problem: Schedu
     def placements_if(*, repaired: bool, emptied: bool) -> list[ReplicaPlacement]:
         return _placements_on(what_ifs.suppose(snapshot.hosts, repaired=repaired, emptied=emptied), problem)
 
-    if (
-        snapshot.keeper_priorities
-        and not problem.may_use_kept
-        and placements_if(repaired=False, emptied=False)
-    ):
-        return Reason("behind_another")
+    is_kept_from_it = snapshot.keeper_priorities and not problem.may_use_kept
+    if (is_kept_from_it or snapshot.calendar) and placements_if(repaired=False, emptied=False):
+        ahead_of_all = problem._replace(may_use_kept=True, outranked=tuple(sorted(snapshot.booked_claims)))
+        has_other_bookings = snapshot.reservations or snapshot.windows
+        is_booked = has_other_bookings and not _placements_on(
+            index_for(snapshot.hosts, ahead_of_all), problem
+        )
+        return Reason("room_is_booked" if is_booked else "behind_another")
     placements = placements_if(repaired=True, emptied=False)
     if not placements and not placements_if(
         repaired=False, emptied=True
@@ -149,5 +158,7 @@ def _outages(snapshot: Fleet, placements: Iterable[ReplicaPlacement]) -> Iterato
             reasons.append(Reason("compute_disabled", host.name))
         reasons += (reason for pool in host.pools if pool.provider in providers for reason in pool.withheld)
         yield from (
-            reason for reason in reasons if reason.code not in ("kept", "not_for_vm", "iommu_group_in_use")
+            reason
+            for reason in reasons
+            if reason.code not in ("kept", "reserved", "maintenance", "not_for_vm", "iommu_group_in_use")
         )

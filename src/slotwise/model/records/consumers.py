@@ -8,10 +8,12 @@ from typing import Literal, NamedTuple
 from msgspec.structs import replace
 
 from slotwise.model.base import Value
+from slotwise.model.bookings import FOREVER
 from slotwise.model.networks import VfSettings
 from slotwise.model.reasons import Reason
 from slotwise.model.records.allocations import Allocation, ReplicaAllocations
 from slotwise.model.records.providers import Provider, product_of, unit_name
+from slotwise.model.records.reservations import Room
 from slotwise.model.records.stored_form import RecordPart
 from slotwise.model.requests import Attach, Request, ResourceKey, Rule
 from slotwise.model.segments import rank_at
@@ -46,6 +48,8 @@ class QueueEntry(RecordPart, frozen=True):
     """When it last looked for units to keep."""
     sought_victims_at: datetime | None = None
     """When it last looked for claims to preempt, from behind the first in the queue."""
+    room: Room | None = None
+    """What it has booked in place of `kept_units`, where all that is in its way has an end."""
 
 
 class Lifetime(RecordPart, frozen=True):
@@ -65,6 +69,12 @@ class Lifetime(RecordPart, frozen=True):
     """How far off `until` was when it was set, by the clock of the server that set it."""
     granted_at: datetime | None = None
     """When it was granted, if that was later than it was made."""
+    reservation: str | None = None
+    """The uuid of the reservation that it draws on."""
+    yields_at: datetime | None = None
+    """When a booking needs its room, if it is preemptible and was let into that room."""
+    yields_to: str | None = None
+    """The owner of that booking."""
 
     def ending_at(self, until: datetime | None, now: datetime) -> "Lifetime":
         return replace(self, until=until, term_seconds=int((until - now).total_seconds()) if until else 0)
@@ -165,6 +175,14 @@ class Consumer(Value, frozen=True):
     @property
     def granted_at(self) -> datetime:
         return self.lifetime.granted_at or self.created_at
+
+    @property
+    def leaves_by(self) -> datetime:
+        """When bookings may count on its room. Not so if it has outstayed its time, or is Nova's to end."""
+        lifetime = self.lifetime
+        if lifetime.lapsed or self.request is None:
+            return FOREVER
+        return min(lifetime.until or FOREVER, lifetime.yields_at or FOREVER)
 
     @property
     def etag(self) -> str:

@@ -20,6 +20,7 @@ from slotwise.model.records.cleanups import Cleanup
 from slotwise.model.records.consumers import Consumer
 from slotwise.model.records.custom_names import CustomName
 from slotwise.model.records.providers import Provider
+from slotwise.model.records.reservations import MaintenanceWindow, Reservation
 from slotwise.model.records.restores import Restore
 from slotwise.model.requests import Request
 
@@ -62,6 +63,9 @@ _CONSUMERS = Storage(
     shared_fields=("project", "request"),
     load_order="name",
 )
+_RESERVATIONS = Storage(
+    key_columns=("uuid",), unique_fields=("project", "name"), unique_constraint="one_reservation_for_a_name"
+)
 _CUSTOM_NAMES = Storage(table="terms", key_columns=("kind", "name"), has_body=False)
 
 
@@ -71,6 +75,8 @@ class Records:
     providers: Annotated[dict[str, Provider], _PROVIDERS]
     consumers: Annotated[dict[str, Consumer], _CONSUMERS]
     cleanups: Annotated[dict[str, Cleanup], Storage(key_columns=("uuid",))]
+    reservations: Annotated[dict[str, Reservation], _RESERVATIONS]
+    windows: Annotated[dict[str, MaintenanceWindow], Storage(key_columns=("uuid",))]
     custom_names: Annotated[dict[str, CustomName], _CUSTOM_NAMES]
     reports: dict[str, Host]
     """By name, the reports of hosts whose root is Nova's, so that their devices return whenever it does."""
@@ -100,6 +106,8 @@ class Change(Value, frozen=True, kw_only=True):
     providers: Writes[Provider] = {}
     consumers: Writes[Consumer] = {}
     cleanups: Writes[Cleanup] = {}
+    reservations: Writes[Reservation] = {}
+    windows: Writes[MaintenanceWindow] = {}
     custom_names: Writes[CustomName] = {}
     reports: Writes[Host] = {}
     quotas: Writes[Quota] = {}
@@ -116,7 +124,7 @@ class Change(Value, frozen=True, kw_only=True):
     progressed: tuple[Consumer, ...] = ()
     """Consumers that change while their allocations do not. Saying so spares a large gang much work."""
     reason: str | None = None
-    """Why the consumers are deleted, for the events."""
+    """Why the consumers or reservations are deleted, for the events."""
 
     def __bool__(self) -> bool:
         return any(astuple(self))

@@ -7,7 +7,7 @@ from uuid import UUID
 from msgspec.structs import replace
 
 from slotwise.ledger.claims import claims_given_up, commit, diff_batch, scheduling_problem_for
-from slotwise.ledger.quotas_and_profiles import resolve_profile
+from slotwise.ledger.quotas_and_profiles import resolve_request
 from slotwise.ledger.scheduling import index_for, make_solve
 from slotwise.model.claim_changes import Batch
 from slotwise.model.errors import NotFound, Refused
@@ -30,11 +30,12 @@ class PosedBatch:
         self.fleet, self.project, self.now = fleet, project, now
         self.profiles = {name: request.profile for name, request in batch.claims.items() if request.profile}
         self.batch = replace(
-            batch, claims={name: resolve_profile(fleet, request) for name, request in batch.claims.items()}
+            batch,
+            claims={name: resolve_request(fleet, project, request) for name, request in batch.claims.items()},
         )
         edits, released = diff_batch(fleet, project, self.batch, _SEED, now)
         self.growing = [edit for edit in edits if edit.added_replicas > 0]
-        self.problem = scheduling_problem_for(fleet, project, edits, released)
+        self.problem = scheduling_problem_for(fleet, project, edits, released, now)
         self.index = index_for(fleet.hosts, self.problem)
         freed = (share for claim in claims_given_up(edits, released) for share in claim.shares)
         self.balances = quota_balances(fleet, project, freed)
@@ -49,7 +50,7 @@ class PosedBatch:
         """Return whether the batch would fit, with these in place of its requests of the same names."""
         batch = replace(self.batch, claims={**self.batch.claims, **requests})
         problem = scheduling_problem_for(
-            self.fleet, self.project, *diff_batch(self.fleet, self.project, batch, _SEED, self.now)
+            self.fleet, self.project, *diff_batch(self.fleet, self.project, batch, _SEED, self.now), self.now
         )
         return (
             find_placement(index_for(self.fleet.hosts, problem), problem.gangs, problem.headroom, budget)

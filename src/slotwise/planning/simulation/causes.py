@@ -57,7 +57,7 @@ def reason_for(refusal: SlotwiseError, new_claim: NewClaim, fleet: Fleet, what_i
         return None
     claim, snapshot = new_claim.as_waiting.with_queue(ticket=_LAST_TICKET), fleet.planning_snapshot()
     snapshot.queue[queue_key(claim)] = claim
-    for _, reason in find_reason_updates(snapshot, what_ifs, only={claim.uuid}):
+    for _, reason in find_reason_updates(snapshot, what_ifs, new_claim.now, only={claim.uuid}):
         if reason.code != "undecided":  # The refusal itself was proved.
             return reason
     return Reason("over_quota" if isinstance(refusal, OverQuota) else "no_room")

@@ -126,7 +126,9 @@ class _TracePlayer:
     def why_still_waiting(self) -> CauseTally:
         causes, updates = (
             CauseTally(),
-            find_reason_updates(self._fleet.planning_snapshot(), self._what_ifs, only=self.waiting),
+            find_reason_updates(
+                self._fleet.planning_snapshot(), self._what_ifs, self._sandbox.now, only=self.waiting
+            ),
         )
         renewed = {claim.uuid: reason for claim, reason in updates}
         for uuid, arrival in self.waiting.items():

@@ -28,6 +28,11 @@ _WITHHELD_PHRASES = {
     "host_in_kubernetes": "Kubernetes hands out everything",
     "device_in_kubernetes": "Kubernetes hands out some devices",
 }
+_BOOKED_PHRASES = {
+    "reserved": "a reservation starts",
+    "maintenance": "a maintenance window starts",
+    "kept": "a waiting claim is to start",
+}
 
 
 def explain_no_fit(
@@ -85,6 +90,11 @@ def _describe_withheld_units(index: HostIndex, request: Request, suitable: int) 
         families = ((index_keys.WITHHELD, need.resource_class, need.type) for need in request.needs.values())
         if count := (suitable & union(index.facts.hosts(family, code) for family in families)).bit_count():
             yield f"On {count_with_noun(count, 'suitable host')}, {phrase}."
+    classes = (None, *(need.resource_class for need in request.needs.values()))
+    for kind, phrase in _BOOKED_PHRASES.items():
+        booked = union(index.facts.hosts((index_keys.BOOKED, kind), name) for name in classes)
+        if count := (suitable & booked).bit_count():
+            yield f"On {count_with_noun(count, 'suitable host')}, {phrase} before this would end."
 
 
 def _describe_no_hosts(index: HostIndex, hosts: int, description: str) -> str:

@@ -25,7 +25,7 @@ from slotwise.solver.host_solver import HostSolver
 from slotwise.solver.matching_offers import attribute_at, free_units_at, matching_origins, with_free_units
 from slotwise.state.cost_model import NEUTRAL_COSTS
 from slotwise.state.host import HostState
-from slotwise.state.offer_obstacles import offer_obstacles
+from slotwise.state.offer_obstacles import booking_obstacles, offer_obstacles
 
 _MAX_OBSTACLES_SHOWN = 4
 _OFTEN_UNKNOWN = ("numa", "socket", "pcie_switch", "pcie_root")
@@ -143,11 +143,13 @@ def _obstacles(host: HostState, need: Need, *, for_vm: bool) -> Iterator[Reason]
             yield from host.pools[position].withheld
             if host.pools[position].kept:
                 yield Reason("kept", host.name)
+            yield from booking_obstacles(host, host.providers_with_roles[host.pools[position].provider])
             continue
         device = host.devices[position]
         yield from device.withheld
         if device.kept_units:
             yield Reason("kept", host.name, device.provider.device)
+        yield from booking_obstacles(host, device.provider)
         yield from offer_obstacles(host, device, offer_position, for_vm=for_vm)
     for device in host.devices:
         if device.provider.missing and any(

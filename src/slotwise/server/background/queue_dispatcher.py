@@ -9,6 +9,7 @@ import time
 from collections import deque
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
+from datetime import datetime, timedelta
 from functools import partial
 
 import structlog
@@ -16,7 +17,7 @@ import structlog
 from slotwise.ledger.queue.turns import Turn, plan_turns, take_turn, thorough_budget
 from slotwise.model.errors import Unavailable
 from slotwise.model.records.consumers import Consumer
-from slotwise.server.operations import explain_waiting, now
+from slotwise.server.operations import exact_now, explain_waiting, now
 from slotwise.server.write_path import Ledger
 from slotwise.solver.budget import Budget
 
@@ -91,13 +92,19 @@ class QueueDispatcher:
         changed = self._ledger.long_polls.changed
         while True:
             changed.clear()
+            began_at = now()
             if self._ledger.fleet.queue:
                 await _run_then_rest(self.run_brief_pass)
                 self._needs_searching.set()
                 self._needs_explaining.set()
             with suppress(TimeoutError):
-                async with asyncio.timeout(_IDLE_SECONDS):
+                async with asyncio.timeout(self._seconds_to_next_pass(began_at)):
                     await changed.wait()
+
+    def _seconds_to_next_pass(self, last_began_at: datetime) -> float:
+        """Return how long to wait for a change. A claim may be waiting for the next booking to start."""
+        next_start = self._ledger.fleet.calendar.next_start(last_began_at + timedelta(seconds=1))
+        return min(_IDLE_SECONDS, (next_start - exact_now()).total_seconds() + _REST_SECONDS)
 
     async def _search_loop(self) -> None:
         while await self._needs_searching.wait():

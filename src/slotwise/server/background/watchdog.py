@@ -1,4 +1,4 @@
-"""Acts on the passing of time: silent agents, overdue claims, ends, leases, old tokens and events."""
+"""Acts on the passing of time: silent agents, overdue claims, ends, notices, leases, tokens and events."""
 
 import asyncio
 import time
@@ -10,8 +10,10 @@ import structlog
 from slotwise.ledger.agent_progress import hosts_with_live_agents, mark_silent, roll_back_if_overdue
 from slotwise.ledger.end_timers import EndTimers
 from slotwise.ledger.leases import end_if_due, end_unless_moved
+from slotwise.ledger.reservations.commands import end_bookings
 from slotwise.ledger.timers import STEP_SECONDS, ClaimTimers, correct_ends
 from slotwise.ledger.tokens import count_down
+from slotwise.ledger.yielding import give_notice_if_due, notice_due_at
 from slotwise.model.errors import SlotwiseError
 from slotwise.server.write_path import Ledger
 from slotwise.store.store import Store
@@ -82,13 +84,19 @@ class Watchdog:
             mark = await self._ledger.run_on_store(Store.last_uptime_mark)
             self._end_timers = EndTimers(self._ledger.fleet, steady_seconds, now, mark.at if mark else None)
         self._end_timers.sync_with(self._ledger.fleet, steady_seconds)
-        if self._clock - self._interrupted_at < self._silent_after:
-            return
+        for claim in list(self._ledger.fleet.yielding_claims.values()):
+            if notice_due_at(claim) <= self._end_timers.time_for(claim.lifetime.yields_to, now):
+                await self._ledger.change(partial(give_notice_if_due, uuid=claim.uuid, now=now))
         is_disputed = (
             self._disputed_at is not None and self._served_seconds - self._disputed_at <= STEP_SECONDS
         )
-        for uuid, until in self._end_timers.due_ends(now, is_clock_disputed=is_disputed).items():
-            await self._ledger.change(partial(end_unless_moved, uuid=uuid, until=until))
+        due_ends, fleet = self._end_timers.due_ends(now, is_clock_disputed=is_disputed), self._ledger.fleet
+        if bookings := [uuid for uuid in due_ends if uuid not in fleet.consumers]:
+            await self._ledger.change(partial(end_bookings, uuids=bookings))
+        if self._clock - self._interrupted_at < self._silent_after:
+            return
+        for uuid in due_ends.keys() - bookings:
+            await self._ledger.change(partial(end_unless_moved, uuid=uuid, until=due_ends[uuid]))
 
     async def _tick(self, elapsed_seconds: float, now: datetime) -> None:
         """Count `elapsed_seconds` as served, and act on silent agents and on the timers that have run out."""

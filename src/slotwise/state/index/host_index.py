@@ -39,7 +39,9 @@ import copy
 import heapq
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterable, Iterator, Sequence
-from typing import cast
+from itertools import compress, count
+from operator import is_not
+from typing import Any, cast
 
 from slotwise.model.fabrics import Levels
 from slotwise.state.bitsets import many_members, mask_of, members
@@ -73,6 +75,8 @@ class HostIndex:
         self._device_counts: Counter[str] = Counter()  # By model, as are the samples.
         self._sample_devices: dict[str, DeviceState] = {}
         self._is_shared = False
+        self.recent_views: list[Any] = []
+        """The cache of `term_views`, which all copies share."""
         self._forecast: Forecast | None = None
         self._name_order: list[int] | None = None
         self._domain_trees: dict[
@@ -100,6 +104,14 @@ class HostIndex:
     def mask_of_names(self, names: Iterable[str]) -> int:
         """Return the set of the hosts with these names, without any that have gone."""
         return mask_of(self._positions[name] for name in names if name in self._positions)
+
+    def has_positions_of(self, other: "HostIndex") -> bool:
+        """Return whether no host has come, gone or changed its shape since one was copied from the other."""
+        return self._positions is other._positions
+
+    def hosts_changed_since(self, earlier: "HostIndex") -> int:
+        """Return the hosts whose states differ from those in an index that has the same positions."""
+        return mask_of(compress(count(), map(is_not, self._hosts, earlier._hosts)))
 
     def put(self, *hosts: HostState) -> None:
         """Add each of some hosts, or replace the state of the one with its name. Their names must differ."""
@@ -197,6 +209,10 @@ class HostIndex:
     @property
     def dedicated_hosts(self) -> int:
         return self.facts.hosts(index_keys.DEDICATED, True)
+
+    @property
+    def booked_hosts(self) -> int:
+        return self.facts.hosts(index_keys.BOOKED, True)
 
     @property
     def sick_hosts(self) -> int:

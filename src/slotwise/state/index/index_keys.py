@@ -41,6 +41,7 @@ MACHINE = "machine"  # The fingerprint of the machine.
 AGENT = "agent"  # The state of the agent.
 DEDICATED = "dedicated"  # A project that the host is dedicated to, and True if there is any.
 KEPT = "kept"  # For any provider, whether something on it is kept for the queue.
+BOOKED = "booked"  # A booking's owner, and True. With its kind: a class that it has, or None for a window.
 SICK = "sick"  # True, if the host has a device that is sick or missing.
 TREE_TRAIT = "tree trait"  # A trait that Placement sees on any provider of the host.
 TREE_AGGREGATE = "tree aggregate"  # An aggregate of any provider of the host.
@@ -82,7 +83,10 @@ def difference(old: HostState, new: HostState) -> HostDifference:
     if old.providers is not new.providers:
         return HostDifference(all_quantities(old), all_quantities(new), all_facts(old) ^ all_facts(new))
     pools, devices = _part_changes(old.pools, new.pools), _part_changes(old.devices, new.devices)
-    return HostDifference(*_changed_amounts(old, new, pools, devices), _flipped_free_facts(pools, devices))
+    flipped_facts = _flipped_free_facts(pools, devices)
+    if old.bookings is not new.bookings:
+        flipped_facts = flipped_facts | _booking_facts(old) ^ _booking_facts(new)
+    return HostDifference(*_changed_amounts(old, new, pools, devices), flipped_facts)
 
 
 def _part_changes(old: Sequence[Part], new: Sequence[Part]) -> _PartChanges[Part]:
@@ -199,7 +203,9 @@ def all_facts(host: HostState) -> set[Fact]:
 
 def fact_groups(host: HostState) -> set[frozenset[Fact]]:
     """Return a host's facts, in groups that may overlap. Hosts that are alike have most groups in common."""
-    particular = frozenset(chain(_host_facts(host), _withheld_facts(host), _tree_facts(host)))
+    particular = frozenset(
+        chain(_host_facts(host), _withheld_facts(host), _tree_facts(host), _booking_facts(host))
+    )
     return {particular, _offer_facts(host.shape), *_free_fact_groups(host.pools, host.devices)}
 
 
@@ -237,12 +243,22 @@ def _withheld_facts(host: HostState) -> Iterator[Fact]:
             yield (WITHHELD, pool.resource_class, None), "kept"
     for device in host.devices:
         codes = [reason.code for reason in device.withheld]
-        if device.occupancy.condition.kept:
+        if device.kept_units:
             codes.append("kept")
         for code in codes:
             for offer in device.offers:
                 yield (WITHHELD, offer.resource_class, None), code
                 yield (WITHHELD, offer.resource_class, offer.type), code
+
+
+def _booking_facts(host: HostState) -> set[Fact]:
+    facts: set[Fact] = set()
+    for booking in host.bookings:
+        facts.update([(BOOKED, True), (BOOKED, booking.owner)])
+        facts.update(((BOOKED, booking.kind), unit.resource_class) for unit in booking.units)
+        if not booking.units:
+            facts.add(((BOOKED, booking.kind), None))
+    return facts
 
 
 def _tree_facts(host: HostState) -> Iterator[Fact]:

@@ -14,6 +14,7 @@ from slotwise.ledger.dedications import require_open_hosts
 from slotwise.ledger.derived_changes import next_generations
 from slotwise.ledger.ends import lifetime_at_grant
 from slotwise.ledger.quotas_and_profiles import require_within_quotas
+from slotwise.ledger.terms import require_clear_of_bookings
 from slotwise.model.hosts import PCPU
 from slotwise.model.placement import CONCURRENT_UPDATE, Amounts, ConsumerWrite, PlacementError
 from slotwise.model.records.allocations import ReplicaAllocations
@@ -93,6 +94,7 @@ def replace_allocations(
         consumers=deleting(consumer.uuid for consumer in emptied) | by_uuid(written),
     )
     require_open_hosts(fleet, change)
+    require_clear_of_bookings(fleet, change)
     require_within_quotas(fleet, change)
     return change
 

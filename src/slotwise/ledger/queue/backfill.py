@@ -1,0 +1,143 @@
+"""Books a start for a waiting claim, where all that is in its way has an end.
+
+The claim's room is then a booking like a reservation's. Work that ends before the start may use that room,
+and no other may, so the claim starts when it was told or sooner.
+"""
+
+from collections.abc import Sequence
+from datetime import datetime, timedelta
+from functools import cached_property
+from itertools import dropwhile
+
+from slotwise.ledger.queue.keep_and_preempt import keeping_nothing
+from slotwise.ledger.queue.keep_limits import keepable_units
+from slotwise.ledger.rooms import room_from, why_unavailable
+from slotwise.ledger.scheduling import SchedulingProblem, index_for
+from slotwise.ledger.terms import end_if_granted
+from slotwise.model import limits
+from slotwise.model.base import content_key
+from slotwise.model.bookings import FOREVER, LONG_AGO, Term
+from slotwise.model.records.consumers import Consumer
+from slotwise.model.records.reservations import BookedReplica, Room
+from slotwise.scheduler.decisions import Grant
+from slotwise.scheduler.earliest_start import coming_ends, find_earliest_start
+from slotwise.scheduler.fit_checks import find_placement
+from slotwise.scheduler.schedules import spend_on_view
+from slotwise.solver.budget import Budget
+from slotwise.state.clashes import find_clashes
+from slotwise.state.fleet import Fleet
+from slotwise.state.quotas import headroom_for_requests
+
+HANDOVER = timedelta(minutes=1)
+"""A claim may start this late, as when a device is being cleaned, and not delay the next in its room."""
+_LOOK_AGAIN_AFTER = timedelta(minutes=5)  # Claims that leave early may have made room for an earlier start.
+
+
+def has_lost_its_room(snapshot: Fleet, claim: Consumer, now: datetime) -> bool:
+    """Return whether a claim has booked room in which it can no longer start as it was told."""
+    if (room := claim.queue.room) is None:
+        return False
+    is_overdue = now > room.starts_at + HANDOVER
+    has_new_end = _booked_end(snapshot, claim, room.starts_at) != room.until
+    return is_overdue or has_new_end or bool(why_unavailable(snapshot.hosts, claim.uuid, claim.project, room))
+
+
+def booked_behind(snapshot: Fleet, claim: Consumer) -> tuple[str, ...]:
+    later = dropwhile(lambda other: other.uuid != claim.uuid, snapshot.queue.values())
+    return tuple(other.uuid for other in later if other.queue.room and other.uuid != claim.uuid)
+
+
+def displaced_by(
+    fleet: Fleet, claim: Consumer, updated: Consumer, outranked: Sequence[str]
+) -> list[Consumer]:
+    """Return those of the outranked claims that lose their room to what a claim now keeps or books."""
+    if not outranked or (updated.queue.room, updated.queue.kept_units) == (
+        claim.queue.room,
+        claim.queue.kept_units,
+    ):
+        return []
+    if room := updated.queue.room:
+        bookings = room.bookings(claim.uuid, "kept")
+    else:
+        kept = (unit for unit in updated.queue.kept_units if unit.provider in fleet.providers)
+        replicas = tuple(BookedReplica(fleet.host_name(unit.provider), (unit,)) for unit in kept)
+        bookings = Room(LONG_AGO, FOREVER, replicas).bookings(claim.uuid, "kept")
+    rivals: set[str] = set()
+    for name, booking in bookings.items():
+        others = (other for other in fleet.hosts[name].bookings if other.owner != claim.uuid)
+        for clash in find_clashes(fleet.hosts[name].with_bookings((booking, *others)), {claim.uuid}):
+            rivals.update(clash.units)
+    return [fleet.booked_claims[uuid] for uuid in outranked if uuid in rivals and uuid in fleet.booked_claims]
+
+
+def has_project_booked_enough(snapshot: Fleet, claim: Consumer) -> bool:
+    others = (other for other in snapshot.booked_claims.values() if other.priority >= claim.priority)
+    return sum(other.project == claim.project for other in others) >= limits.BOOKED_CLAIMS_IN_A_PROJECT
+
+
+class StartPlanner:
+    """Books starts during one pass over the queue. Its methods may raise `OutOfBudget`."""
+
+    def __init__(self, snapshot: Fleet, now: datetime) -> None:
+        self._snapshot, self._now = snapshot, now
+        self._hopeless_problems: set[str] = set()
+
+    def with_start(self, claim: Consumer, problem: SchedulingProblem, budget: Budget) -> Consumer | None:
+        """Return a claim with the earliest room that it may book, or None if there is none.
+
+        If it has booked room already, that must be sound. It is given up only for an earlier one.
+        """
+        if room := claim.queue.room:
+            if self._now < (claim.queue.chose_at or LONG_AGO) + _LOOK_AGAIN_AFTER:
+                return claim
+            earlier = self._find_room(
+                claim, problem, [end for end in self._ends if end < room.starts_at], budget
+            )
+            return claim.with_queue(room=earlier or room, chose_at=self._now)
+        key = content_key(
+            problem, claim.project, claim.request and claim.request.duration, claim.lifetime.until
+        )
+        if len(self._snapshot.booked_claims) >= limits.BOOKED_CLAIMS or key in self._hopeless_problems:
+            return None
+        # A claim that only waits for cleaning keeps those units, since nobody knows when that will end.
+        starts = [self._now, *self._ends] if self._ends else []
+        room = self._find_room(claim, problem, starts, budget)
+        if room is None or room.starts_at == self._now:
+            self._hopeless_problems.add(key)
+            return None
+        return keeping_nothing(claim).with_queue(room=room, chose_at=self._now)
+
+    @cached_property
+    def _ends(self) -> list[datetime]:
+        snapshot = self._snapshot
+        return coming_ends(snapshot.hosts, self._now) if snapshot.end_times or snapshot.calendar else []
+
+    def _find_room(
+        self, claim: Consumer, problem: SchedulingProblem, starts: Sequence[datetime], budget: Budget
+    ) -> Room | None:
+        snapshot, requests = self._snapshot, [gang.request for gang in problem.gangs]
+        rooms: dict[datetime, Room] = {}
+
+        def fits_at(start: datetime) -> bool:
+            term = Term(start, _booked_end(snapshot, claim, start), (claim.uuid,))
+            headroom = headroom_for_requests(snapshot, claim.project, requests, term=term)
+            for outranked in dict.fromkeys([(), problem.outranked]):  # It displaces others only if it must.
+                spend_on_view(snapshot.hosts, budget)
+                view = index_for(
+                    snapshot.hosts, problem._replace(term=term, outranked=outranked, may_borrow=False)
+                )
+                if placed := find_placement(view, problem.gangs, headroom, budget):
+                    rooms[start] = room_from(view, Grant(placed[0], ()), term.start, term.end)
+                    return True
+            return False
+
+        in_time = [start for start in starts if not claim.lifetime.is_past_its_end(start)]
+        if (earliest := find_earliest_start(snapshot.hosts, problem.gangs, in_time, fits_at, budget)) is None:
+            return None
+        room = rooms[earliest.at]
+        return None if keepable_units(snapshot, claim, room.allocations).short_class else room
+
+
+def _booked_end(snapshot: Fleet, claim: Consumer, start: datetime) -> datetime:
+    """Return the latest that a claim could end, if it starts in the handover after `start`."""
+    return end_if_granted(snapshot, claim, start + HANDOVER)

@@ -1,0 +1,1 @@
+"""Reservations: how they are made and placed, how claims draw on them, and how they outlive failures."""

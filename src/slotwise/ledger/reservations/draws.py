@@ -1,0 +1,75 @@
+"""Lets a claim draw on a reservation: it is placed within that room, and by default ends with it."""
+
+from collections.abc import Iterable, Sequence
+from datetime import datetime
+
+from msgspec.structs import replace
+
+from slotwise.formats.fields import suggestion
+from slotwise.formats.times import format_utc
+from slotwise.model.errors import BadInput, NoFit, NotFound
+from slotwise.model.quotas import parse_resource_key
+from slotwise.model.records.allocations import ReplicaAllocations
+from slotwise.model.records.consumers import Consumer, usage_of
+from slotwise.model.records.reservations import Reservation
+from slotwise.model.requests import ResourceKey
+from slotwise.state.fleet import Fleet
+from slotwise.views.reservations import claims_drawing_on
+
+
+def find_reservation(fleet: Fleet, project: str, name: str) -> Reservation:
+    by_name = fleet.reservations_by_project.get(project, {})
+    if name not in by_name:
+        raise NotFound(
+            f"There is no reservation {name!r} in project {project!r}. {suggestion(name, by_name)}"
+            "`slotwise reservations` lists them."
+        )
+    return by_name[name]
+
+
+def with_reservation(fleet: Fleet, claim: Consumer) -> Consumer:
+    """Return a new claim tied to the reservation that its request names, if it names one."""
+    if not (claim.request and claim.request.reservation):
+        return claim
+    reservation = find_reservation(fleet, claim.project, claim.request.reservation)
+    if reservation.until <= claim.created_at:
+        raise NotFound(
+            f"Reservation {reservation.name!r} ended at {format_utc(reservation.until)}. Make another."
+        )
+    lifetime = claim.lifetime.ending_at(claim.lifetime.until or reservation.until, claim.created_at)
+    return replace(claim, lifetime=replace(lifetime, reservation=reservation.uuid))
+
+
+def reservation_of(fleet: Fleet, claims: Sequence[Consumer]) -> Reservation | None:
+    """Return the reservation within which some claims are to get new units, unless it has gone."""
+    uuids = {claim.lifetime.reservation for claim in claims if fleet.reservations}
+    reservations = [fleet.reservations.get(uuid or "") for uuid in uuids]
+    if len(reservations) > 1 and any(reservations):
+        raise BadInput(
+            "The claims that a batch places must all draw on one reservation, or on none. Split it."
+        )
+    return reservations[0] if reservations else None
+
+
+def require_started(reservation: Reservation, now: datetime) -> None:
+    if now < reservation.starts_at:
+        raise NoFit(
+            f"Reservation {reservation.name!r} starts at {format_utc(reservation.starts_at)}. "
+            "Claim it then, or let the claim wait for that with --queue.",
+            earliest=reservation.starts_at,
+        )
+
+
+def with_reserved_quota(
+    fleet: Fleet,
+    reservation: Reservation,
+    headroom: dict[ResourceKey, int],
+    freed: Iterable[ReplicaAllocations],
+) -> dict[ResourceKey, int]:
+    """Raise a headroom to what is left of a reservation, which stands even if the quota has been lowered."""
+    if not headroom:
+        return headroom
+    shares = [share for claim in claims_drawing_on(fleet, reservation) for share in claim.shares]
+    drawn = usage_of(shares, fleet.providers) - usage_of(set(freed).intersection(shares), fleet.providers)
+    reserved = {parse_resource_key(key): units for key, units in reservation.room.usage.items()}
+    return {key: max(left, reserved.get(key, 0) - drawn[key]) for key, left in headroom.items()}
