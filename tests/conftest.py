@@ -44,6 +44,11 @@ def client(server):
     with Client(server.url, token=server.token) as client:
         yield client
         client.set_levels(())
+        for window in list(client.windows()):
+            client.remove_window(window.uuid)
+        for reservation in list(client.reservations(all_projects=True)):
+            client.project = reservation.project
+            client.cancel(reservation.name)
         for claim in list(client.claims(all_projects=True)):
             client.project = claim.project
             client.release(claim.name)

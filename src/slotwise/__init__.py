@@ -62,6 +62,7 @@ from slotwise.model.profiles import Profile
 from slotwise.model.quotas import QuotaStatus
 from slotwise.model.reasons import Reason
 from slotwise.model.requests import HostSelector, Need, Request, Rule
+from slotwise.model.reservations import Occupant, ReservationStatus, WindowStatus
 from slotwise.model.restore_safeguards import Unconfirmed
 from slotwise.model.usage import Usage, UsageRow
 
@@ -124,6 +125,7 @@ __all__ = [
     "NotYet",
     "NumaNode",
     "NumaStatus",
+    "Occupant",
     "Offer",
     "OverQuota",
     "PlanAnswer",
@@ -136,6 +138,7 @@ __all__ = [
     "Relocation",
     "Replica",
     "Request",
+    "ReservationStatus",
     "ResourceClaim",
     "Rule",
     "Shortfall",
@@ -154,6 +157,7 @@ __all__ = [
     "UsageRow",
     "Verdict",
     "VfSettings",
+    "WindowStatus",
     "WrongUuid",
     "ZoneResource",
 ]

@@ -1,4 +1,5 @@
 import shlex
+import time
 
 import pytest
 
@@ -21,3 +22,12 @@ def slotwise(client, server, monkeypatch, capsys, tmp_path):
         return printed.out + (printed.err if "--json" not in line else "")
 
     return command
+
+
+@pytest.fixture
+def in_berlin():
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("TZ", "CET-1CEST,M3.5.0,M10.5.0/3")
+        time.tzset()
+        yield
+    time.tzset()

@@ -1,22 +1,12 @@
 """Commands read and echo times in the user's own zone."""
 
-import time
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 
 import pytest
 
 from slotwise.cli.main import app
-from slotwise.cli.times import format_local_time, read_time_option
+from slotwise.cli.times import LocalZone, format_local_time, read_time_option
 from slotwise.model.errors import BadInput
-
-
-@pytest.fixture
-def in_berlin():
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("TZ", "CET-1CEST,M3.5.0,M10.5.0/3")
-        time.tzset()
-        yield
-    time.tzset()
 
 
 @pytest.mark.parametrize(
@@ -39,6 +29,14 @@ def test_a_local_time_has_the_offset_of_its_own_date(in_berlin, text, utc_hour, 
 def test_the_hour_in_which_daylight_saving_changes_is_refused(in_berlin, text, problem):
     with pytest.raises(BadInput, match=problem):
         read_time_option(text, "--until")
+
+
+def test_the_local_zone_converts_both_of_the_hours_that_the_clock_shows_twice(in_berlin):
+    first = datetime(2030, 10, 27, 0, 30, tzinfo=UTC)
+    assert [(first + timedelta(hours=hours)).astimezone(LocalZone()).isoformat() for hours in (0, 1)] == [
+        "2030-10-27T02:30:00+02:00",
+        "2030-10-27T02:30:00+01:00",
+    ]
 
 
 def test_a_time_in_the_past_is_not_taken_for_an_option():

@@ -20,12 +20,19 @@ if TYPE_CHECKING:
     from slotwise.planning.sandbox import Sandbox
     from slotwise.state.fleet import Fleet
 
+FleetFileOption = Annotated[
+    Path | None,
+    Parameter(
+        allow_leading_hyphen=True,
+        help="Use no server, but this: a fleet file, hwloc XML, or what `slotwise export fleet` printed.",
+    ),
+]
+
 
 @Parameter(name="*", group="What if")
 @dataclass(frozen=True, kw_only=True)
 class FleetOptions:
-    fleet: Annotated[Path | None, Parameter(allow_leading_hyphen=True)] = None
-    """Use no server, but this: a fleet file, hwloc XML, or what `slotwise export fleet` printed."""
+    fleet: FleetFileOption = None
     add: tuple[str, ...] = ()
     """FILE[=COUNT]: add so many copies of its hosts. May repeat."""
     lose: tuple[str, ...] = ()

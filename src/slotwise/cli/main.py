@@ -26,9 +26,11 @@ from slotwise.cli.commands import (
     machine,
     planning,
     quotas_and_profiles,
+    reservations,
     simulate,
     tokens,
     usage,
+    windows,
 )
 from slotwise.cli.output.terminal import print_error
 from slotwise.model.errors import (
@@ -93,6 +95,7 @@ _register_group(
     device_maintenance.app,
     fabrics.app,
     cordons.drain,
+    windows.app,
     events.events,
     hosts.load,
     import_export.import_app,
@@ -116,6 +119,7 @@ _register_group(
     usage.relabel,
     claim_changes.commit,
 )
+_register_group("Reservations", reservations.reserve, reservations.reservations, reservations.cancel)
 _register_group("Planning", planning.capacity, planning.plan, planning.fix, simulate.simulate)
 _register_group(
     "Sharing", claims.queue, quotas_and_profiles.quotas_app, quotas_and_profiles.profiles_app, usage.usage

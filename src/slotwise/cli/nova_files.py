@@ -58,7 +58,9 @@ def load_flavor_and_cloud(
     return flavor, Cloud(aliases, load_device_profiles(device_profile_paths), bad_aliases=bad_aliases)
 
 
-def count_guests(flavor: Flavor, cloud: Cloud, client: Client) -> tuple[Capacity, str | None]:
+def count_guests(
+    flavor: Flavor, cloud: Cloud, client: Client, at: str | None = None
+) -> tuple[Capacity, str | None]:
     """Return how many guests of a flavor fit, and the reason if none does. Notes are printed as warnings."""
     hosts = list(client.hosts())
     cloud = cloud._replace(host_traits={trait for host in hosts for trait in host.traits})
@@ -70,10 +72,10 @@ def count_guests(flavor: Flavor, cloud: Cloud, client: Client) -> tuple[Capacity
         warn(f"note: {note}")
     if guest.unread_keys:
         warn(f"note: the count does not allow for {', '.join(guest.unread_keys)}")
-    request, capacity = guest.request, client.capacity(guest.request)
+    request, capacity = guest.request, client.capacity(guest.request, at=at)
     if guest.is_stricter_than_nova:
         loose_request = Guest(flavor, cloud, {node.id for host in hosts for node in host.numa}).request
-        upper_bound = client.capacity(loose_request)
+        upper_bound = client.capacity(loose_request, at=at)
         # On a host with no more nodes than the guest, every node is one of the guest's.
         if all(len(host.numa) <= guest.node_count for host in hosts) or upper_bound.fits == capacity.fits:
             request, capacity = loose_request, upper_bound
@@ -83,7 +85,7 @@ def count_guests(flavor: Flavor, cloud: Cloud, client: Client) -> tuple[Capacity
                 "note: with its devices split unevenly among its NUMA nodes, "
                 f"up to {upper_bound.fits} may start"
             )
-    return capacity, None if capacity.fits else client.plan([request]).detail
+    return capacity, None if capacity.fits else client.plan([request], at=at).detail
 
 
 def _may_ask_for_type(flavor: Flavor, cloud: Cloud) -> bool:

@@ -3,7 +3,7 @@
 import dataclasses
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -47,6 +47,10 @@ class ConnectionOptions:
 
         return Client(self.url, project=project)
 
+    def as_words(self) -> tuple[str, ...]:
+        """Return the options as they were given, for a command to copy."""
+        return ("--url", self.url) if self.url else ()
+
 
 Project = Annotated[
     str | None,
@@ -60,7 +64,7 @@ Project = Annotated[
 
 @Parameter(name="*", group="Request")
 @dataclass(frozen=True, kw_only=True)
-class RequestOptions:
+class ReservableOptions:
     file: Annotated[FileOrStdin | None, Parameter(alias="-f")] = None
     """A request in YAML or JSON, instead of needs and rules. Use - for standard input."""
     replicas: Annotated[str | None, Parameter(alias="-n")] = None
@@ -77,8 +81,6 @@ class RequestOptions:
     """KEY=VALUE, by which `slotwise usage` can sum. May repeat."""
     policy: str | None = None
     """pack (the default), or spread over the emptiest hosts."""
-    queue: bool = False
-    """If there is no room, wait for it in the queue."""
     priority: str | None = None
     """Higher goes first in the queue, and preempts preemptible claims. Default: 0"""
     preemptible: bool = False
@@ -87,8 +89,6 @@ class RequestOptions:
     """How long it is warned before that. Default: 60s"""
     lease: str | None = None
     """It ends unless it is renewed within this time, such as 10m."""
-    until: TimeOption = None
-    """It ends at this time, such as +2h or "2030-01-31 14:00", unless it is extended."""
     same: tuple[str, ...] = ()
     """Units share one value: ATTRIBUTE[:NEED,...][@preferred|@if_known]"""
     distinct: tuple[str, ...] = ()
@@ -119,17 +119,31 @@ class RequestOptions:
         from slotwise.formats.fields import Field
         from slotwise.formats.requests import read_request
 
-        if self.file and (needs or self != RequestOptions(file=self.file)):
+        if self.file and (needs or self != type(self)(file=self.file)):
             raise BadInput(
                 f"{self.file} is the whole request. Leave out the other needs and options, or the file."
             )
-        if not (self.file or needs or self.profile):
+        if not (self.file or needs or self._names_a_request()):
             raise BadInput("Say what is needed, such as PGPU=2, or give a request with --file.")
         document = load_document(self.file) if self.file else Field(self._to_document(needs), "the request")
         request = read_request(document)
         if default_attach and not document["attach"]:
             return replace(request, attach=default_attach)
         return request
+
+    def as_words(self) -> Iterator[str]:
+        """Yield the options as they were given, for a command to copy."""
+        for option in dataclasses.fields(self):
+            flag, given = f"--{option.name.replace('_', '-')}", getattr(self, option.name)
+            if given is True:
+                yield flag
+            elif given != option.default:
+                for value in map(str, given if isinstance(given, tuple) else (given,)):
+                    yield from (f"{flag}={value}",) if value.startswith("-") else (flag, value)
+
+    def _names_a_request(self) -> bool:
+        """Return whether the server can fill in the needs."""
+        return bool(self.profile)
 
     def _to_document(self, needs: Sequence[str]) -> dict[str, object]:
         """Return the options as a request file would have them, so that one reader checks both."""
@@ -154,12 +168,10 @@ class RequestOptions:
             "profile": self.profile,
             "labels": labels_document(self.label) or None,
             "policy": self.policy,
-            "queue": self.queue,
             "priority": self.priority,
             "preemptible": self.preemptible,
             "notice": self.notice,
             "lease": self.lease,
-            "until": None if self.until is None else read_until_option(self.until),
             "spares": self.spares,
             "rules": rules(same=self.same, distinct=self.distinct, paired=self.paired),
             "hosts": {
@@ -172,6 +184,30 @@ class RequestOptions:
                 ],
                 "compact": None if self.compact is None else levels_document(self.compact),
             },
+        }
+
+
+@Parameter(name="*", group="Request")
+@dataclass(frozen=True, kw_only=True)
+class RequestOptions(ReservableOptions):
+    queue: bool = False
+    """If there is no room, or its reservation has not started, wait in the queue."""
+    until: TimeOption = None
+    """It ends at this time, such as +2h or "2030-01-31 14:00", unless it is extended."""
+    duration: str | None = None
+    """It ends so long after its grant, such as 2h. If it waits, this lets it run in a gap."""
+    reservation: str | None = None
+    """Draw on the reservation of this name. Without needs, take all of it."""
+
+    def _names_a_request(self) -> bool:
+        return bool(self.profile or self.reservation)
+
+    def _to_document(self, needs: Sequence[str]) -> dict[str, object]:
+        return super()._to_document(needs) | {
+            "queue": self.queue,
+            "until": None if self.until is None else read_until_option(self.until),
+            "duration": self.duration,
+            "reservation": self.reservation,
         }
 
 
@@ -191,7 +227,7 @@ def load_document(path: Path) -> "Field":
 
 
 def read_request_words(
-    options: RequestOptions, words: tuple[str, ...], default_attach: str | None = None
+    options: ReservableOptions, words: tuple[str, ...], default_attach: str | None = None
 ) -> Request:
     """Read a request from options and words. The words are needs, or a lone word names a request file."""
     if len(words) == 1 and is_file_name(words[0]) and not options.file:

@@ -18,6 +18,10 @@ class LocalZone(tzinfo):
         wall_time = moment.replace(tzinfo=None, microsecond=0)
         return wall_time.replace(tzinfo=UTC) - datetime.fromtimestamp(wall_time.timestamp(), UTC)
 
+    def fromutc(self, moment: datetime) -> datetime:
+        """Convert as the system does. The inherited method needs `dst`, which the system does not tell."""
+        return datetime.fromtimestamp(moment.replace(tzinfo=UTC).timestamp()).replace(tzinfo=self)
+
     def dst(self, moment: datetime | None) -> None:
         return None
 
@@ -39,6 +43,14 @@ def read_until_option(text: str) -> str:
     from slotwise.formats.fields import Field
 
     return read_until(Field(text, "--until"), LocalZone())
+
+
+def read_start_option(text: str, flag: str) -> str:
+    """Read a start, which may also be `now`. A relative time is left for the server to resolve."""
+    from slotwise.formats.ends import read_start
+    from slotwise.formats.fields import Field
+
+    return read_start(Field(text, flag), LocalZone())
 
 
 def format_local_time(moment: datetime) -> str:

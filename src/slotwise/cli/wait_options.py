@@ -43,7 +43,7 @@ def wait_for_claim(
     try:
         return client.wait(name, timeout=timeout_seconds)
     except WaitTimedOut as error:
-        claim, url_option = error.claim, ("--url", server.url) if server.url else ()
+        claim, url_option = error.claim, server.as_words()
         choices = [f"go on waiting with `{command_for(claim, 'show', '--wait', *url_option)}`"]
         if claim.destinations:
             choices.append(f"give up the move with `{command_for(claim, 'move', '--revert', *url_option)}`")

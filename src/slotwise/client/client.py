@@ -7,11 +7,13 @@ from slotwise.client.calls.fabrics import FabricCalls
 from slotwise.client.calls.history import HistoryCalls
 from slotwise.client.calls.hosts import HostCalls
 from slotwise.client.calls.planning import PlanningCalls
+from slotwise.client.calls.reservations import ReservationCalls
 from slotwise.client.calls.usage import UsageCalls
 
 
 class Client(
     ClaimCalls,
+    ReservationCalls,
     PlanningCalls,
     HostCalls,
     FabricCalls,

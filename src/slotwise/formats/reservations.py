@@ -17,8 +17,13 @@ def read_new_reservation(field: Field) -> NewReservation:
         raise field["request"]["reservation"].error("is for claims. A reservation cannot draw on another.")
     if field["request"]["until"]:
         raise field["request"]["until"].error("belongs beside `from`, and not in the request. Move it there.")
+    request = read_request(field["request"])
+    if request.queue:
+        raise field["request"]["queue"].error(
+            "is for claims. A reservation is accepted or refused at once. Leave it out."
+        )
     until = read_until(field["until"]) if field["until"] else None
-    return NewReservation(read_request(field["request"]), read_start(field["from"]), until)
+    return NewReservation(request, read_start(field["from"]), until)
 
 
 def read_new_windows(field: Field) -> NewWindows:

@@ -21,6 +21,7 @@ from tests.support.memory import GPU, NOW, ask, gpus, host
 ONE = ask(g=GPU)
 POOL = "/v1/claims/pool"
 BUSY = {"id": "busy", "offers": [{"class": "FPGA", "occupied": [0]}]}
+THE_WINDOW = "the window's uuid, which the server chooses"
 
 # Each write, in an order in which all succeed.
 WRITES = [
@@ -39,6 +40,10 @@ WRITES = [
     ("PATCH", "/v1/claims/{name}/labels", "pool", {"labels": {"team": "vision"}}),
     ("DELETE", "/v1/claims/{name}", "pool", None),
     ("POST", "/v1/batch", "", {"claims": {"pool": ONE}, "release": ["found"]}),
+    ("PUT", "/v1/reservations/{name}", "demo", {"request": ONE, "from": "+1h", "until": "+2h"}),
+    ("DELETE", "/v1/reservations/{name}", "demo", None),
+    ("POST", "/v1/windows", "", {"hosts": ["h"], "from": "+1h", "until": "+2h"}),
+    ("DELETE", "/v1/windows/{name}", THE_WINDOW, None),
     ("PUT", "/v1/hosts/{name}/dedication", "h", {"projects": ["lab"]}),
     ("DELETE", "/v1/hosts/{name}/dedication", "h", None),
     ("PUT", "/v1/hosts/{name}/cordon", "h", {}),
@@ -96,8 +101,12 @@ def test_no_repeat_of_any_write_changes_anything(play):
     }
 
     async def scenario(http, ledger):
+        windows = []
+
         def send(number):
             method, path, name, body = WRITES[number]
+            windows.extend(ledger.fleet.windows)
+            name = windows[0] if name == THE_WINDOW else name
             return http.request(method, path.format(name=name), json=body, headers=key(str(number)))
 
         for number in range(len(WRITES)):

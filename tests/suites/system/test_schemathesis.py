@@ -56,11 +56,11 @@ def familiar_values(name):
         "labels": ({}, {"team": "a"}),
         "class": ("PGPU", "VGPU"),
         "state": ("free", "held", "granted"),
-        "profile": (None, None, name),
+        **dict.fromkeys(("profile", "reservation"), (None, None, name)),
         "to": (name,),
         "release": (name,),
         **dict.fromkeys(("remove", "priority", "replica_ids", "spares"), (0,)),
-        **dict.fromkeys(("lease", "notice"), (60,)),
+        **dict.fromkeys(("lease", "notice", "duration"), (60,)),
         "limits": ({"PGPU": 99},),
         "claims": ({"new": ask(g=GPU)},),
         "into": (None, "<domain type='kvm'><name>vm</name></domain>"),
@@ -99,6 +99,10 @@ def furnish(owner, route, name):
             client.claim(name, ask(g=need) | {"hosts": {"where": {"host": name}}, "lease": "1h"})
         if route.handler.__name__ in ("confirm_move", "revert_move"):
             client.move(name, to=name)
+        if route.handler.__name__ in ("get_reservation", "cancel_reservation"):
+            client.reserve(name, ask(g=GPU), start="+1d", until="+2d")
+        if route.handler.__name__ == "remove_window":
+            client.add_windows(name, start="+1d", until="+2d")
         client.set_profile(name, ask(g=GPU))
         join = route.handler.__name__ != "create_token" and client.create_token(name, "join", host=name)
     return owner.token if "admin" in route.roles else join
@@ -111,6 +115,13 @@ def test_no_request_makes_the_server_fail(owner, schema, route):
     if name.endswith("hosted_replica"):  # A host knows a claim by its uuid.
         with Client(owner.url, token=owner.token) as client:
             familiar |= {"claim": (client.get_claim(name).uuid,), "id": (0,)}
+    if name in ("put_reservation", "add_windows"):
+        familiar |= {"from": ("now", "+1h")}
+    if name in ("capacity", "plan"):
+        familiar |= {"at": ("now", "+1h")}
+    if name == "remove_window":
+        with Client(owner.url, token=owner.token) as client:
+            familiar |= {"name": [window.uuid for window in client.windows(host=name)]}
     good = operation.as_strategy(GenerationMode.POSITIVE)
     bad = operation.as_strategy(GenerationMode.NEGATIVE) if route.body_type or route.query else good
 

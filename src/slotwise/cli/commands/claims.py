@@ -25,7 +25,8 @@ from slotwise.cli.output.attachments import (
     print_qemu_machine,
 )
 from slotwise.cli.output.listings import print_claim, print_claims, print_queue
-from slotwise.cli.output.refusals import print_refusal
+from slotwise.cli.output.phrases import format_command
+from slotwise.cli.output.refusals import print_early_refusal, print_refusal
 from slotwise.cli.output.terminal import print_json, print_line
 from slotwise.cli.wait_options import WaitOptions, wait_for_claim
 from slotwise.model.claims import Claim
@@ -61,7 +62,12 @@ def claim(
         try:
             granted = client.claim(name, request)
         except (NoFit, OverQuota) as refusal:
-            print_refusal(refusal, lambda: client.fixes(request), as_json=as_json)
+            if refusal.earliest and not as_json:
+                words = (*needs, *options.as_words(), "--queue", *server.as_words())
+                command = None if options.file else format_command("claim", project, name, words)
+                print_early_refusal(refusal, refusal.earliest, command)
+            else:
+                print_refusal(refusal, lambda: client.fixes(request), as_json=as_json)
             return 1
         if waiting.wait or granted.state == "failed":
             granted = wait_for_claim(client, name, timeout_seconds, server)

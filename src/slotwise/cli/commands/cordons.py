@@ -2,13 +2,17 @@
 
 from collections.abc import Sequence
 from contextlib import suppress
+from datetime import UTC, datetime
+from itertools import takewhile
 from typing import TYPE_CHECKING, Annotated
 
 from cyclopts import Parameter
 
+from slotwise.cli.commands.windows import WindowOptions
 from slotwise.cli.host_selection import HostFilter, HostNames, change_hosts, choose_hosts, describe_hosts
 from slotwise.cli.options import ConnectionOptions, JsonFlag
 from slotwise.cli.output.phrases import abridged_list, names_by_reason
+from slotwise.cli.output.reservations import print_new_windows
 from slotwise.cli.output.terminal import print_json, print_line, print_table, warn
 from slotwise.model import limits
 from slotwise.model.answers import DeviceStatus, HostStatus
@@ -27,10 +31,20 @@ def cordon(
     *hosts: HostNames,
     selector: HostFilter = HostFilter(),
     reason: Reason = None,
+    window: WindowOptions = WindowOptions(),
     as_json: JsonFlag = False,
     server: ConnectionOptions = ConnectionOptions(),
 ) -> None:
-    """Keep new claims off hosts. Those that they have stay."""
+    """Keep new claims off hosts, from now on or for a maintenance window. Those that they have stay."""
+    if times := window.read_times():
+        with server.connect() as client:
+            names = [host.name for host in choose_hosts(client, hosts, selector)]
+            windows = client.add_windows(names, start=times[0], until=times[1], reason=reason)
+        if as_json:
+            print_json(windows)
+        else:
+            print_new_windows(describe_hosts(names), windows)
+        return
 
     def cordon_host(host: HostStatus) -> bool:
         if host.cordon and reason in (None, host.cordon):  # The default reason must not replace a real one.
@@ -53,14 +67,17 @@ def uncordon(
     as_json: JsonFlag = False,
     server: ConnectionOptions = ConnectionOptions(),
 ) -> None:
-    """Let hosts take claims again."""
+    """Let hosts take claims again. This also ends a maintenance window that is under way."""
 
     def uncordon_host(host: HostStatus) -> bool:
-        if host.cordon:
+        if is_closed := bool(host.cordon) or host.name in names_in_maintenance:
             client.uncordon(host.name)
-        return bool(host.cordon)
+        return is_closed
 
     with server.connect() as client:
+        now = datetime.now(UTC)
+        begun = takewhile(lambda window: window.starts_at <= now, client.windows())
+        names_in_maintenance = {window.host for window in begun if not window.device}
         names_by_outcome = change_hosts(choose_hosts(client, hosts, selector), uncordon_host)
     if as_json:
         print_json(names_by_outcome)

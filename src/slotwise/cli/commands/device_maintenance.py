@@ -6,9 +6,11 @@ from typing import Annotated, Literal
 from cyclopts import App, Parameter
 
 from slotwise.cli.commands.hosts import HostName
+from slotwise.cli.commands.windows import WindowOptions
 from slotwise.cli.options import ConnectionOptions, JsonFlag, Project
 from slotwise.cli.output.faults import sickness_lines
 from slotwise.cli.output.listings import print_claims
+from slotwise.cli.output.reservations import print_new_windows
 from slotwise.cli.output.terminal import print_json, print_line, print_table, warn
 from slotwise.cli.times import read_time_option
 from slotwise.model.errors import BadInput
@@ -28,12 +30,17 @@ def cordon(
     /,
     *,
     reason: str | None = None,
+    window: WindowOptions = WindowOptions(),
     server: ConnectionOptions = ConnectionOptions(),
 ) -> None:
-    """Keep new claims off a device. Those that it has stay."""
+    """Keep new claims off a device, from now on or for a maintenance window. Those that it has stay."""
     with server.connect() as client:
-        client.cordon(host, device=device, reason=reason)
-    print_line(f"Cordoned {device} on {host}.")
+        if times := window.read_times():
+            windows = client.add_windows(host, start=times[0], until=times[1], device=device, reason=reason)
+            print_new_windows(f"{device} on {host}", windows)
+        else:
+            client.cordon(host, device=device, reason=reason)
+            print_line(f"Cordoned {device} on {host}.")
 
 
 @app.command

@@ -69,6 +69,7 @@ def _default_start(client: "Client") -> datetime | None:
 def _format_event(event: Event) -> str:
     words = (
         event.claim and f"{event.project}/{event.claim}",
+        event.reservation and f"{event.project}/{event.reservation}",
         event.host and f"on {event.host}",
         ", ".join(map(_format_units, event.units)) or event.device,
         event.detail and f"({event.detail})",

@@ -24,6 +24,7 @@ from slotwise.model.errors import BadInput, NotFound, NotReady, Refused, Slotwis
 from slotwise.model.handles import Handle
 from slotwise.model.id_ranges import parse_ranges
 from slotwise.model.requests import Request
+from slotwise.model.reservations import ReservationStatus
 
 if TYPE_CHECKING:
     from slotwise.client.client import Client
@@ -60,6 +61,8 @@ def execute(
         with suppress(NotFound):
             client.get_claim(name)
             raise BadInput(f"Claim {name!r} exists, and would be released at the end. Give another --name.")
+        if request.reservation and not (request.needs or request.profile):
+            _require_one_replica(client.reservation(request.reservation))
         return _claim_and_run(client, name, request, command, for_container=for_container)
 
 
@@ -80,6 +83,14 @@ def _restrict_to_this_host(request: Request, config: Path | None) -> Request:
     if "host" not in where:
         where = where | {"host": MachineOptions(config=config).host_name()}
     return replace(request, hosts=replace(request.hosts, where=where))
+
+
+def _require_one_replica(reservation: ReservationStatus) -> None:
+    if reservation.request.replicas > 1:
+        raise BadInput(
+            f"Reservation {reservation.name!r} has {reservation.request.replicas} replicas, and exec runs "
+            "one command on one host. Give the needs of that command, such as PGPU=1."
+        )
 
 
 def _claim_and_run(

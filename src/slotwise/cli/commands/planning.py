@@ -3,13 +3,12 @@
 from collections.abc import Sequence
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 from cyclopts import Parameter
-from msgspec.structs import replace
 
 from slotwise.cli.commands.claims import NeedWord
-from slotwise.cli.fleet_files import FleetOptions
+from slotwise.cli.fleet_files import FleetFileOption, FleetOptions
 from slotwise.cli.options import (
     ConnectionOptions,
     DeviceProfiles,
@@ -26,20 +25,21 @@ from slotwise.cli.output.listings import print_claim
 from slotwise.cli.output.phrases import commands_for
 from slotwise.cli.output.replicas import ReplicaGroup, print_replicas, replica_label
 from slotwise.cli.output.terminal import print_json, print_line, warn
+from slotwise.cli.times import TimeOption, format_local_time, read_start_option
 from slotwise.model.answers import Capacity, PlanAnswer
 from slotwise.model.claims import DEFAULT_PROJECT
 from slotwise.model.errors import BadInput
-from slotwise.model.requests import Plan, Request
+from slotwise.model.requests import Plan
 from slotwise.model.summaries import describe_span
 
-if TYPE_CHECKING:
-    from slotwise.planning.sandbox import Sandbox
-
+_AtOption = Annotated[TimeOption, Parameter(help='Ask about this time, such as +2d or "2030-01-31 14:00".')]
 _FULL_LIST_ADVICE = "Add --full to list every device."
 
 
 def capacity(
     *needs: NeedWord,
+    at: _AtOption = None,
+    fleet: FleetFileOption = None,
     flavor: FileOrStdin | None = None,
     nova_conf: tuple[Path, ...] = (),
     device_profile: DeviceProfiles = (),
@@ -48,20 +48,24 @@ def capacity(
     server: ConnectionOptions = ConnectionOptions(),
     project: Project = None,
 ) -> None:
-    """Count how many replicas of a request fit now, or how many guests of a Nova flavor.
+    """Count how many replicas of a request fit, or how many guests of a Nova flavor.
 
     Args:
         flavor: Instead of a request, what `openstack flavor show NAME -f json` printed.
         nova_conf: The nova.conf that has the flavor's aliases. May repeat.
     """
+    at = None if at is None else read_start_option(at, "--at")
     if flavor:
         from slotwise.cli.nova_files import count_guests, load_flavor_and_cloud
 
         if needs or options != RequestOptions():
             raise BadInput("A flavor is the whole request. Leave out the other needs and options.")
+        if fleet:
+            raise BadInput("A --flavor is counted by a server. Leave out --fleet, or give a request instead.")
         nova_flavor, cloud = load_flavor_and_cloud(flavor, nova_conf, device_profile)
         with server.connect(project) as client:
-            answer, why_none = count_guests(nova_flavor, cloud, client)
+            answer, why_none = count_guests(nova_flavor, cloud, client, at)
+        _echo_time(at, as_json=as_json)
         _print_guest_count(answer, nova_flavor.name, as_json=as_json)
         if why_none:
             warn(why_none)
@@ -69,14 +73,22 @@ def capacity(
     if nova_conf or device_profile:
         raise BadInput("--nova-conf and --device-profile are for a --flavor. Give one, or leave them out.")
     request = read_request_words(options, needs)
-    with server.connect(project) as client:
-        answer = client.capacity(request)
+    if fleet:
+        from slotwise.cli.offline_plans import count_replicas
+
+        sandbox = FleetOptions(fleet=fleet).build_sandbox()
+        answer = count_replicas(sandbox.fleet, project or DEFAULT_PROJECT, request, at)
+    else:
+        with server.connect(project) as client:
+            answer = client.capacity(request, at=at)
+    _echo_time(at, as_json=as_json)
     _print_replica_count(answer, as_json=as_json)
 
 
 def plan(
     *request: Annotated[str, Parameter(allow_leading_hyphen=True)],
     without: tuple[str, ...] = (),
+    at: _AtOption = None,
     options: RequestOptions = RequestOptions(),
     what_if: FleetOptions = FleetOptions(),
     full: FullFlag = False,
@@ -92,23 +104,28 @@ def plan(
     """
     labels, asked_plan = _read_plan(request, options, may_be_empty=bool(what_if.lose))
     asked_plan = Plan(asked_plan.requests, asked_plan.without + without)
+    at = None if at is None else read_start_option(at, "--at")
     if not what_if:
         with server.connect(project) as client:
-            answer = client.plan(asked_plan.requests, without=asked_plan.without)
-    elif len(asked_plan.requests) == 1 and not (asked_plan.without or what_if.lose):
-        _preview_claim(
-            what_if.build_sandbox(),
-            project or DEFAULT_PROJECT,
-            asked_plan.requests[0],
-            as_json=as_json,
-            full=full,
-        )
+            answer = client.plan(asked_plan.requests, without=asked_plan.without, at=at)
+    elif len(asked_plan.requests) == 1 and not (asked_plan.without or what_if.lose or at):
+        from slotwise.cli.offline_plans import preview_claim
+
+        claim = preview_claim(what_if.build_sandbox(), project or DEFAULT_PROJECT, asked_plan.requests[0])
+        if as_json:
+            print_json(claim)
+        else:
+            state = "would be granted" if claim.replicas else "would wait"
+            print_claim(claim, state=state, full=full, see_all=_FULL_LIST_ADVICE)
         return 0
     else:
-        answer, evacuee_labels = _plan_offline(
-            what_if.build_sandbox(), project or DEFAULT_PROJECT, asked_plan, what_if.lose
+        from slotwise.cli.offline_plans import answer_plan
+
+        answer, evacuee_labels = answer_plan(
+            what_if.build_sandbox().fleet, project or DEFAULT_PROJECT, asked_plan, what_if.lose, at
         )
         labels += evacuee_labels
+    _echo_time(at, as_json=as_json)
     if as_json:
         print_json(answer)
     else:
@@ -142,6 +159,13 @@ def fix(
     else:
         print_line("No single change was found. `slotwise plan` says what is short.")
     return 0 if answer.fits or answer.fixes else 1
+
+
+def _echo_time(at: str | None, *, as_json: bool) -> None:
+    from slotwise.formats.ends import resolve_time
+
+    if at and not as_json:
+        print_line(f"At {format_local_time(resolve_time(at, datetime.now(UTC)))}:")
 
 
 def _print_guest_count(answer: Capacity, flavor_name: str, *, as_json: bool) -> None:
@@ -183,61 +207,6 @@ def _read_plan(
             labels.append(file_name)
         merged = Plan(merged.requests + file_plan.requests, merged.without + file_plan.without)
     return labels, merged
-
-
-def _preview_claim(sandbox: "Sandbox", project: str, request: Request, *, as_json: bool, full: bool) -> None:
-    """Grant a request in the sandbox, and print the claim that it would become."""
-    from slotwise.ledger.quotas_and_profiles import resolve_profile
-    from slotwise.state.quotas import effective_quota
-    from slotwise.views.documents import claim_view
-
-    if resolve_profile(sandbox.fleet, request).until or effective_quota(sandbox.fleet, project).max_duration:
-        sandbox.now = datetime.now(UTC).replace(microsecond=0)  # An end is a real date.
-    name = next(
-        name for name in ("plan", "plan-of-this-request") if (project, name) not in sandbox.fleet.claims
-    )
-    claim = claim_view(sandbox.fleet, sandbox.grant(project, name, request))
-    state = "would be granted" if claim.replicas else "would wait"
-    if as_json:
-        print_json(claim)
-    else:
-        print_claim(claim, state=state, full=full, see_all=_FULL_LIST_ADVICE)
-
-
-def _plan_offline(
-    sandbox: "Sandbox", project: str, asked_plan: Plan, lost_hosts: Sequence[str]
-) -> tuple[PlanAnswer, list[str]]:
-    """Answer a plan from a sandbox, and find room for the claims of the lost hosts as well.
-
-    A label for each of those claims comes with the answer. Their replicas keep their ids.
-    """
-    from slotwise.ledger.addresses import why_too_few_addresses
-    from slotwise.ledger.allowances import admit_request
-    from slotwise.ledger.claims import find_claim
-    from slotwise.ledger.ends import admit_end
-    from slotwise.ledger.quotas_and_profiles import resolve_profile
-    from slotwise.planning.plans import plan_problem, solve_plan, with_evacuees
-
-    fleet = sandbox.fleet
-    if asked_plan.without and not fleet.claims:
-        raise BadInput(
-            "--without names claims, and this fleet has none. Use a file from `slotwise export fleet`."
-        )
-    without = [find_claim(fleet, project, name) for name in dict.fromkeys(asked_plan.without)]
-    requests = [admit_request(fleet, project, resolve_profile(fleet, each)) for each in asked_plan.requests]
-    for request in requests:
-        admit_end(fleet, project, request, datetime.now(UTC))
-    if refusal := why_too_few_addresses(fleet, project, requests, without):
-        return PlanAnswer(False, detail=refusal.detail), []
-    question = plan_problem(fleet, project, requests, without)
-    question, evacuees = with_evacuees(fleet, question, lost_hosts, without)
-    answer = solve_plan(question, fleet.hosts)
-    placements = list(answer.placements)
-    for index, evacuee in enumerate(evacuees if answer.fits else (), len(asked_plan.requests)):
-        pairs = zip(placements[index], evacuee.replica_ids, strict=True)
-        placements[index] = tuple(replace(replica, id=replica_id) for replica, replica_id in pairs)
-    labels = [f"claim {evacuee.project}/{evacuee.claim}" for evacuee in evacuees]
-    return replace(answer, placements=tuple(placements)), labels
 
 
 def _print_plan_answer(answer: PlanAnswer, labels: Sequence[str], *, full: bool, is_labelled: bool) -> None:

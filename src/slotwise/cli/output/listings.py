@@ -10,7 +10,6 @@ from slotwise.cli.output.phrases import (
     abridged_list,
     class_and_type,
     command_for,
-    format_time,
     names_by_reason,
 )
 from slotwise.cli.output.replicas import ReplicaGroup, print_replicas, replica_label
@@ -63,7 +62,7 @@ def print_claims(claims: Iterable[Claim], if_empty: str = "No claims.") -> None:
 
 
 def print_queue(claims: Iterable[Claim]) -> None:
-    headers = ("TURN", "NAME", "PROJECT", "PRIORITY", "WANTS", "SINCE", "BECAUSE")
+    headers = ("TURN", "NAME", "PROJECT", "PRIORITY", "WANTS", "SINCE", "STARTS BY", "RESERVATION", "BECAUSE")
     rows = (
         (
             claim.position,
@@ -71,7 +70,9 @@ def print_queue(claims: Iterable[Claim]) -> None:
             claim.project,
             claim.request.priority,
             summarise_request(claim.request),
-            format_time(claim.created_at),
+            format_local_time(claim.created_at),
+            claim.starts_by and format_local_time(claim.starts_by),
+            claim.request.reservation,
             claim.reason,
         )
         for claim in claims
@@ -146,6 +147,10 @@ def _print_sick_devices(claim: Claim, *, full: bool) -> None:
 def _claim_notes(claim: Claim) -> Iterator[str]:
     if claim.position:
         yield f"It is number {claim.position} in the queue: {claim.reason}."
+    if claim.starts_by:
+        yield f"It starts by {format_local_time(claim.starts_by)}."
+    if claim.request and claim.request.reservation:
+        yield f"Its reservation is {claim.request.reservation}."
     if claim.reason and claim.state not in ("waiting", "blocked"):
         yield f"Note: {claim.reason}"
     if claim.until:
@@ -154,9 +159,13 @@ def _claim_notes(claim: Claim) -> Iterator[str]:
         yield f"It is {claim.lapsed}, but holds its devices until it is released."
         return
     if claim.expires_at:
-        yield f"Its lease ends at {format_time(claim.expires_at)}."
-    if claim.preempt_at:
-        yield f"A claim of a higher priority preempts it at {format_time(claim.preempt_at)}."
+        yield f"Its lease ends at {format_local_time(claim.expires_at)}."
+    if claim.yields_at:
+        yield f"Its room is booked from {format_local_time(claim.yields_at)}, and it must then yield."
+    if claim.preempt_at and claim.yields_at:
+        yield f"It has had its notice, and is preempted at {format_local_time(claim.preempt_at)}."
+    elif claim.preempt_at:
+        yield f"A claim of a higher priority preempts it at {format_local_time(claim.preempt_at)}."
 
 
 def _print_pending_hosts(claim: Claim, *, full: bool) -> None:

@@ -11,6 +11,7 @@ from slotwise.model.events import Units
 from slotwise.model.fixes import Fix
 from slotwise.model.hosts import Offer
 from slotwise.model.requests import Need
+from slotwise.model.reservations import ReservationStatus
 from slotwise.model.summaries import move_options
 
 _NAMES_SHOWN = 3
@@ -38,20 +39,20 @@ def names_by_reason(reason_by_name: Mapping[str, str]) -> dict[str, list[str]]:
 def commands_for(fix: Fix) -> Iterator[str]:
     """Yield the commands that carry out a fix which moves or releases claims."""
     for affected in fix.claims:
-        yield _format_command(fix.kind, affected.project, affected.claim, move_options(affected))
+        yield format_command(fix.kind, affected.project, affected.claim, move_options(affected))
         if fix.kind == "move":
-            yield _format_command("move", affected.project, affected.claim, ["--confirm"])
+            yield format_command("move", affected.project, affected.claim, ["--confirm"])
 
 
-def command_for(claim: Claim, command: str, *options: str) -> str:
-    """Return a command to copy that acts on a claim, such as `slotwise show train --full`."""
-    return _format_command(command, claim.project, claim.name, options)
+def command_for(subject: Claim | ReservationStatus, command: str, *options: str) -> str:
+    """Return a command to copy for a claim or a reservation, such as `slotwise show train --full`."""
+    return format_command(command, subject.project, subject.name, options)
 
 
-def _format_command(command: str, project: str, claim: str, options: Iterable[str]) -> str:
-    """Return a command line. It names the claim's project, unless the command would use that anyway."""
-    words = ["slotwise", command, claim, *options]
-    if project != (os.environ.get("SLOTWISE_PROJECT") or DEFAULT_PROJECT):
+def format_command(command: str, project: str | None, name: str, options: Iterable[str]) -> str:
+    """Return a command line. It names the project, unless the command would use that anyway."""
+    words = ["slotwise", command, name, *options]
+    if project and project != (os.environ.get("SLOTWISE_PROJECT") or DEFAULT_PROJECT):
         words += ("--project", project)
     return shlex.join(words)
 

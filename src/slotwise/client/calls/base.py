@@ -1,6 +1,7 @@
 """What all the methods of `Client` share: the connection, paging, and the spelling of arguments."""
 
 from collections.abc import Iterable, Iterator, Mapping
+from datetime import datetime
 from os import PathLike
 from typing import Any, Self, TypeVar
 from urllib.parse import quote
@@ -15,6 +16,9 @@ T = TypeVar("T")
 
 Document = Mapping[str, Any]
 """A mapping with the shape of a request file or of a host's report."""
+
+Time = datetime | str
+"""A time with its zone, or text as the API takes it, such as `+2h`."""
 
 
 class BaseClient:
@@ -73,6 +77,10 @@ def as_list(values: Any) -> list[Any]:
 
 def as_tuple(values: Any) -> tuple[Any, ...]:
     return tuple(as_list(values))
+
+
+def as_time_text(time: Time) -> str:
+    return time.isoformat() if isinstance(time, datetime) else time
 
 
 def _escape_segment(text: str) -> str:

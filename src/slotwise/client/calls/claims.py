@@ -3,14 +3,13 @@
 import math
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from datetime import datetime
 from typing import TypeVar
 from uuid import UUID
 
 import httpx
 from tenacity import Retrying, retry_if_exception_type, stop_after_delay
 
-from slotwise.client.calls.base import BaseClient, Document, as_list, as_tuple, item_path
+from slotwise.client.calls.base import BaseClient, Document, Time, as_list, as_time_text, as_tuple, item_path
 from slotwise.client.errors import WaitTimedOut
 from slotwise.formats.fields import Field
 from slotwise.formats.names import read_name
@@ -169,13 +168,13 @@ class ClaimCalls(BaseClient):
         """Start a claim's lease afresh."""
         return self._transport.call(Claim, "POST", f"{_claim_path(name)}/renewal", project=self.project)
 
-    def set_end(self, name: str, until: datetime | str | None, *, etag: str | None = None) -> Claim:
+    def set_end(self, name: str, until: Time | None, *, etag: str | None = None) -> Claim:
         """Extend or shorten a claim: to a time with its zone, to one like `+2h` from now, or to no end.
 
         Raises `OverQuota` if it would outlast its project's longest duration.
         """
-        text = NEVER if until is None else until.isoformat() if isinstance(until, datetime) else until
-        response = self._write_claim("PUT", name, subpath="/end", body=NewEnd(text), etag=etag)
+        new_end = NewEnd(NEVER if until is None else as_time_text(until))
+        response = self._write_claim("PUT", name, subpath="/end", body=new_end, etag=etag)
         return self._transport.decode_reply(Claim, response)
 
     def commit(

@@ -67,7 +67,7 @@ class HostCalls(BaseClient):
         self._transport.send("PUT", f"{host_path(host)}/cordon", Cordon(device, reason))
 
     def uncordon(self, host: str, *, device: str | None = None) -> None:
-        """Let new claims onto a host again, or onto one of its devices."""
+        """Let new claims onto a host again, or onto one of its devices. This ends a window under way."""
         self._transport.send("DELETE", f"{host_path(host)}/cordon", query={"device": device})
 
     def dedicate(self, host: str, projects: Iterable[str]) -> None:

@@ -2,21 +2,28 @@
 
 from collections.abc import Iterable, Mapping
 
-from slotwise.client.calls.base import BaseClient, Document, as_list
+from slotwise.client.calls.base import BaseClient, Document, Time, as_list, as_time_text
 from slotwise.model.answers import Capacity, PlanAnswer
 from slotwise.model.fixes import Fixes
 from slotwise.model.requests import Request
 
 
 class PlanningCalls(BaseClient):
-    def capacity(self, request: Request | Document) -> Capacity:
-        """Return how many replicas of a request would fit now."""
-        return self._transport.call(Capacity, "POST", "/v1/capacity", request, project=self.project)
+    def capacity(self, request: Request | Document, *, at: Time | None = None) -> Capacity:
+        """Return how many replicas of a request would fit now, or `at` a later time."""
+        query = {"project": self.project, "at": at and as_time_text(at)}
+        return self._transport.call(Capacity, "POST", "/v1/capacity", request, **query)
 
-    def plan(self, requests: Iterable[Request | Document], *, without: Iterable[str] = ()) -> PlanAnswer:
-        """Return whether all the requests would fit together, were the claims named in `without` released."""
+    def plan(
+        self, requests: Iterable[Request | Document], *, without: Iterable[str] = (), at: Time | None = None
+    ) -> PlanAnswer:
+        """Return whether all the requests would fit together, were the claims named in `without` released.
+
+        The answer is for now, or for the later time `at`.
+        """
         body = {"requests": as_list(requests), "without": as_list(without)}
-        return self._transport.call(PlanAnswer, "POST", "/v1/plan", body, project=self.project)
+        query = {"project": self.project, "at": at and as_time_text(at)}
+        return self._transport.call(PlanAnswer, "POST", "/v1/plan", body, **query)
 
     def fixes(self, request: Request | Document) -> Fixes:
         """Return the smallest changes after which a request would be granted."""
