@@ -1,17 +1,21 @@
 """A fleet with no database or server, driven by plain documents."""
 
 import itertools
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 
 import msgspec
 
 from slotwise.formats.fields import Field
 from slotwise.formats.hosts import read_host
 from slotwise.formats.requests import read_request
-from slotwise.ledger import claims, maintenance, quotas_and_profiles
+from slotwise.formats.reservations import read_new_reservation, read_new_windows
+from slotwise.formats.times import format_utc
+from slotwise.ledger import claims, extensions, maintenance, quotas_and_profiles, windows
 from slotwise.ledger.fabrics import set_fabric
 from slotwise.ledger.queue import waiting_reasons
 from slotwise.ledger.replacements import replace_replicas
+from slotwise.ledger.reservations import commands as reservations
+from slotwise.ledger.reservations.placing import plan_new
 from slotwise.ledger.scheduling import make_solve
 from slotwise.model.claim_changes import Replacement, Resize
 from slotwise.model.fabrics import Fabric
@@ -23,6 +27,7 @@ from slotwise.planning.sandbox import Sandbox
 from slotwise.scheduler import decisions
 from slotwise.state.what_ifs import WhatIfs
 from slotwise.views.documents import claim_view
+from slotwise.views.reservations import reservation_view, window_view
 
 NOW = datetime(2030, 1, 1, tzinfo=UTC)
 GPU, VF = {"class": "PGPU"}, {"class": "SRIOV_NET_VF"}
@@ -32,6 +37,15 @@ MIG = [
     {"class": "VGPU", "type": "3g", "size": 4, "starts": [0, 4]},
     {"class": "VGPU", "type": "4g", "size": 4, "starts": [0]},
 ]
+
+
+def hour(number):
+    """The time so many hours after `NOW`."""
+    return NOW + timedelta(hours=number)
+
+
+def at_hour(number):
+    return format_utc(hour(number))
 
 
 def as_host(document):
@@ -153,12 +167,50 @@ class Memory(Sandbox):
     def uncordon(self, name, device=None):
         self.enact(maintenance.uncordon(self.fleet, name, device))
 
+    def reserve(self, request, start, end, name=None, project="default", by_member=False):
+        """`start` and `end` are hours after `NOW`."""
+        name = name or f"reservation-{next(self._names)}"
+        body = read_new_reservation(
+            Field({"request": request, "from": at_hour(start), "until": at_hour(end)}, "body")
+        )
+        asked = reservations.AskedReservation(
+            project, name, body, f"{name}-{next(self._names)}", self.now, by_member
+        )
+        admitted = reservations.admit(self.fleet, asked)
+        self.enact(
+            reservations.reserve(
+                self.fleet, asked, admitted and plan_new(self.fleet.planning_snapshot(), admitted)
+            )
+        )
+        return self.reservation(name, project)
+
+    def reservation(self, name, project="default"):
+        return as_document(
+            reservation_view(self.fleet, self.fleet.reservations_by_project[project][name], self.now)
+        )
+
+    def cancel(self, name, project="default"):
+        self.enact(reservations.cancel(self.fleet, project, name))
+
+    def close(self, name, start, end, device=None):
+        """Adds a maintenance window between two hours after `NOW`."""
+        body = {"hosts": [name], "from": at_hour(start), "until": at_hour(end), "device": device}
+        added = windows.asked_windows(
+            self.fleet, read_new_windows(Field(body, "body")), "by a test", self.now
+        )
+        self.enact(windows.add_windows(self.fleet, added))
+        return as_document(window_view(self.fleet, added[0]))
+
+    def extend(self, name, until):
+        self.enact(extensions.set_end(self.fleet, self.fleet.claims["default", name], until, self.now))
+
     def limit(self, limits, project="default"):
         self.enact(quotas_and_profiles.set_quota(self.fleet, project, Quota(limits)))
 
-    def capacity(self, request):
+    def capacity(self, request, at=None):
         answer = plans.solve_capacity(
-            plans.capacity_problem(self.fleet, "default", as_request(request)), self.fleet.hosts
+            plans.capacity_problem(self.fleet, "default", as_request(request), (), self.now, at),
+            self.fleet.hosts,
         )
         assert answer.exact
         return answer.fits
@@ -168,7 +220,9 @@ class Memory(Sandbox):
 
     def answer(self, requests, without=(), steps=decisions.THOROUGH_STEPS):
         released = [self.fleet.claims["default", name] for name in without]
-        question = plans.plan_problem(self.fleet, "default", list(map(as_request, requests)), released)
+        question = plans.plan_problem(
+            self.fleet, "default", list(map(as_request, requests)), released, self.now
+        )
         return plans.solve_plan(question, self.fleet.hosts, steps)
 
     def fixes(self, request):

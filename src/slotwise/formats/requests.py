@@ -29,9 +29,9 @@ _POOLED_CLASSES = ("VCPU", PCPU, "MEMORY_MB", "DISK_GB")
 _ANY_HOST = HostSelector()
 
 
-def read_request(field: Field, extra_keys: tuple[str, ...] = ()) -> Request:
-    """Read a request. Its mapping may also have the `extra_keys`, which are left for the caller to read."""
-    field.allow_only_keys(*Request.__struct_fields__, *extra_keys)
+def read_request(field: Field, caller_keys: tuple[str, ...] = ()) -> Request:
+    """Read a request. Its mapping may also have the `caller_keys`, which are left for the caller to read."""
+    field.allow_only_keys(*Request.__struct_fields__, *caller_keys)
     profile = read_name(field["profile"]) if field["profile"] else None
     needs = _read_needs(field["needs"])
     is_completed_later = bool(profile or (field["reservation"] and not needs))
@@ -39,7 +39,10 @@ def read_request(field: Field, extra_keys: tuple[str, ...] = ()) -> Request:
         raise field["needs"].error("is missing or empty. Name at least one, such as gpu: {class: PGPU}.")
     need_names = None if is_completed_later else needs.keys()
     rules = tuple([_read_rule(item, need_names) for item in field["rules"].items(limits.RULES)])
-    options = field.read_optional(_REQUEST_READERS)
+    readers = _REQUEST_READERS
+    if caller_keys:
+        readers = {key: read for key, read in readers.items() if key not in caller_keys}
+    options = field.read_optional(readers)
     known_needs = None if is_completed_later else needs
     hosts = _read_host_selector(field["hosts"], known_needs) if field["hosts"] else _ANY_HOST
     request = Request(needs, rules, hosts=hosts, profile=profile, **options)

@@ -13,7 +13,7 @@ from slotwise.model import limits
 from slotwise.model.errors import BadInput
 from slotwise.model.traces import Arrival
 
-_ARRIVAL_KEYS = ("at", "duration", "name", "note")  # A row may have these beside the keys of a request.
+_ARRIVAL_KEYS = ("at", "duration", "name", "note")  # A row's `duration` is how long it really stays.
 
 
 def read_trace(data: bytes, source: str) -> dict[str, Arrival]:
@@ -30,7 +30,7 @@ def read_trace(data: bytes, source: str) -> dict[str, Arrival]:
             raise BadInput(f"{source}: has over {limits.ARRIVALS:,} requests, which is the limit. Split it.")
         at = _read_seconds(row["at"]) if row["at"] else at + 1
         duration = _read_seconds(row["duration"]) if row["duration"] else None
-        arrivals[label] = Arrival(at, duration, read_request(row, extra_keys=_ARRIVAL_KEYS))
+        arrivals[label] = Arrival(at, duration, read_request(row, caller_keys=_ARRIVAL_KEYS))
     if not arrivals:
         raise BadInput(f"{source}: has no requests. Give each `needs`, and perhaps `at` and `duration`.")
     return arrivals

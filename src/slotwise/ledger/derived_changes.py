@@ -12,7 +12,7 @@ from slotwise.ledger.events import events_of
 from slotwise.ledger.faults import with_sickness_dated
 from slotwise.ledger.queue.kept_units import kept_unit_consequences, kept_units_by_claim
 from slotwise.ledger.usage import with_usage_dated
-from slotwise.ledger.yielding import claims_taking_more, renew_yield, yielding_on
+from slotwise.ledger.yielding import claims_taking_more, give_notice_if_due, renew_yield, yielding_on
 from slotwise.model.events import Event, Stamp
 from slotwise.model.provider_trees import type_trait
 from slotwise.model.records.consumers import Consumer
@@ -77,6 +77,8 @@ def enact(fleet: Fleet, change: Change, stamp: Stamp) -> Enacted:
     for uuid in dict.fromkeys([*may_yield, *yielding_on(fleet, touched_hosts)]):
         if new_yield := renew_yield(fleet, uuid, stamp.at):  # Each in turn, since they may share a pool.
             follow_with(new_yield)
+        if notice := give_notice_if_due(fleet, uuid, stamp.at):
+            follow_with(notice)
     if confirmations := _prepared_replacements(fleet, change):
         follow_with(confirmations)
     return Enacted(changes, events, ended_periods)

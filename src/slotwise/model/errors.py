@@ -30,6 +30,9 @@ class SlotwiseError(Exception):
         self.earliest = earliest
         """A later start from which a refused reservation, or a claim on one, would fit."""
 
+    def __str__(self) -> str:
+        return self.detail  # Those who pass an error on may add to it.
+
     @property
     def problem(self) -> Problem:
         return Problem(

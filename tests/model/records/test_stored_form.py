@@ -41,8 +41,9 @@ def test_the_log_keeps_its_grouping_within_a_format():
         "kubernetes: allocator resource_claims zone",
         "health: faults cleared_faults missing_since vanished",
         "preparation: pending deadline established placements",
-        "queue: ticket by_admin kept_units chose_at sought_victims_at",
-        "lifetime: expires_at preempt_at preempted_by lapsed borrows_from until term_seconds granted_at",
+        "queue: ticket by_admin kept_units chose_at sought_victims_at room",
+        "lifetime: expires_at preempt_at preempted_by lapsed borrows_from until term_seconds granted_at"
+        " reservation yields_at yields_to",
         "networking: addresses had_allowance",
     ], "A new field may be added here. To move one needs a new format."
 

@@ -2,6 +2,7 @@
 
 import sys
 from functools import partial
+from itertools import product
 from pathlib import Path
 from typing import Annotated, get_args
 
@@ -20,6 +21,9 @@ def simulate(
     /,
     *,
     policy: Annotated[tuple[Policy, ...], Parameter(help="Only this one. May repeat.")] = (),
+    backfill: Annotated[
+        bool, Parameter(negative="", help="Also replay it with every row's duration known.")
+    ] = False,
     plot: Annotated[Path | None, Parameter(help="Also draw it into this SVG file.")] = None,
     what_if: FleetOptions = FleetOptions(),
     as_json: JsonFlag = False,
@@ -40,19 +44,20 @@ def simulate(
 
     arrivals = read_trace(read_bytes(trace), display_name(trace))
     initial = what_if.build_sandbox()
-    policies = dict.fromkeys(policy or get_args(Policy))
+    scenarios = list(
+        product(dict.fromkeys(policy or get_args(Policy)), (False, True) if backfill else (False,))
+    )
     with Progress(console=Console(stderr=True), transient=True, disable=not sys.stderr.isatty()) as progress:
-        bar_by_policy = {
-            policy_name: progress.add_task(policy_name, total=len(arrivals)) for policy_name in policies
-        }
+        bar = progress.add_task("Replaying", total=len(arrivals) * len(scenarios))
         runs = [
             replay(
                 Sandbox(initial.fleet.copy(), initial.now),
                 arrivals,
                 policy_name,
                 partial(progress.advance, bar),
+                backfill=knows_durations,
             )
-            for policy_name, bar in bar_by_policy.items()
+            for policy_name, knows_durations in scenarios
         ]
     if as_json:
         print_json(runs)

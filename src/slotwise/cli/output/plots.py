@@ -6,14 +6,19 @@ from slotwise.planning.simulation.results import SHARE_NAMES, SimulationRun
 
 _BARS = " ▁▂▃▄▅▆▇█"
 _ASCII_BARS = " .:-=+*#@"
-_POLICY_STROKES = ('stroke="#0072b2"', 'stroke="#d55e00" stroke-dasharray="6 3"')
+_POLICY_STROKES = (
+    'stroke="#0072b2"',
+    'stroke="#d55e00" stroke-dasharray="6 3"',
+    'stroke="#009e73" stroke-dasharray="2 2"',
+    'stroke="#cc79a7" stroke-dasharray="8 2 2 2"',
+)
 # The picture has a panel for each share, one below the other. Each panel has a title, a plot and labels.
 _PLOT_WIDTH = 640
 _PLOT_HEIGHT = 150
 _LEFT_MARGIN = 50
 _TOP_MARGIN = 35
 _PANEL_HEIGHT = 215
-_LEGEND_ENTRY_WIDTH = 100
+_LEGEND_ENTRY_WIDTH = 125
 _AXIS_INTERVALS = 4
 _AXIS_MAXIMA = (0.04, 0.2, 0.4)  # Each divides into intervals of a whole percent.
 
@@ -41,7 +46,7 @@ def draw_svg(runs: Sequence[SimulationRun]) -> str:
 def _draw_legend(runs: Sequence[SimulationRun]) -> Iterator[str]:
     for index, (run, stroke) in enumerate(zip(runs, _POLICY_STROKES, strict=False)):
         x = _LEFT_MARGIN + _PLOT_WIDTH - _LEGEND_ENTRY_WIDTH * (len(runs) - index)
-        yield f'<path d="M{x} 18h28" {stroke} stroke-width="2"/><text x="{x + 34}" y="22">{run.policy}</text>'
+        yield f'<path d="M{x} 18h28" {stroke} stroke-width="2"/><text x="{x + 34}" y="22">{run.label}</text>'
 
 
 def _draw_panel(runs: Sequence[SimulationRun], share_name: str, top: int) -> Iterator[str]:

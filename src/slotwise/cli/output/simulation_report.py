@@ -45,7 +45,7 @@ def _print_outcomes(runs: Sequence[SimulationRun]) -> None:
     )
     rows = (
         (
-            *(run.policy, run.granted, run.refused, run.undecided, run.still_waiting),
+            *(run.label, run.granted, run.refused, run.undecided, run.still_waiting),
             *map(_format_duration, (run.mean_wait, run.median_wait, run.p95_wait, run.longest_wait)),
         )
         for run in runs
@@ -53,6 +53,11 @@ def _print_outcomes(runs: Sequence[SimulationRun]) -> None:
     print_table(headers, rows)
     if any(run.still_waiting for run in runs):
         print_line("Waits include the rows that are still waiting, as far as the last arrival.")
+    for run in (run for run in runs if run.told_a_start):
+        print_line(
+            f"With {run.label}, a start was told to {count_with_noun(run.told_a_start, 'waiting row')}, "
+            f"and {run.started_late or 'none'} started later."
+        )
 
 
 def _print_device_usage(runs: Sequence[SimulationRun]) -> None:
@@ -64,7 +69,7 @@ def _print_device_usage(runs: Sequence[SimulationRun]) -> None:
     rows = (
         (
             name,
-            run.policy,
+            run.label,
             sparkline([getattr(sample, name) for sample in run.samples], ascii_only=ascii_only),
             *(_format_percent(getattr(shares, name)) for shares in (usage.mean, usage.peak, usage.last)),
         )
@@ -84,7 +89,7 @@ def _print_device_usage(runs: Sequence[SimulationRun]) -> None:
 def _print_mean_units(runs: Sequence[SimulationRun]) -> None:
     columns = ("total", *UNIT_STATES)
     rows = [
-        (units.resource_class, run.policy, *(_format_amount(getattr(units, column)) for column in columns))
+        (units.resource_class, run.label, *(_format_amount(getattr(units, column)) for column in columns))
         for run in runs
         for units in run.units
     ]
@@ -96,7 +101,7 @@ def _print_causes(runs: Sequence[SimulationRun], outcome: str, heading: str) -> 
     policies_by_causes: dict[tuple[int, tuple[OutcomeCause, ...]], list[str]] = {}
     for run in runs:
         if total := getattr(run, outcome):
-            policies_by_causes.setdefault((total, run.causes[outcome]), []).append(run.policy)
+            policies_by_causes.setdefault((total, run.causes[outcome]), []).append(run.label)
     for (total, causes), policies in policies_by_causes.items():
         print_line()
         print_line(f"{heading}, with {join_with_and(policies)}:")

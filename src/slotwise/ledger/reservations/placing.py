@@ -63,8 +63,8 @@ def plan_room(snapshot: Fleet, reservation: Reservation, steps: int = decisions.
             schedule = _find_schedule(snapshot, reservation.uuid, timed, Budget(steps))
         except OutOfBudget:
             raise Undecided(
-                "It does not fit beside the other reservations as they are placed, and the search for another "
-                f"way to place them ran out of budget. {refusal.detail}"
+                "It does not fit beside the other reservations as they are placed, and the search for "
+                f"another way to place them ran out of budget. {refusal.detail}"
             ) from None
         if schedule is None:
             raise

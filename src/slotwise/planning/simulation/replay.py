@@ -11,6 +11,8 @@ from slotwise.ledger.claims import NewClaim
 from slotwise.ledger.queue.keep_and_preempt import is_due
 from slotwise.ledger.queue.waiting_reasons import find_reason_updates
 from slotwise.ledger.quotas_and_profiles import resolve_profile
+from slotwise.ledger.yielding import notice_due_at
+from slotwise.model.bookings import FOREVER
 from slotwise.model.claims import DEFAULT_PROJECT
 from slotwise.model.errors import BadInput, NotFound, Refused, Undecided
 from slotwise.model.reasons import reason_value
@@ -27,16 +29,24 @@ from slotwise.state.what_ifs import WhatIfs
 
 
 def replay(
-    sandbox: Sandbox, trace: Mapping[str, Arrival], policy: Policy, on_arrival: Callable[[], object]
+    sandbox: Sandbox,
+    trace: Mapping[str, Arrival],
+    policy: Policy,
+    on_arrival: Callable[[], object],
+    *,
+    backfill: bool = False,
 ) -> SimulationRun:
     """Play a trace from second 0 to its last arrival, and call `on_arrival` after each.
 
     The trace's keys name its rows. Within a second, claims leave first, then the queue is served, and then
-    rows arrive. Agents take no time, and a claim leaves as soon as its lease or its notice ends.
+    rows arrive. Agents take no time, and a claim leaves as soon as its lease or its notice ends. With
+    `backfill`, each request states its row's duration.
     """
     rows = {
         row: _with_resolved_request(sandbox.fleet, row, arrival, policy) for row, arrival in trace.items()
     }
+    if backfill:
+        rows = {row: _with_stated_duration(arrival) for row, arrival in rows.items()}
     seconds = max(arrival.at for arrival in rows.values())
     meter = UsageMeter(sandbox.fleet.hosts, [arrival.request for arrival in rows.values()], seconds)
     player = _TracePlayer(sandbox, meter)
@@ -63,7 +73,16 @@ def replay(
         units=units,
         devices=devices,
         samples=samples,
+        backfill=backfill,
+        told_a_start=len(player.told_starts),
+        started_late=player.count_late(),
     )
+
+
+def _with_stated_duration(arrival: Arrival) -> Arrival:
+    if arrival.duration is None:
+        return arrival
+    return replace(arrival, request=replace(arrival.request, duration=max(arrival.duration, 1)))
 
 
 def _with_resolved_request(fleet: Fleet, row: str, arrival: Arrival, policy: Policy) -> Arrival:
@@ -85,11 +104,14 @@ class _TracePlayer:
     """Drives a sandbox through a trace, and notes what becomes of each row.
 
     `waits` has the seconds that each granted row waited, and `waiting` has the rows in the queue, by uuid.
+    `told_starts` has the first start that each waiting row was told.
     """
 
     def __init__(self, sandbox: Sandbox, meter: UsageMeter) -> None:
         self.waits: list[int] = []
         self.waiting: dict[str, Arrival] = {}
+        self.told_starts: dict[str, datetime] = {}
+        self._granted_late = 0
         self.refused, self.undecided = CauseTally(), CauseTally()
         self._sandbox, self._fleet, self._meter = sandbox, sandbox.fleet, meter
         self._start, self._current_second = sandbox.now, 0
@@ -123,6 +145,10 @@ class _TracePlayer:
         ):
             self._release_and_serve_queue()
 
+    def count_late(self) -> int:
+        overdue = (self.told_starts.get(uuid, FOREVER) < self._sandbox.now for uuid in self.waiting)
+        return self._granted_late + sum(overdue)
+
     def why_still_waiting(self) -> CauseTally:
         causes, updates = (
             CauseTally(),
@@ -144,11 +170,17 @@ class _TracePlayer:
         self._current_second, self._sandbox.now = second, self._time_at(second)
 
     def _next_event_second(self, limit: int) -> int | None:
-        """Return the next second, up to `limit`, in which a claim ends or a keeper chooses anew."""
+        """Return the next second, up to `limit`, with a start, an end, or a new choice by a keeper."""
         event_seconds = [second for second, _ in self._departures[:1]]
-        if self._fleet.end_times:
-            first_end = min(self._fleet.end_times.values())
-            event_seconds.append(-((self._start - first_end) // timedelta(seconds=1)))  # This rounds up.
+        times = (
+            min(self._fleet.end_times.values(), default=FOREVER),
+            self._fleet.calendar.next_start(self._time_at(self._current_second + 1)),
+            *(record.until for record in (self._fleet.reservations | self._fleet.windows).values()),
+            *map(notice_due_at, self._fleet.yielding_claims.values()),
+        )
+        event_seconds += (
+            -((self._start - time) // timedelta(seconds=1)) for time in times
+        )  # This rounds up.
         event_seconds += (
             self._second_when_due(self._fleet.consumers[uuid], limit)
             for uuid in self._fleet.keeper_priorities
@@ -176,6 +208,10 @@ class _TracePlayer:
                 self._meter.touch([event.host])
                 if arrival := self.waiting.pop(event.uuid, None):
                     self._record_grant(event.uuid, arrival)
+                    self._granted_late += self.told_starts.get(event.uuid, FOREVER) < self._sandbox.now
+        for uuid, claim in self._fleet.booked_claims.items():
+            if claim.queue.room and uuid in self.waiting:
+                self.told_starts.setdefault(uuid, claim.queue.room.starts_at)
 
     def _count_ended_in_the_queue(self, uuids: Iterable[str]) -> None:
         """Count as refused the rows among these that are still waiting."""

@@ -74,6 +74,9 @@ class SimulationRun(Value, frozen=True):
     Waits are in seconds, over all rows that were granted or still wait; the latter count until the end.
     `causes` has the commonest for each outcome but `granted`. Where the fleet has no device that the trace
     asks for, there are no `devices` and no `samples`.
+
+    With `backfill`, the scheduler knew the rows' durations. Of the rows that were `told_a_start` while they
+    waited, `started_late` were granted, or were still waiting, after the first time that they were told.
     """
 
     policy: str
@@ -90,3 +93,10 @@ class SimulationRun(Value, frozen=True):
     units: tuple[MeanUnits, ...]
     devices: DeviceUsage | None
     samples: tuple[UsageSample, ...]
+    backfill: bool = False
+    told_a_start: int = 0
+    started_late: int = 0
+
+    @property
+    def label(self) -> str:
+        return f"{self.policy}+backfill" if self.backfill else self.policy

@@ -108,8 +108,8 @@ class UsageMeter:
 
     def _recount(self) -> None:
         """Bring the current amounts and their peaks up to date with the hosts that have changed."""
-        # Keeping units for a waiting claim, or ceasing to, changes a host without any claim coming or going.
-        kept = self._index.facts.hosts(index_keys.KEPT, True)
+        # Keeping or booking units, or ceasing to, changes a host without any claim coming or going.
+        kept = self._index.facts.hosts(index_keys.KEPT, True) | self._index.booked_hosts
         changed = [
             host
             for host in self._index.walk(self._stale_hosts | kept)
