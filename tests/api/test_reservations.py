@@ -23,6 +23,14 @@ def http(server, client):
         yield own
 
 
+@pytest.fixture
+def impatient_client(user):
+    """Its server lets claims lapse a second after it has started, and not only after a minute."""
+    words = ("serve", "--listen", "127.0.0.1:0", "--silent-after", "1")
+    with user.running(*words, until="serving"), Client(user.url, token=user.token) as client:
+        yield client
+
+
 def test_the_statuses_of_a_reservations_life(http):
     path, body = "/v1/reservations/demo", {"request": ONE | {"replicas": 4}} | SOON
     made, again = http.put(path, json=body), http.put(path, json=body)
@@ -138,7 +146,8 @@ def test_a_backup_keeps_reservations_and_windows(user, tmp_path):
 
 
 @pytest.mark.slow
-def test_a_cordon_moves_a_reservation_whose_claim_starts_and_ends_with_it(client):
+def test_a_cordon_moves_a_reservation_whose_claim_starts_and_ends_with_it(impatient_client):
+    client = impatient_client
     for name in "ab":
         client.report(host(name, *gpus(2)))
     made = client.reserve("demo", ask(g=GPU | {"count": 2}), start="+6s", until="+10s")

@@ -21,8 +21,9 @@ from slotwise.server.write_path import Ledger
 from slotwise.state.what_ifs import WhatIfs
 from slotwise.store import schema, sqlite
 from slotwise.store.store import Store
-from slotwise.views.documents import claim_view
+from slotwise.views.documents import claim_view, host_view
 from slotwise.views.orders import orders_of
+from slotwise.views.reservations import reservation_view
 from tests.support.memory import GPU, as_request, ask
 from tests.support.paths import STORED_FORMATS
 
@@ -172,6 +173,26 @@ def test_a_ledger_of_format_6_opens_whole(path):
         "same leaf every 2",
         "aligned rail for nic",
     ]
+
+
+def test_a_ledger_of_format_8_opens_whole(path):
+    with closing(sqlite3.connect(path)) as database:
+        database.executescript((STORED_FORMATS / "8.sql").read_text())
+    with sqlite.connect(str(path)) as connection:
+        fleet = Ledger(Store(connection)).fleet
+    drawn, spot, short, big = (
+        claim_view(fleet, fleet.claims["lab", name]) for name in ("drawn", "spot", "short", "big")
+    )
+    begun, later = (fleet.reservations_by_project["lab"][name] for name in ("begun", "later"))
+    (window,) = fleet.windows.values()
+    assert (reservation_view(fleet, begun, begun.starts_at).claims, drawn.until) == (("drawn",), begun.until)
+    assert (later.room.hosts, later.room.usage["PGPU"], later.risk) == (("b",), 2, None)
+    assert spot.yields_at == later.starts_at == datetime(2030, 1, 2, tzinfo=UTC)
+    assert (big.state, big.request.duration) == ("waiting", 3600)
+    assert big.starts_by == short.until == datetime(2030, 1, 1, tzinfo=UTC)
+    assert (window.host, window.device, window.reason) == ("a", "gpu0", "fan")
+    assert window.until - window.starts_at == timedelta(days=1)
+    assert (fleet.quotas["*"].limits, host_view(fleet.hosts["a"]).dedicated_to) == ({"PGPU": 16}, ("lab",))
 
 
 def test_a_server_stops_serving_once_a_newer_one_has_migrated(path):
