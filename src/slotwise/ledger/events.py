@@ -145,6 +145,9 @@ def _claim_events(
         yield from _claim_status_events(make_event, locate, old, new)
         if (old.shares, old.project) == (new.shares, new.project):
             return
+        if old.shares and new.shares and (size := len(new.replicas)) != len(old.replicas):
+            direction = "grew" if size > len(old.replicas) else "shrank"
+            make_event = partial(make_event, detail=f"{direction} to {size}")
     is_same_project = old and new and old.project == new.project
     for verb, claim, counterpart in (("released", old, new), ("granted", new, old)):
         if claim is None:
