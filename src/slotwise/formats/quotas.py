@@ -20,11 +20,15 @@ def read_quota(field: Field) -> Quota:
         key = format_resource_key((resource_class, unit_type))
         if key in limit_by_key:
             raise key_field.error(f"{key} is listed twice. Keep one.")
-        limit_by_key[key] = limit.integer(0, _LARGEST_LIMIT)
+        limit_by_key[key] = read_limit(limit)
     priority = field["priority"].integer(0, limits.PRIORITY, default=0)
     allowance = read_allowance(field["allowance"]) if field["allowance"] else None
     options = field.read_optional({"max_duration": read_duration, "exempt": Field.boolean})
     return Quota(dict(sorted(limit_by_key.items())), priority, allowance, **options)
+
+
+def read_limit(field: Field) -> int:
+    return field.integer(0, _LARGEST_LIMIT)
 
 
 def read_default_quota(field: Field) -> Quota:
