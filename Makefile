@@ -71,7 +71,7 @@ test-libvirt: .venv/.dev $(GUEST_BUILT)  ## The tutorial and the hook under libv
 test-machine: .venv/.dev $(GUEST_BUILT)  ## Linux and libvirt on the VMs that `attach` makes. Needs virsh
 	GUEST=$(GUEST) $(BIN)/pytest -q -o addopts= tests/suites/machine
 
-test-browser: .venv/.dev  ## Needs Debian's chromium
+test-browser: .venv/.dev  ## Needs Debian's chromium, nginx-light and postgresql
 	$(BIN)/pytest -q -o addopts= -o faulthandler_timeout=240 -o faulthandler_exit_on_timeout=true tests/suites/browser
 
 screenshot: .venv/.dev  ## The README's
