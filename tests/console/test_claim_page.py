@@ -29,7 +29,8 @@ def test_a_vms_claim_shows_its_whole_domain(server, client, attach):
 
 
 def press_replace(http):
-    return send(http, "claim", fields_of(http.get("claim?name=job")) | {"name": "job", "do": "replace"})
+    fields = fields_of(http.get("claim?name=job")) | {"name": "job", "do": "replace"}
+    return send(http, "claim", fields, follow_redirects=True)
 
 
 def test_replace_says_where_a_rank_went_or_what_is_in_the_way(server, client):

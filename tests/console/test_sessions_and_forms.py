@@ -38,8 +38,13 @@ def admin(server, client):
         yield http
 
 
-def send(http, path, fields):
-    return http.post(path, data={"csrf": http.csrf, **fields})
+def send(http, path, fields, **options):
+    return http.post(path, data={"csrf": http.csrf, **fields}, **options)
+
+
+def confirm(http, path, fields):
+    """Send a form, and answer its question with yes."""
+    return send(http, path, fields_of(send(http, path, fields)))
 
 
 def fields_of(response):
@@ -113,7 +118,7 @@ def test_every_write_needs_its_own_form(admin):
         assert send(admin, page.path, {}).status_code == 400
 
 
-@pytest.mark.parametrize(("role", "writes"), [("reader", set()), ("member", {"claim", "new"})])
+@pytest.mark.parametrize(("role", "writes"), [("reader", set()), ("member", {"claim", "new", "cluster"})])
 def test_roles_and_revoking(server, client, role, writes):
     secret = client.create_token(name := str(uuid4()), role, project="lab" if role == "member" else None)
     with session(server, secret) as http:
@@ -141,7 +146,7 @@ def test_an_edit_replaces_only_the_pool_that_differs(client, admin):
     kept, old = client.commit({"lab.a": ask(pgpu=GPU), "lab.b": ask(pgpu=GPU | {"count": 3})})
     fields = fields_of(admin.get("cluster?name=lab")) | {"p1.ware0": '["VGPU","half",null]', "p1.count0": "6"}
     assert "lab.b gives up its devices" in admin.get("new", params=fields).text
-    assert send(admin, "new", fields).status_code == 303
+    assert confirm(admin, "new", fields).status_code == 303
     assert client.get_claim("lab.a") == kept
     assert client.get_claim("lab.b").uuid != old.uuid
     assert [unit.type for unit in client.get_claim("lab.b").replicas[0].assignments] == ["half"] * 6
@@ -183,7 +188,7 @@ def test_the_preview_says_what_is_given_up_and_why_none_fits(client, admin):
     text = admin.get(
         "new", params=fields | {"p0.machines": "1", "p0.count0": "3", "p0.numa": "on", "fixes": "yes"}
     ).text
-    assert "on different NUMA nodes" in text and "Drop `same numa`" in text
+    assert "on different NUMA nodes" in text and "Drop “All on one NUMA node”" in text
 
 
 def test_a_pool_is_credited_only_with_what_it_can_keep(client, admin):
@@ -261,7 +266,7 @@ def test_a_quota_bounds_the_count(client, admin):
     project = str(uuid4())
     assert send(admin, "quotas", {"project": project, "class": "VGPU:half", "limit": "3"}).status_code == 303
     assert "half (allocatable: 3)" in admin.get("new", params={"project": project}).text
-    send(admin, "quotas", {"project": project, "class": "VGPU:half", "limit": ""})
+    confirm(admin, "quotas", {"project": project, "class": "VGPU:half", "limit": ""})
     assert "half (allocatable: 8)" in admin.get("new", params={"project": project}).text
 
 

@@ -10,6 +10,7 @@ from tests.support.memory import GPU, VF, Memory, as_request, ask, gpus, host
 LINES = {"ware0": '["PGPU",null,null]', "count0": "2", "ware1": '["SRIOV_NET_VF",null,null]', "count1": "8"}
 PLAIN = ask(pgpu=GPU | {"count": 2}, sriov_net_vf=VF | {"count": 8}) | {"replicas": 8}
 SEGMENTS = {"same": "rack", "every": 4}
+PREFERRED = {"strength": "preferred"}
 
 
 def typed(**values):
@@ -40,6 +41,21 @@ def claim():
                 }
             },
         ),
+        (
+            {"numa": "on", "prefer.numa": "on", "apart": "on", "paired1": "rail", "prefer.paired1": "on"},
+            {
+                "rules": [{"same": "numa"} | PREFERRED, {"paired": "rail", "ratio": [1, 4]} | PREFERRED],
+                "hosts": {"rules": [{"distinct": "host"}]},
+            },
+        ),
+        (
+            {"segment_size": "4", "segment_attribute": "rack", "prefer.segments": "on"},
+            {"hosts": {"rules": [SEGMENTS | PREFERRED]}},
+        ),
+        (
+            {"aligned1": "rail", "prefer.aligned1": "on"},
+            {"hosts": {"rules": [{"aligned": "rail", "needs": "sriov_net_vf"} | PREFERRED]}},
+        ),
         ({"paired1": "pcie_switch"}, {"rules": [{"paired": "pcie_switch", "ratio": [1, 4]}]}),
     ],
 )
@@ -52,7 +68,8 @@ def test_what_is_typed_is_asked_for_and_comes_back_in_an_edit(claim, values, mea
 @pytest.mark.parametrize(
     "more",
     [
-        {"hosts": {"rules": [SEGMENTS | {"strength": "preferred"}]}},
+        {"hosts": {"rules": [SEGMENTS | {"strength": "if_known"}]}},
+        {"rules": [{"same": "pcie_switch", "strength": "preferred"}]},
         {"hosts": {"rules": [SEGMENTS, {"same": "tray", "every": 2}]}},
         {"hosts": {"rules": [{"distinct": "rack", "every": 2}]}},
         {"hosts": {"rules": [{"same": "rack"}]}},
@@ -73,7 +90,10 @@ def test_a_request_that_the_form_cannot_say_is_only_resized(claim, more):
         ({"segment_size": "3", "segment_attribute": "rack"}, "machines: 8 does not divide .* Ask for 6 or 9"),
         ({"segment_size": "4"}, "name what the hosts of a segment share"),
         ({"segment_attribute": "rack"}, "machines in a segment: is missing"),
-        ({"spares": "8"}, "leaves none to work"),
+        ({"spares": "8"}, "leaves none to work. Ask for more machines"),
+        ({"cpus": "many"}, "^Pool, CPUs: must be"),
+        ({"paired1": "rail", "count1": "999999"}, "^Pool, (Pairing of device 2|Device): must be"),
+        ({"aligned0": "a\0"}, "^Pool, Alignment of device 1: holds a NUL"),
         ({"spares": "some"}, "spares: must be a whole number"),
     ],
 )

@@ -121,10 +121,12 @@ def host_list(server, recount, rng):
             yield f"host list's {name}", dict(re.findall(r"(\S+) (\S+)", free)), true
             troubles = {
                 state for device in host.devices.values() for state in device.states if state in TROUBLES
-            }
+            } - {"cordoned"}
+            if any((name, device) in host.facts.cordons for device in host.devices):
+                troubles.add("device_cordoned")
             yield (
                 f"host list's badges of {name}",
-                sorted(badges.split()),
+                sorted(badges.replace("device ", "device_").split()),
                 sorted(_host_states(host) | troubles),
             )
 
@@ -196,7 +198,7 @@ def device_list(server, recount, rng):
     for state in (None, rng.choice(DEVICE_STATES)):
         shown = Counter(
             (host, name, kind if parent else "", badges, holder)
-            for name, _, host, badges, _, kind, parent, holder in _all_rows(
+            for name, _, host, badges, _, kind, parent, holder, _ in _all_rows(
                 server, "/console/devices", state=state
             )
         )
@@ -207,6 +209,7 @@ def device_list(server, recount, rng):
 def claim_list(server, recount, rng):
     state = rng.choice([None, None, None, *CLAIM_STATES])
     claims = [claim for claim in recount.facts.claims if state in (None, *claim_states(claim, recount.facts))]
+    claims.sort(key=lambda claim: (claim["project"], re.sub(r"\d+", lambda n: n[0].zfill(20), claim["name"])))
     rows = _all_rows(server, "/console/claims", state=state)
     yield (
         f"console's claims that are {state}",

@@ -121,4 +121,4 @@ def test_an_allocation_on_two_hosts_is_two_replicas_everywhere(local, name):
     amounts = {provide(local, f"{name}-{number}", VCPU=4): {"VCPU": 1} for number in (1, 2)}
     assert local.accepts("PUT", f"/placement/allocations/{ident(name)}", holding(amounts))
     assert len(local.get(f"/v1/claims/{ident(name)}", project="p")["replicas"]) == 2
-    assert '<td class="number">2</td>' in local.get("/console/claims", q=ident(name))
+    assert 'data-label="Replicas">2</td>' in local.get("/console/claims", q=ident(name))

@@ -5,7 +5,7 @@ from uuid import uuid4
 import pytest
 
 from slotwise import Client, NotFound
-from tests.console.test_sessions_and_forms import send, session
+from tests.console.test_sessions_and_forms import confirm, send, session
 from tests.support.memory import GPU, ask, gpus, host
 
 
@@ -48,7 +48,7 @@ def test_no_page_names_the_host_or_its_owner(server, secret):
         assert (
             send(member, "host", {"name": "shared", "do": "dedicate", "projects": "lab"}).status_code == 403
         )
-        send(admin, "host", {"name": "private", "do": "dedicate", "projects": ""})
+        confirm(admin, "host", {"name": "private", "do": "dedicate", "projects": ""})
         assert "private" in member.get("hosts").text
         send(admin, "host", {"name": "shared", "do": "dedicate", "projects": "b, a"})
         assert "It is dedicated to a, b." in admin.get("host?name=shared").text

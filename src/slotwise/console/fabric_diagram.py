@@ -6,8 +6,8 @@ from dataclasses import dataclass, field
 from typing import NamedTuple, TypeVar
 
 from slotwise.console.request_context import ROWS
+from slotwise.console.search import natural_order
 from slotwise.model.fabric_domains import DomainStatus
-from slotwise.model.fabrics import fabric_order
 from slotwise.state.fleet import Fleet
 from slotwise.state.host import HostState
 from slotwise.views.fabrics import DomainNode, domain_status
@@ -71,7 +71,7 @@ def lay_out_domain(fleet: Fleet, domain: DomainNode, replicas_by_host: Counter[s
 
 
 def _by_name(hosts: Sequence[HostState]) -> list[HostState]:
-    return sorted(hosts, key=lambda host: fabric_order([host.name]))
+    return sorted(hosts, key=lambda host: natural_order(host.name))
 
 
 def _page_of(items: Sequence[T], replicas_in: Callable[[T], int], start: int) -> list[T]:

@@ -14,7 +14,14 @@ from slotwise.state.device import DeviceState, Holding
 from slotwise.state.device_cells import cells_covered
 from slotwise.state.fleet import Fleet
 from slotwise.state.host import HostState
-from slotwise.views.counts import device_counts, in_service, offer_holdings, outside_units
+from slotwise.views.counts import (
+    device_counts,
+    in_service,
+    node_counts,
+    offer_holdings,
+    outside_units,
+    sum_counts,
+)
 from slotwise.views.documents import device_view, host_view
 
 _UNUSED_STATES = ("free", "kubernetes", "stranded")
@@ -105,6 +112,14 @@ def lay_out_host(fleet: Fleet, host: HostState, may_see: Callable[[str], bool]) 
         box = boxes.setdefault(device.provider.numa, NumaBox(device.provider.numa, (), {}))
         box.switches.setdefault(device.attributes.get("pcie_switch"), []).append(card)
     return list(boxes.values())
+
+
+def counts_outside_nodes(host: HostState) -> tuple[Count, ...]:
+    """Count the pools that no NUMA node's box shows, such as the host's own disk."""
+    providers = {host.root_provider.uuid: None} | {
+        pool.provider: None for pool in host.pools if host.providers_with_roles[pool.provider].kind != "numa"
+    }
+    return sum_counts([count for uuid in providers for count in node_counts(host, uuid)])
 
 
 def _unplaced_run(fleet: Fleet, holding: Holding, may_see: Callable[[str], bool]) -> CellRun:

@@ -1,12 +1,12 @@
 """Renders the templates, and has the filters that they share. All values are escaped."""
 
-import re
 from collections.abc import Mapping, Sequence
 from datetime import datetime
 
 import jinja2
 
 from slotwise.console.request_context import ROWS
+from slotwise.console.search import exactly, natural_order
 from slotwise.console.urls import url
 from slotwise.formats.times import format_duration
 from slotwise.model.answers import Count
@@ -17,14 +17,10 @@ from slotwise.scheduler.refusals.phrases import count_with_noun
 from slotwise.views.fleet_totals import Offering
 
 
-def display_order(ware: Offering) -> tuple[bool, str, list[str]]:
+def display_order(ware: Offering) -> tuple[bool, str, str]:
     """Return a sort key that puts GPUs first, and numbers in order, so that 4Q comes before 12Q."""
-    parts = re.split(r"(\d+)", ware.type or ware.product or "")
-    return (
-        "GPU" not in ware.resource_class,
-        ware.resource_class,
-        [part.zfill(9) if part.isdecimal() else part for part in parts],
-    )
+    name = ware.type or ware.product or ""
+    return "GPU" not in ware.resource_class, ware.resource_class, natural_order(name)
 
 
 def _leading_classes(counts: Sequence[Count]) -> Sequence[Count]:
@@ -53,7 +49,7 @@ _templates = jinja2.Environment(
     lstrip_blocks=True,
     finalize=lambda value: "" if value is None else value,
 )
-_templates.globals.update(url=url, ROWS=ROWS)
+_templates.globals.update(url=url, exactly=exactly, ROWS=ROWS)
 _templates.filters.update(
     number="{:,}".format,
     percent=_format_percent,

@@ -6,6 +6,7 @@ from urllib.parse import parse_qsl
 
 from starlette.requests import Request
 
+from slotwise.console.search import Search
 from slotwise.console.sessions import ConsoleSession, Sessions
 from slotwise.formats.fields import Field
 from slotwise.formats.names import read_name
@@ -27,6 +28,7 @@ class ConsoleContext(TokenContext):
 
     `fields` has the query's parameters, to which the application adds the form of a POST. `context["name"]`
     reads one of them. `session` and the ledger's `revision` are None until `load_session` finds them.
+    `refusal` says why a form was refused, while its page is shown again.
     """
 
     def __init__(self, http: Request, services: Services, sessions: Sessions) -> None:
@@ -35,9 +37,18 @@ class ConsoleContext(TokenContext):
         self.fields = dict(self.query_params)
         self.session: ConsoleSession | None = None
         self.revision: int | None = None
+        self.refusal: str | None = None
 
     def __getitem__(self, key: str) -> Field:
-        return Field(self.fields.get(key, "").strip() or None, key)
+        return self.labelled(key, key.capitalize())
+
+    def labelled(self, key: str, label: str) -> Field:
+        """Return a field whose errors call it what the form does."""
+        return Field(self.fields.get(key, "").strip() or None, label)
+
+    def words_of(self, key: str) -> list[str]:
+        """Return the items of a field that lists them, with commas or spaces between them."""
+        return self.fields.get(key, "").replace(",", " ").split()
 
     @property
     def project(self) -> str:
@@ -52,8 +63,8 @@ class ConsoleContext(TokenContext):
         return (self["page"].integer(1, limits.AMOUNT, default=1) - 1) * ROWS
 
     @property
-    def search_words(self) -> list[str]:
-        return (self["q"].optional_text() or "").lower().split()
+    def search(self) -> Search:
+        return Search(self.fields.get("q", ""))
 
     @property
     def cookie_name(self) -> str:
@@ -76,7 +87,7 @@ class ConsoleContext(TokenContext):
     async def read_form(self) -> dict[str, str]:
         """Read a form, and refuse it if another site sent it."""
         if not self._is_same_origin():
-            raise Forbidden("That form was sent from another site, so nothing was done.")
+            raise Forbidden("That form was sent from another site.")
         body = await self.read_body(_FORM_BYTES)
         return dict(parse_qsl(body.decode(errors="replace"), keep_blank_values=True))
 
@@ -84,7 +95,9 @@ class ConsoleContext(TokenContext):
         """Read a form, and refuse it unless it comes from a page of this same session."""
         form = await self.read_form()
         if not self.sessions.is_valid_csrf_token(self.cookie, form.pop("csrf", "")):
-            raise Forbidden("That form is from another session. Go back, reload the page, and send it again.")
+            raise Forbidden(
+                "That form is from an earlier sign-in. Go back, reload the page, and do it again."
+            )
         return form
 
     async def compute(self, function: Callable[[Fleet], T]) -> T:

@@ -1,6 +1,6 @@
 """A route of the console declares who may call it, and its handler returns a page or a redirect."""
 
-from collections.abc import Mapping
+from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -30,9 +30,13 @@ class PageContent(NamedTuple):
 
 @dataclass(frozen=True)
 class ConsoleRoute(Route[ConsoleContext, PageContent | Response]):
-    """A page of the console, or the target of a form."""
+    """A page of the console, or the target of a form.
+
+    If a form is refused, its `form_page` is shown again, with the reason and with all that was typed.
+    """
 
     roles: tuple[Role, ...] = VIEWERS
+    form_page: Callable[[ConsoleContext], Awaitable[PageContent]] | None = None
 
 
 def redirect(target_url: str) -> Response:

@@ -7,7 +7,9 @@ from starlette.responses import PlainTextResponse, RedirectResponse, Response
 from starlette.staticfiles import StaticFiles
 
 from slotwise.console.pages import (
+    claim_actions,
     claims,
+    cluster_actions,
     clusters,
     devices,
     fabric,
@@ -34,8 +36,14 @@ async def redirect_to_overview(_: ConsoleContext) -> Response:
 
 
 async def wait_for_change(context: ConsoleContext) -> Response:
-    """Answer with the ledger's revision, once it is no longer the one that is given as `wait`."""
-    if await context.load_session() is None:
+    """Answer with the ledger's revision, once it is no longer the one that is given as `wait`.
+
+    The page sends its CSRF token, and so learns if the browser's session is no longer the page's own.
+    """
+    csrf_token = context.http.headers.get("x-csrf-token", "")
+    if not (
+        await context.load_session() and context.sessions.is_valid_csrf_token(context.cookie, csrf_token)
+    ):
         return PlainTextResponse("signed out", headers=SECURITY_HEADERS)
     ledger, seen_revision = context.ledger, context.fields.get("wait")
     await ledger.long_polls.wait_until(
@@ -54,7 +62,19 @@ async def get_static_file(context: ConsoleContext) -> Response:
 
 SIGNED_IN_ROUTES = tuple(
     route
-    for module in (overview, hosts, fabric, fabric_import, devices, claims, clusters, quotas_and_queue, usage)
+    for module in (
+        overview,
+        hosts,
+        fabric,
+        fabric_import,
+        devices,
+        claims,
+        claim_actions,
+        clusters,
+        cluster_actions,
+        quotas_and_queue,
+        usage,
+    )
     for route in module.ROUTES
 )
 ROUTES = (

@@ -5,7 +5,7 @@ import secrets
 import time
 from typing import NamedTuple
 
-from itsdangerous import BadSignature, Signer
+from itsdangerous import BadData, BadSignature, Signer, URLSafeSerializer
 
 from slotwise.model.access import ADMIN, Token
 from slotwise.server.authentication import TokenAuthenticator
@@ -23,7 +23,7 @@ class ConsoleSession(NamedTuple):
 
 
 class Sessions:
-    """Issues and checks session cookies, the CSRF tokens of their forms, and sign-in links.
+    """Issues and checks session cookies, the CSRF tokens of their forms, outcomes, and sign-in links.
 
     The signing key comes from the admin's secret, so servers that share that accept each other's cookies.
     """
@@ -65,6 +65,19 @@ class Sessions:
 
     def is_valid_csrf_token(self, cookie: str, csrf_token: str) -> bool:
         return self._csrf_signer.verify_signature(cookie, csrf_token)
+
+    def sign_outcome(self, cookie: str, outcome: str) -> str:
+        """Pack what an action did for a URL, in a way that only this session can show."""
+        return self._outcome_serializer(cookie).dumps(outcome)
+
+    def read_outcome(self, cookie: str, signed: str) -> str | None:
+        try:
+            return str(self._outcome_serializer(cookie).loads(signed))
+        except BadData:
+            return None
+
+    def _outcome_serializer(self, cookie: str) -> URLSafeSerializer:
+        return URLSafeSerializer(self._signer(f"outcome {cookie}").derive_key())
 
     def _cookie_signer(self, token: Token) -> Signer:
         # With the token's digest in the key, a later token of the same name does not revive the session.

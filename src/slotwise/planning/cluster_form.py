@@ -1,6 +1,7 @@
 """Holds the console's form for a cluster, and turns it into a batch.
 
 A cluster is a set of pools. Each pool is so many equal machines, and is one claim, named CLUSTER.POOL.
+A claim whose name has no pool in it stands alone, even if a cluster has the same name.
 """
 
 import json
@@ -14,21 +15,22 @@ import yaml
 from msgspec.structs import replace
 
 from slotwise.formats.fields import Field
+from slotwise.formats.form_values import read_form_value
 from slotwise.formats.names import read_name
 from slotwise.formats.requests import read_request
 from slotwise.formats.shorthand import levels_document
 from slotwise.model import limits
 from slotwise.model.claim_changes import Batch
-from slotwise.model.errors import BadInput, Refused
+from slotwise.model.errors import BadInput, NameTaken, Refused
 from slotwise.model.records.consumers import Consumer
-from slotwise.model.requests import Need, Request
+from slotwise.model.requests import Need, Request, Rule
 from slotwise.model.segments import why_size_is_wrong
 from slotwise.state.fleet import Fleet
 from slotwise.views.fleet_totals import Offering
 
 MAX_POOLS = 16  # A form has at most so many pools,
 MAX_DEVICE_LINES = 4  # and a pool at most so many lines.
-_CLASS_OF_FIELD = {"cpus": "VCPU", "memory": "MEMORY_MB"}
+_AMOUNT_FIELDS = (("cpus", "CPUs", "VCPU"), ("memory", "memory", "MEMORY_MB"))  # A key, a label and a class.
 
 
 @dataclass
@@ -50,7 +52,8 @@ class ClusterPool:
     """One pool of the form, as typed.
 
     `was` is the uuid of the claim that it edits. If that claim's request says more than the form can, it is
-    kept in `fixed`, and the form can only resize it.
+    kept in `fixed`, and the form can only resize it. `preferred` has the keys of those of its
+    `rule_titles` that are not required.
     """
 
     name: str = ""
@@ -65,6 +68,7 @@ class ClusterPool:
     segment_size: str = ""
     segment_attribute: str = ""
     spares: str = ""
+    preferred: tuple[str, ...] = ()
     was: str = ""
     fixed: Request | None = None
 
@@ -72,6 +76,16 @@ class ClusterPool:
     def has_fabric_settings(self) -> bool:
         settings = (self.compact, self.segment_size, self.segment_attribute, self.spares)
         return any(settings) or any(line.paired or line.aligned for line in self.lines)
+
+    @property
+    def rule_titles(self) -> dict[str, str]:
+        """What the form calls each rule that this pool can have, by its key."""
+        titles = {"numa": "All on one NUMA node", "apart": "One machine to a host", "segments": "Segments"}
+        for line in range(len(self.lines)):
+            titles[f"aligned{line}"] = f"Alignment of device {line + 1}"
+            if line:
+                titles[f"paired{line}"] = f"Pairing of device {line + 1}"
+        return titles
 
 
 @dataclass
@@ -101,6 +115,12 @@ def cluster_of(claim: Consumer) -> str:
     return split_claim_name(claim.name)[0]
 
 
+def pools_of(fleet: Fleet, project: str, cluster: str) -> list[Consumer]:
+    """Return the claims that are named as pools of a cluster."""
+    keys = fleet.claims.irange((project, f"{cluster}."), (project, f"{cluster}/"))
+    return [claim for key in keys if (claim := fleet.claims[key]).request and cluster_of(claim) == cluster]
+
+
 def split_claim_name(name: str) -> tuple[str, str]:
     """Split a claim's name into cluster and pool. A pool starts with a letter, so `llama-3.1` has none."""
     cluster, _, pool = name.rpartition(".")
@@ -128,6 +148,23 @@ def check_unchanged(fleet: Fleet, form: ClusterForm) -> None:
         )
 
 
+def is_in_use(fleet: Fleet, project: str, name: str) -> bool:
+    """Return whether a claim or a cluster has this name."""
+    return (project, name) in fleet.claims or bool(pools_of(fleet, project, name))
+
+
+def check_names(fleet: Fleet, form: ClusterForm) -> None:
+    """Refuse names that would make the form's claims part of another cluster, or take another claim's."""
+    if not form.had and is_in_use(fleet, form.project, form.name):
+        raise NameTaken(f"The name {form.name} is in use. Choose another, or edit that one.")
+    if len(form.pools) > 1 and not all(pool.name for pool in form.pools):
+        raise BadInput("Pool name: is missing. Where there are several pools, each needs one.")
+    edited_claims = edited_claims_of(fleet, form)
+    for name in (claim_name(form, pool) for pool in form.pools):
+        if (namesake := fleet.claims.get((form.project, name))) and namesake.uuid not in edited_claims:
+            raise NameTaken(f"The name {name} is in use. Give the pool another, or edit that one.")
+
+
 def read_cluster_form(fields: Mapping[str, str], project: str) -> ClusterForm:
     """Read the form from its fields, with the pool or line that the pressed button, `do`, adds or removes."""
     action = fields.get("do")
@@ -149,11 +186,18 @@ def _read_pool(fields: Mapping[str, str], number: int, action: str | None) -> Cl
     values = {
         key.removeprefix(prefix): value.strip() for key, value in fields.items() if key.startswith(prefix)
     }
-    lines = [
-        DeviceLine(*(values.get(f"{key}{line}", "") for key in ("ware", "count", "paired", "aligned")))
+    line_numbers = [
+        line
         for line in range(MAX_DEVICE_LINES)
         if f"count{line}" in values and action != f"drop-line {number} {line}"
     ]
+    lines = [
+        DeviceLine(*(values.get(f"{key}{line}", "") for key in ("ware", "count", "paired", "aligned")))
+        for line in line_numbers
+    ]
+    preferred = [key for key in ("numa", "apart", "segments") if f"prefer.{key}" in values]
+    for position, line in enumerate(line_numbers):
+        preferred += (f"{key}{position}" for key in ("paired", "aligned") if f"prefer.{key}{line}" in values)
     if not lines or (action == f"add-line {number}" and len(lines) < MAX_DEVICE_LINES):
         lines.append(DeviceLine())
     return ClusterPool(
@@ -169,6 +213,7 @@ def _read_pool(fields: Mapping[str, str], number: int, action: str | None) -> Cl
         segment_size=values.get("segment_size", ""),
         segment_attribute=values.get("segment_attribute", ""),
         spares=values.get("spares", ""),
+        preferred=tuple(sorted(preferred)),
         was=values.get("was", ""),
     )
 
@@ -176,6 +221,7 @@ def _read_pool(fields: Mapping[str, str], number: int, action: str | None) -> Cl
 def pool_of(claim: Consumer, request: Request) -> ClusterPool:
     """Return the pool that shows an existing claim in the form."""
     hosts = request.hosts
+    preferences = (rule for rule in (*request.rules, *hosts.rules) if rule.strength == "preferred")
     pool = ClusterPool(
         name=split_claim_name(claim.name)[1],
         machines=str(request.replicas),
@@ -185,6 +231,7 @@ def pool_of(claim: Consumer, request: Request) -> ClusterPool:
         container=request.attach == "container",
         compact="" if hosts.compact is None else ",".join(hosts.compact) or "none",
         spares=str(request.spares or ""),
+        preferred=tuple(sorted(rule_key(request, rule) for rule in preferences)),
         was=claim.uuid,
     )
     if segments := next((rule for rule in hosts.rules if rule.every), None):
@@ -202,6 +249,13 @@ def pool_of(claim: Consumer, request: Request) -> ClusterPool:
     if not _stands_for(pool, request):
         pool.fixed = request
     return pool
+
+
+def rule_key(request: Request, rule: Rule) -> str:
+    """Return the key, among a pool's `rule_titles`, of a rule of the request that the pool stands for."""
+    if rule.needs and rule.kind in ("paired", "aligned"):
+        return f"{rule.kind}{list(request.needs).index(rule.needs[-1])}"
+    return "segments" if rule.every else "apart" if rule.distinct else "numa"
 
 
 def _stands_for(pool: ClusterPool, request: Request) -> bool:
@@ -222,7 +276,7 @@ def request_of(pool: ClusterPool) -> Request:
     replicas = machines.integer(1, limits.REPLICAS)
     request = replace(pool.fixed or _unsized_request(pool, label), replicas=replicas)
     if problem := why_size_is_wrong(request):
-        raise machines.error(problem)
+        raise machines.error(problem.replace("replicas", "machines"))
     return request
 
 
@@ -236,48 +290,55 @@ def _unsized_request(pool: ClusterPool, label: str) -> Request:
         count = Field(line.count or None, f"{label}, devices for each machine").integer(1, limits.AMOUNT)
         needs[next(name for name in names if name not in needs)] = need_of(ware, count)
     lines_by_need = dict(zip(needs, pool.lines, strict=True))
-    for field_name, resource_class in _CLASS_OF_FIELD.items():
-        amount_field = Field(getattr(pool, field_name) or None, f"{label}, {field_name}")
+    for key, title, resource_class in _AMOUNT_FIELDS:
+        amount_field = Field(getattr(pool, key) or None, f"{label}, {title}")
         if amount := amount_field.integer(0, limits.AMOUNT, default=0):
             needs[resource_class.lower()] = Need(resource_class, amount)
+    rules = dict(_rules_within_a_machine(pool, lines_by_need, needs))
+    host_rules = dict(_rules_across_machines(pool, lines_by_need, label))
+    for key, rule in (rules | host_rules).items():
+        rule["strength"] = "preferred" if key in pool.preferred else "required"
     document = {
         "needs": msgspec.to_builtins(needs),
         "attach": "container" if pool.container else "vm",
-        "rules": list(_rules_within_a_machine(pool, lines_by_need, needs)),
+        "rules": list(rules.values()),
         "hosts": {
-            "rules": list(_rules_across_machines(pool, lines_by_need, label)),
+            "rules": list(host_rules.values()),
             "compact": levels_document(pool.compact) if pool.compact else None,
         },
         "spares": Field(pool.spares or None, f"{label}, spares").integer(0, limits.REPLICAS, default=0),
     }
-    return read_request(Field(document, label))
+    titles_by_path = {"needs": "Device", "hosts.compact": "Compact on", "spares": "Spares"}
+    for path, keys in (("rules", rules), ("hosts.rules", host_rules)):
+        titles_by_path |= {f"{path}[{index}]": pool.rule_titles[key] for index, key in enumerate(keys)}
+    return read_form_value(read_request, document, label, titles_by_path)
 
 
 def _rules_within_a_machine(
     pool: ClusterPool, lines_by_need: Mapping[str, DeviceLine], needs: Mapping[str, Need]
-) -> Iterator[dict[str, object]]:
+) -> Iterator[tuple[str, dict[str, object]]]:
     if pool.numa:
-        yield {"same": "numa"}
+        yield "numa", {"same": "numa"}
     first, *others = lines_by_need
-    for name in others:
+    for position, name in enumerate(others, 1):
         if attribute := lines_by_need[name].paired:
             ratio = [needs[first].count, needs[name].count]
-            yield {"paired": attribute, "needs": [first, name], "ratio": ratio}
+            yield f"paired{position}", {"paired": attribute, "needs": [first, name], "ratio": ratio}
 
 
 def _rules_across_machines(
     pool: ClusterPool, lines_by_need: Mapping[str, DeviceLine], label: str
-) -> Iterator[dict[str, object]]:
+) -> Iterator[tuple[str, dict[str, object]]]:
     if pool.segment_size or pool.segment_attribute:
         size = Field(pool.segment_size or None, f"{label}, machines in a segment").integer(1, limits.REPLICAS)
         if not pool.segment_attribute:
             raise BadInput(f"{label}: name what the hosts of a segment share, such as nvlink_domain.")
-        yield {"same": pool.segment_attribute, "every": size}
+        yield "segments", {"same": pool.segment_attribute, "every": size}
     if pool.apart:
-        yield {"distinct": "host"}
-    for name, line in lines_by_need.items():
+        yield "apart", {"distinct": "host"}
+    for position, (name, line) in enumerate(lines_by_need.items()):
         if line.aligned:
-            yield {"aligned": line.aligned, "needs": [name]}
+            yield f"aligned{position}", {"aligned": line.aligned, "needs": [name]}
 
 
 def ware_in(need: Need) -> Offering:
@@ -292,18 +353,23 @@ def need_of(ware: Offering, count: int = 1) -> Need:
 
 
 def batch_of(form: ClusterForm, pools: Sequence[ClusterPool], edited_claims: Mapping[str, Consumer]) -> Batch:
-    """Return the batch for these pools. One that differs from its claim in more than size replaces that."""
+    """Return the batch for these pools. One that differs from its claim in more than size replaces that.
+
+    Pools find their claims by name, so one that was removed and added back as it was keeps its devices.
+    """
     claims, staying_uuids = {}, set()
+    claims_by_name = {claim.name: claim for claim in edited_claims.values()}
     for pool in pools:
-        name, request = read_name(Field(claim_name(form, pool), "The name")), request_of(pool)
+        name, request = read_name(Field(claim_name(form, pool), "Name")), request_of(pool)
+        if split_claim_name(name)[1] and not pool.name:
+            raise BadInput("Pool name: is missing. With this dot in the cluster's name, its pool needs one.")
         if split_claim_name(name) != (form.name, pool.name):
             raise BadInput(f"Pool {pool.name!r}: its name must start with a letter, and have no dot.")
         if name in claims:
             raise BadInput(f"Two pools are named {pool.name!r}. Rename one.")
-        claims[name], old_claim = request, edited_claims.get(pool.was)
+        claims[name], old_claim = request, claims_by_name.get(name)
         if (
             old_claim
-            and old_claim.name == name
             and old_claim.request
             and replace(old_claim.request, replicas=request.replicas) == request
         ):

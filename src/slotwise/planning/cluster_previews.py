@@ -1,24 +1,37 @@
 """Previews a cluster's form: where it would go, what is short, and what is left for each pool."""
 
+import re
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 from uuid import UUID
 
+from slotwise.formats.fields import Field
+from slotwise.formats.names import read_name
 from slotwise.ledger.claims import diff_batch, scheduling_problem_for
 from slotwise.ledger.scheduling import SchedulingProblem, index_for
-from slotwise.model.answers import Capacity, PlanAnswer
+from slotwise.model.answers import Capacity, PlanAnswer, Shortfall
 from slotwise.model.claim_changes import Batch
 from slotwise.model.records.consumers import Consumer
 from slotwise.model.requests import Attach, Request, ResourceKey
 from slotwise.model.segments import rank_at
-from slotwise.planning.cluster_form import ClusterForm, ClusterPool, batch_of, need_of, ware_in
+from slotwise.planning.cluster_form import (
+    ClusterForm,
+    ClusterPool,
+    batch_of,
+    check_names,
+    check_unchanged,
+    edited_claims_of,
+    need_of,
+    ware_in,
+)
 from slotwise.planning.plans import solve_plan
 from slotwise.planning.sandbox import START
 from slotwise.scheduler.capacity import capacity
 from slotwise.scheduler.demand_building import GangRequest, required_demands
 from slotwise.scheduler.gangs_in_turn import IncrementalCapacity
 from slotwise.scheduler.quota_headroom import NO_LIMIT, QuotaHeadroom
+from slotwise.scheduler.refusals.phrases import count_with_noun
 from slotwise.solver.budget import Budget, OutOfBudget
 from slotwise.state.fleet import Fleet
 from slotwise.state.index.host_index import HostIndex
@@ -50,6 +63,22 @@ class DeviceChoice(NamedTuple):
         return f"allocatable: {min(self.capacity.fits, _MAX_COUNTED)}{'' if is_all else ' or more'}"
 
 
+class PoolLoss(NamedTuple):
+    """A claim that gives up all but its first `staying` machines. If it `is_replaced`, it gets new ones."""
+
+    claim: Consumer
+    staying: int = 0
+    is_replaced: bool = False
+
+    @property
+    def words(self) -> str:
+        if self.staying:
+            lost = count_with_noun(len(self.claim.shares) - self.staying, "machine")
+            return f"{self.claim.name} gives up its last {lost}."
+        fate = "gives up its devices, and gets new ones" if self.is_replaced else "is released"
+        return f"{self.claim.name} {fate}."
+
+
 class ClusterChange(NamedTuple):
     """A form's batch, and the problem that it poses.
 
@@ -60,8 +89,7 @@ class ClusterChange(NamedTuple):
     problem: SchedulingProblem
     names: list[str]
     staying: list[int]
-    dropped: dict[str, int]
-    """How many replicas each claim that shrinks gives up."""
+    losses: list[PoolLoss]
 
     def is_spare(self, gang: int, added: int) -> bool:
         """Return whether the replica at this position, among those that a gang adds, would be a spare."""
@@ -74,17 +102,39 @@ def cluster_change_for(
     batch = batch_of(form, pools, edited_claims)
     edits, released = diff_batch(fleet, form.project, batch, UUID(int=0), START)
     growing = [edit for edit in edits if edit.added_replicas > 0]
+    losses = [PoolLoss(claim, is_replaced=claim.name in batch.claims) for claim in released]
+    losses += (
+        PoolLoss(edit.claim, len(edit.staying))
+        for edit in edits
+        if len(edit.staying) < len(edit.claim.shares)
+    )
     return ClusterChange(
         batch,
         scheduling_problem_for(fleet, form.project, edits, released),
         [edit.claim.name for edit in growing],
         [len(edit.staying) for edit in growing],
-        {edit.claim.name: lost for edit in edits if (lost := len(edit.claim.shares) - len(edit.staying))},
+        losses,
     )
+
+
+def checked_change(fleet: Fleet, form: ClusterForm) -> ClusterChange:
+    """Return what submitting a form would change. Refuse a stale form, or a name that is taken."""
+    read_name(Field(form.project or None, "Project"))
+    read_name(Field(form.name or None, "Name"))
+    check_unchanged(fleet, form)
+    check_names(fleet, form)
+    return cluster_change_for(fleet, form, form.pools, edited_claims_of(fleet, form))
 
 
 def preview_placement(snapshot: Fleet, growth: ClusterChange) -> PlanAnswer:
     return solve_plan(growth.problem, snapshot.hosts, _PLAN_STEPS)
+
+
+def describe_shortfall(shortfall: Shortfall) -> str:
+    """Say what a pool lacks, and why, in the form's words: its replicas are machines."""
+    short = count_with_noun(shortfall.short, "machine")
+    why = re.sub(r"(?<=\d )replica", "machine", shortfall.why or "")
+    return f"{shortfall.claim} is {'' if shortfall.exact else 'up to '}{short} short. {why}".strip()
 
 
 def device_choices(

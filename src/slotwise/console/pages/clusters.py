@@ -3,24 +3,22 @@
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
+from itertools import count
 
-from starlette.responses import Response
-
+from slotwise.console.actions import digest_of
 from slotwise.console.rendering import display_order
 from slotwise.console.request_context import ConsoleContext
-from slotwise.console.route_declaration import ConsoleRoute, PageContent, redirect
+from slotwise.console.route_declaration import ConsoleRoute, PageContent
 from slotwise.console.urls import url
-from slotwise.formats.fields import Field
 from slotwise.formats.names import read_name
 from slotwise.model.answers import PlanAnswer
-from slotwise.model.claim_changes import Batch
-from slotwise.model.errors import BadInput, NameTaken, NoFit, NotFound, Refused
+from slotwise.model.errors import BadInput, NotFound, Refused
 from slotwise.model.fixes import Fix
 from slotwise.model.records.consumers import Consumer
 from slotwise.planning import cluster_form, cluster_previews
 from slotwise.planning.cluster_form import ClusterForm, ClusterPool
 from slotwise.planning.cluster_previews import ClusterChange, DeviceChoice
-from slotwise.server import operations, planning_queries
+from slotwise.server import planning_queries
 from slotwise.server.http.roles import CLAIMANTS
 from slotwise.state.fleet import Fleet
 from slotwise.views.fleet_totals import total_fleet
@@ -29,14 +27,17 @@ _PLACEHOLDER_NAME = "my-cluster"
 
 
 async def edit_cluster(context: ConsoleContext) -> PageContent:
-    """Fill the form with a cluster as it is now. A claim that holds nothing, as in the queue, is left out."""
-    name, project, claims = read_name(context["name"]), context.project, context.fleet.claims
-    with_name_prefix = (claims[key] for key in claims.irange((project, name), (project, f"{name}/")))
-    members = [
-        claim
-        for claim in with_name_prefix
-        if claim.request and claim.shares and cluster_form.cluster_of(claim) == name
-    ]
+    """Fill the form with a cluster as it is now. A claim that holds nothing, as in the queue, is left out.
+
+    A claim of just that name is edited by itself, unless the query asks for `pools`.
+    """
+    name, project = read_name(context["name"]), context.project
+    namesake = None if context["pools"].boolean() else context.fleet.claims.get((project, name))
+    if namesake and cluster_form.cluster_of(namesake) == name:
+        candidates = [namesake]
+    else:
+        candidates = cluster_form.pools_of(context.fleet, project, name)
+    members = [claim for claim in candidates if claim.request and claim.shares]
     if not 0 < len(members) <= cluster_form.MAX_POOLS:
         raise NotFound(
             f"Project {project!r} has no cluster {name!r} of 1 to {cluster_form.MAX_POOLS} granted pools."
@@ -48,40 +49,16 @@ async def edit_cluster(context: ConsoleContext) -> PageContent:
 
 
 async def show_form(context: ConsoleContext) -> PageContent:
-    return await _form_page(context, _read_form(context))
+    return await _form_page(context, read_form(context))
 
 
-async def submit_form(context: ConsoleContext) -> PageContent | Response:
-    form = _read_form(context)
-
-    def check_unchanged(fleet: Fleet, batch: Batch) -> Batch:
-        cluster_form.check_unchanged(fleet, form)
-        return batch
-
-    try:
-        read_name(Field(form.name or None, "The name"))
-        batch = _checked_growth(context, form, form.pools).batch
-        await operations.commit_batch(context.ledger, form.project, batch, check_unchanged)
-    except (BadInput, Refused) as error:
-        fitted_in_preview = isinstance(error, NoFit) and context["fitted"]
-        explanation = (
-            "It fitted when it was previewed, but the room has been taken since."
-            if fitted_in_preview
-            else error.detail
-        )
-        return (await _form_page(context, form, f"Nothing has changed. {explanation}"))._replace(
-            status=error.status
-        )
-    return redirect(url("claims", q=f"{form.project}/{form.name}"))
-
-
-def _read_form(context: ConsoleContext) -> ClusterForm:
+def read_form(context: ConsoleContext) -> ClusterForm:
     """Read what was typed. A request that the form cannot express is taken from the pool's existing claim."""
-    try:
-        project = context.project
-    except BadInput:  # It is still being typed, and `_checked_growth` says so.
-        project = context.fields["project"]
-    form = cluster_form.read_cluster_form(context.fields, project)
+    project = context.fields.get("project")
+    if project is None or context["project"]:
+        with suppress(BadInput):  # It is still being typed, and `checked_change` says so.
+            project = context.project
+    form = cluster_form.read_cluster_form(context.fields, (project or "").strip())
     existing = _existing_claims(context, form)
     for pool in form.pools:
         if (claim := existing.get(pool.was)) and claim.request:
@@ -94,22 +71,19 @@ def _existing_claims(context: ConsoleContext, form: ClusterForm) -> dict[str, Co
     return cluster_form.edited_claims_of(context.fleet, form) if context.may_see(form.project) else {}
 
 
-def _checked_growth(context: ConsoleContext, form: ClusterForm, pools: list[ClusterPool]) -> ClusterChange:
-    """Return what submitting the form would change. Refuse a stale form, or a name that is taken."""
-    read_name(Field(form.project, "The project"))
-    cluster_form.check_unchanged(context.fleet, form)
-    named_form, existing = replace(form, name=form.name or _PLACEHOLDER_NAME), _existing_claims(context, form)
-    for name in (cluster_form.claim_name(named_form, pool) for pool in pools):
-        if (namesake := context.fleet.claims.get((form.project, name))) and namesake.uuid not in existing:
-            raise NameTaken(f"There is a claim named {name} already. Choose another name, or edit that one.")
-    return cluster_previews.cluster_change_for(context.fleet, named_form, pools, existing)
+def _with_a_name(fleet: Fleet, form: ClusterForm) -> ClusterForm:
+    """Give a form that has no name yet one that is free, so that its preview need not wait for that."""
+    placeholders = (_PLACEHOLDER_NAME + (f"-{number}" if number > 1 else "") for number in count(1))
+    free_names = (name for name in placeholders if not cluster_form.is_in_use(fleet, form.project, name))
+    return replace(form, name=form.name or next(free_names))
 
 
-async def _form_page(context: ConsoleContext, form: ClusterForm, failure: str | None = None) -> PageContent:
-    """Show the form with a preview of whether it fits. `failure` says why a submission was refused."""
+async def _form_page(context: ConsoleContext, form: ClusterForm) -> PageContent:
+    """Show the form with a preview of whether it fits."""
     growth, problem, existing = None, None, _existing_claims(context, form)
+    named_form = _with_a_name(context.fleet, form)
     try:
-        growth = _checked_growth(context, form, form.pools)
+        growth = cluster_previews.checked_change(context.fleet, named_form)
     except (BadInput, Refused) as error:
         problem = error.detail
     complete_pools = [pool for pool in form.pools if _is_complete(pool)]
@@ -118,7 +92,7 @@ async def _form_page(context: ConsoleContext, form: ClusterForm, failure: str | 
     ]
 
     # Fixes can be slow to find, so the page's script asks for them once the page is up.
-    with_fixes = bool(failure or context["fixes"])
+    with_fixes = bool(context.refusal or context["fixes"] or "x-refresh" in context.http.headers)
 
     def preview(
         snapshot: Fleet,
@@ -155,14 +129,13 @@ async def _form_page(context: ConsoleContext, form: ClusterForm, failure: str | 
         "form": form,
         "growth": growth,
         "problem": problem,
-        "failure": failure,
+        "form_digest": digest_of(form),
+        "describe_shortfall": cluster_previews.describe_shortfall,
+        "rule_key": cluster_form.rule_key,
         "key_of": cluster_form.encode_menu_value,
         "parts_of": cluster_form.split_claim_name,
         "with_fixes": with_fixes,
-        "claim_names": [
-            cluster_form.claim_name(replace(form, name=form.name or _PLACEHOLDER_NAME), pool)
-            for pool in form.pools
-        ],
+        "claim_names": [cluster_form.claim_name(named_form, pool) for pool in form.pools],
         "max_pools": cluster_form.MAX_POOLS,
         "max_lines": cluster_form.MAX_DEVICE_LINES,
     }
@@ -206,5 +179,4 @@ def _growth_without_pool(
 ROUTES = (
     ConsoleRoute("GET", url("cluster"), edit_cluster, CLAIMANTS),
     ConsoleRoute("GET", url("new"), show_form, CLAIMANTS),
-    ConsoleRoute("POST", url("new"), submit_form, CLAIMANTS),
 )

@@ -6,12 +6,13 @@ from functools import partial
 
 from starlette.responses import Response
 
+from slotwise.console.actions import done
 from slotwise.console.fabric_diagram import lay_out_domain
 from slotwise.console.request_context import ConsoleContext
-from slotwise.console.route_declaration import ConsoleRoute, PageContent, redirect
+from slotwise.console.route_declaration import ConsoleRoute, PageContent
 from slotwise.console.urls import url
 from slotwise.formats.fabrics import read_levels
-from slotwise.formats.fields import Field
+from slotwise.formats.form_values import read_form_value
 from slotwise.ledger.claims import find_claim
 from slotwise.ledger.fabrics import set_fabric
 from slotwise.model.errors import BadInput
@@ -23,7 +24,7 @@ from slotwise.state.fleet import Fleet
 from slotwise.views.fabrics import DomainNode, find_domain, replicas_by_host, span_below, walk_domains
 
 
-async def show_fabric(context: ConsoleContext, problem: str | None = None) -> PageContent:
+async def show_fabric(context: ConsoleContext) -> PageContent:
     """Draw one domain. With a claim, draw it by the levels at which that claim shows its span."""
     claim = find_claim(context.fleet, context.project, context["claim"].text()) if context["claim"] else None
     fleet_levels, start = context.fleet.hosts.levels, context.first_row
@@ -49,10 +50,8 @@ async def show_fabric(context: ConsoleContext, problem: str | None = None) -> Pa
         "domain_url": partial(_domain_url, levels, claim),
         "url_without_claim": _domain_url(levels, None, path if levels == fleet_levels else ()),
         "start": start,
-        "problem": problem,
-        "typed_levels": context.fields.get("levels"),
     }
-    return PageContent("fabric", values | await context.compute(drawing), 400 if problem else 200)
+    return PageContent("fabric", values | await context.compute(drawing))
 
 
 def _span_values(domain: DomainNode, replicas: Counter[str]) -> dict[str, object]:
@@ -65,18 +64,16 @@ def _span_values(domain: DomainNode, replicas: Counter[str]) -> dict[str, object
     }
 
 
-async def set_levels(context: ConsoleContext) -> PageContent | Response:
-    names = context.fields.get("levels", "").replace(",", " ").split()
-    try:
-        if context["do"].choice(("set", "clear")) == "clear":
-            names = []
-        elif not names:
-            raise BadInput("Name the levels, the widest first, such as: spine leaf")
-        fabric = Fabric(read_levels(Field(names, "The levels")))
-    except BadInput as error:
-        return await show_fabric(context, error.detail)
+async def set_levels(context: ConsoleContext) -> Response:
+    names = context.words_of("levels")
+    if context["do"].choice(("set", "clear")) == "clear":
+        names = []
+    elif not names:
+        raise BadInput("Name the levels, the widest first, such as: spine leaf")
+    fabric = Fabric(read_form_value(read_levels, names, "The levels"))
     await context.ledger.change(lambda fleet: set_fabric(fleet, fabric))
-    return redirect(url("fabric"))
+    outcome = f"Set the levels to {', '.join(fabric.levels)}." if names else "Cleared the levels."
+    return done(context, outcome, "fabric")
 
 
 def _domain_url(levels: Levels, claim: Consumer | None, path: ShownPath) -> str:
@@ -99,5 +96,5 @@ def _read_path(fields: Mapping[str, str], levels: Levels) -> ShownPath:
 
 ROUTES = (
     ConsoleRoute("GET", url("fabric"), show_fabric),
-    ConsoleRoute("POST", url("fabric"), set_levels, ADMINS),
+    ConsoleRoute("POST", url("fabric"), set_levels, ADMINS, form_page=show_fabric),
 )

@@ -1,13 +1,18 @@
 """This page shows the fleet at a glance: its capacity, what needs attention, and a map of its hosts."""
 
 import math
+from collections.abc import Iterable
 from typing import NamedTuple
 
 from slotwise.console.rendering import display_order
 from slotwise.console.request_context import ConsoleContext
 from slotwise.console.route_declaration import ConsoleRoute, PageContent
+from slotwise.console.search import natural_order
 from slotwise.console.urls import url
 from slotwise.model.answers import Count
+from slotwise.model.records.consumers import Consumer
+from slotwise.model.summaries import list_some
+from slotwise.planning.blockages import find_lapsed_blockers, find_stuck_claims
 from slotwise.state.fleet import Fleet
 from slotwise.state.host import HostState
 from slotwise.views.fleet_totals import TROUBLES_NEEDING_ATTENTION, Offering, summarise_host, total_fleet
@@ -35,13 +40,17 @@ class MapSquare(NamedTuple):
 
 
 class AttentionItem(NamedTuple):
-    """A `number` of hosts, devices or claims in a bad `state`, with labelled links to a few `examples`."""
+    """A `number` of hosts, devices or claims in a bad `state`, with labelled links to a few `examples`.
+
+    Where no one state says what is wrong, `phrase` does.
+    """
 
     number: int
     noun: str
     state: str
     link: str
     examples: list[tuple[str, str]]
+    phrase: str = ""
 
 
 async def show_overview(context: ConsoleContext) -> PageContent:
@@ -57,7 +66,7 @@ def _page_values(fleet: Fleet, context: ConsoleContext) -> dict[str, object]:
         )
         for count in sorted(totals.classes, key=lambda count: count.resource_class)
     ]
-    hosts = sorted(visible_hosts(fleet, context.caller.project), key=lambda host: host.name)
+    hosts = sorted(visible_hosts(fleet, context.caller.project), key=lambda host: natural_order(host.name))
     hosts_per_square = math.ceil(len(hosts) / _MAX_SQUARES) or 1
     return {
         "class_counts": sorted(
@@ -73,6 +82,8 @@ def _page_values(fleet: Fleet, context: ConsoleContext) -> dict[str, object]:
             for start in range(0, len(hosts), hosts_per_square)
         ],
         "attention_items": [item for item in _attention_items(fleet, hosts, context) if item.number],
+        # This comes last, because planning a drain alters the snapshot.
+        "blockages": [item for item in _blockages(fleet, context) if item.number],
     }
 
 
@@ -109,13 +120,50 @@ def _attention_items(fleet: Fleet, hosts: list[HostState], context: ConsoleConte
     ]
     for state in ("blocked", "failed", "degraded", "expired", "preempted", "waiting"):
         claims = [claim for claim, states in unsettled if state in states]
-        examples = [
-            (claim.name, url("claim", project=claim.project, name=claim.name))
-            for claim in claims[:_MAX_EXAMPLES]
-        ]
         link = url("queue") if state == "waiting" else url("claims", state=state)
-        items.append(AttentionItem(len(claims), "claim", state, link, examples))
+        items.append(AttentionItem(len(claims), "claim", state, link, _claim_examples(claims)))
     return items
+
+
+def _blockages(snapshot: Fleet, context: ConsoleContext) -> list[AttentionItem]:
+    """List what only a person can clear. A member is told of its own claims, whoever's are in their way."""
+
+    def visible(claims: Iterable[Consumer]) -> list[Consumer]:
+        return list({claim.uuid: claim for claim in claims if context.may_see(claim.project)}.values())
+
+    def hosts_item(names: list[str], examples: list[tuple[str, str]], phrase: str) -> AttentionItem:
+        return AttentionItem(
+            len(names), "cordoned host", "", url("hosts", state="cordoned"), examples, phrase
+        )
+
+    def claims_item(claims: list[Consumer], noun: str, link: str, phrase: str) -> AttentionItem:
+        return AttentionItem(len(claims), noun, "", link, _claim_examples(claims), phrase)
+
+    pairs = list(find_lapsed_blockers(snapshot))
+    waiting, lapsed = visible(pair[0] for pair in pairs), visible(pair[1] for pair in pairs)
+    cordoned = [host for host in visible_hosts(snapshot, None) if host.root_provider.cordon]
+    stuck = find_stuck_claims(snapshot, sorted(cordoned, key=lambda host: natural_order(host.name)))
+    names = sorted((name for name, claims in stuck.by_host.items() if visible(claims)), key=natural_order)
+    examples = [
+        (
+            f"{name} ({list_some([claim.name for claim in visible(stuck.by_host[name])], 2)})",
+            url("host", name=name, drain="yes"),
+        )
+        for name in names[:_MAX_EXAMPLES]
+    ]
+    unchecked = [] if context.caller.project else stuck.unchecked_hosts
+    return [
+        hosts_item(names, examples, "with claims that have nowhere to go"),
+        hosts_item(unchecked, [], "with more claims than this page checks. Drain one to see where they fit."),
+        claims_item(lapsed, "lapsed claim", url("claims"), "blocking the queue until released"),
+        claims_item(waiting, "claim", url("queue"), "waiting for what a lapsed claim still holds"),
+    ]
+
+
+def _claim_examples(claims: list[Consumer]) -> list[tuple[str, str]]:
+    return [
+        (claim.name, url("claim", project=claim.project, name=claim.name)) for claim in claims[:_MAX_EXAMPLES]
+    ]
 
 
 ROUTES = (ConsoleRoute("GET", url(), show_overview),)

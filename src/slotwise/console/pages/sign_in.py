@@ -18,10 +18,12 @@ async def show_sign_in(context: ConsoleContext) -> PageContent | Response:
     # A HEAD request, as from a link's preview, must not use the code up.
     if "code" not in context.fields or context.http.method == "HEAD":
         return _sign_in_form(context, None)
-    if token := context.sessions.redeem_link_code(context.fields["code"]):
+    token, session = context.sessions.redeem_link_code(context.fields["code"]), await context.load_session()
+    # A session that will do goes on, because the forms of its other tabs are bound to it.
+    if session and token in (None, session.caller):
+        return redirect(url())
+    if token:
         return _start_session(context, token)
-    if session := await context.load_session():
-        return _start_session(context, session.caller)
     return _sign_in_form(context, "That link has been used, or has expired. Sign in with a token.")
 
 
@@ -36,7 +38,8 @@ async def sign_in(context: ConsoleContext) -> PageContent | Response:
 
 
 async def sign_out(context: ConsoleContext) -> Response:
-    await context.read_session_form()
+    """End the browser's session, even from a tab of an earlier one. It must never be left signed in."""
+    await context.read_form()
     # The ledger records the sign-out, because deleting the cookie would not end a copy of it.
     if session := await context.load_session():
         act_for(session.caller, None)
@@ -49,7 +52,7 @@ async def sign_out(context: ConsoleContext) -> Response:
 
 
 def _sign_in_form(context: ConsoleContext, problem: str | None) -> PageContent:
-    values = {"problem": problem, "next": context.fields.get("next")}
+    values = {"problem": problem, "next": context.fields.get("next"), "undone": bool(context["undone"])}
     return PageContent("sign_in", values, 401 if problem else 200)
 
 
@@ -58,13 +61,14 @@ def _start_session(context: ConsoleContext, token: Token) -> PageContent | Respo
     if token.role not in VIEWERS:
         return _sign_in_form(context, "That token is an agent's. Use an admin's, a member's or a reader's.")
     http, next_url = context.http, context.fields.get("next", "")
+    schemes = http.url.scheme, http.headers.get("origin", ""), http.headers.get("x-forwarded-proto", "")
     response = redirect(next_url if next_url.startswith(f"{ROOT}/") else url())
     response.set_cookie(
         context.cookie_name,
         context.sessions.cookie_for(token),
         SESSION_SECONDS,
         path=ROOT,
-        secure=http.url.scheme == "https" or http.headers.get("origin", "").startswith("https:"),
+        secure=any(scheme.startswith("https") for scheme in schemes),
         httponly=True,
         samesite="lax",
     )
