@@ -2,6 +2,8 @@ import pytest
 from playwright.sync_api import expect
 
 from tests.suites.browser.chromium import chromium, signed_in
+from tests.suites.browser.steps import LARGE, SMALL
+from tests.support.memory import gpus, host, vgpu
 
 expect.set_options(timeout=30_000)
 
@@ -17,3 +19,9 @@ def page(browser, server, client):
     with signed_in(browser, server.url, server.token) as signed_in_page:
         yield signed_in_page
         assert signed_in_page.faults == []
+
+
+@pytest.fixture
+def cards(client):
+    """Two cards. Each holds four small vGPUs, or one large."""
+    client.report(host("node1", *gpus(2, vgpu(SMALL, 4), vgpu(LARGE, 1))))

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from slotwise import Refused
 from slotwise.cli.example_fleet import example_fleet
-from tests.support.memory import GPU, VF, ask, vgpu
+from tests.support.memory import GPU, VF, ask, device, host, vgpu
 
 NUMA, CPUS = {"same": "numa"}, {"class": "VCPU", "count": 16}
 H100 = GPU | {"traits": ["CUSTOM_H100"]}
@@ -46,6 +46,45 @@ def furnish(client, hosts=0):
     client.claim("synthesis", ask(fpga={"class": "FPGA"}))
     client.claim("codec", ask(fpga={"class": "FPGA", "count": 2}) | {"queue": True})
     client.set_quota("default", {"FPGA": 4, "VGPU:A40-24Q": 2})
+
+
+def furnish_with_long_names(client):
+    """Two hosts whose names, and those of all that is on them, have 64 characters. Returns their views."""
+    name, spare, cluster, project, rack, unbroken = (
+        f"{stem}_of_the_visualisation_and_inference_platform_in_the_north_hall"[:64]
+        for stem in ("host", "spare", "cluster", "project", "rack", "product")
+    )
+    product = "GB202GL [NVIDIA RTX PRO 6000 Blackwell Server Edition 96GB PCIe]"
+    unit = vgpu("NVIDIA RTX Pro 6000 Blackwell DC-4-96Q")
+    for host_name in (name, spare):
+        cards = [
+            device(f"0000:{bus}:00.0", GPU, unit | {"count": 4}, numa=0, product=title)
+            for bus, title in (("1a", product), ("3b", product), ("5c", unbroken))
+        ]
+        client.report(
+            host(host_name, *cards, cpus=64, resources={"MEMORY_MB": 2**24}, attributes={"rack": rack})
+        )
+    client.set_levels(("rack",))
+    client.set_quota(project, {f"PGPU:{unbroken}": 4})
+    client.project, pinned = project, {"hosts": {"where": {"host": name}}}
+    client.claim(f"{cluster}.workers", ask(vgpu=unit) | {"replicas": 2} | pinned)
+    client.claim(f"{cluster}.head", ask(pgpu=GPU | {"where": {"product": unbroken}}))
+    client.claim(f"{cluster}-2", ask(g=GPU | {"count": 3}) | {"queue": True} | pinned)
+    client.set_fault(name, "0000:3b:00.0", "Xid 79: GPU has fallen off the bus")
+    client.cordon(name)
+    return {
+        **{view: VIEWS[view] for view in ("overview", "hosts", "devices", "claims", "queue", "quotas")},
+        "host": f"host?name={spare}",
+        "drain": f"host?name={name}&drain=yes",
+        "fabric": f"fabric?project={project}&claim={cluster}.workers",
+        "rack": f"fabric?in.rack={rack}",
+        "import": "fabric/import",
+        "edit": f"cluster?project={project}&name={cluster}",
+        "new": form(cluster, (unit["type"], 2)),
+        "new-short": form(cluster, (unit["type"], 40)),
+        "usage": "usage?by=project,model,claim",
+        "claim": f"claim?project={project}&name={cluster}.workers",
+    }
 
 
 def form(name, *pools):

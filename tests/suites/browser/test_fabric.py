@@ -5,7 +5,7 @@ from axe_playwright_python.sync_playwright import Axe
 from playwright.sync_api import expect
 
 from tests.suites.browser.chromium import THEMES
-from tests.suites.browser.test_journeys import press
+from tests.suites.browser.steps import press
 from tests.support.two_spines import on_hosts, two_spines
 
 

@@ -5,45 +5,11 @@ import subprocess
 import sys
 from pathlib import Path
 
-import pytest
 from playwright.sync_api import expect
 
 from tests.suites.browser.scenes import form
+from tests.suites.browser.steps import LARGE, SMALL, fill, held, option, pool, press
 from tests.support.memory import GPU, ask, device, gpus, host, vgpu
-
-SMALL, LARGE = "NVIDIA A2-2Q", "NVIDIA A2-16Q"
-
-
-@pytest.fixture
-def cards(client):
-    """Two cards. Each holds four small vGPUs, or one large."""
-    client.report(host("node1", *gpus(2, vgpu(SMALL, 4), vgpu(LARGE, 1))))
-
-
-def pool(page, number):
-    return page.get_by_role("group", name=f"Pool {number}")
-
-
-def option(page, number, of_type):
-    return pool(page, number).locator("option", has_text=of_type)
-
-
-def fill(page, number, of_type, machines):
-    pool(page, number).get_by_role("combobox").select_option(f'["VGPU","{of_type}",null]')
-    pool(page, number).get_by_label("Machines", exact=True).fill(str(machines))
-
-
-def press(page, name):
-    page.get_by_role("button", name=name, exact=True).or_(
-        page.get_by_role("link", name=name, exact=True)
-    ).click()
-
-
-def held(client):
-    return {
-        claim.name: [(a.device, a.slot) for r in claim.replicas for a in r.assignments]
-        for claim in client.claims()
-    }
 
 
 def test_the_life_of_a_cluster(page, client, cards):
@@ -52,6 +18,7 @@ def test_the_life_of_a_cluster(page, client, cards):
     expect(option(page, 1, SMALL)).to_have_text(f"{SMALL} (allocatable: 8)")
     page.get_by_label("Name", exact=True).fill("lab")
     fill(page, 1, SMALL, 2)
+    expect(pool(page, 1).locator(".help")).to_have_text("Allocatable: 8")
     press(page, "Add a pool")
     expect(option(page, 2, SMALL)).to_have_text(f"{SMALL} (allocatable: 6)")
     expect(option(page, 2, LARGE)).to_have_text(f"{LARGE} (allocatable: 1)")
@@ -90,7 +57,7 @@ def test_the_life_of_a_cluster(page, client, cards):
 
     for name in after:
         press(page, name)
-        page.get_by_text("Release…").click()
+        press(page, "Release…")
         press(page, f"Release {name}")
     expect(page.get_by_text("No claims yet")).to_be_visible()
     assert held(client) == {}
@@ -141,28 +108,6 @@ def test_the_command_that_the_form_shows_makes_the_same_claims(page, client, ser
     environment = server.environment | {"PATH": f"{Path(sys.executable).parent}:{server.environment['PATH']}"}
     subprocess.run(["sh", "-c", page.locator("#command-text").text_content()], env=environment, check=True)
     assert {name: len(units) for name, units in held(client).items()} == {"lab.pool1": 2, "lab.pool2": 1}
-
-
-def test_by_keyboard_alone(page, client, cards):
-    def tab_to(target):
-        for _ in range(40):
-            page.keyboard.press("Tab")
-            if target.evaluate("own => own === document.activeElement"):
-                return
-        pytest.fail(f"Tab never reaches {target}")
-
-    tab_to(page.get_by_role("link", name="New claim"))
-    page.keyboard.press("Enter")
-    page.wait_for_url("**/new")
-    tab_to(page.get_by_label("Name", exact=True))
-    page.keyboard.type("keys")
-    tab_to(page.get_by_role("combobox"))
-    page.keyboard.press("ArrowDown")
-    expect(page.get_by_role("region", name="Placement")).to_contain_text("node1")
-    tab_to(page.get_by_role("button", name="Claim"))
-    page.keyboard.press("Enter")
-    page.wait_for_url("**/claims?*")
-    assert list(held(client)) == ["keys.pool1"]
 
 
 def test_a_host_is_live_and_can_be_drained(page, client):
