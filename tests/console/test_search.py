@@ -1,3 +1,5 @@
+from itertools import pairwise
+
 import pytest
 
 from slotwise.console.search import Search, exactly, natural_order, searchable
@@ -44,4 +46,4 @@ def test_what_is_not_found(typed):
     ],
 )
 def test_names_sort_as_people_count(names):
-    assert sorted(names[::-1], key=natural_order) == names
+    assert all(natural_order(one) < natural_order(other) for one, other in pairwise(names))
