@@ -118,7 +118,9 @@ def test_every_write_needs_its_own_form(admin):
         assert send(admin, page.path, {}).status_code == 400
 
 
-@pytest.mark.parametrize(("role", "writes"), [("reader", set()), ("member", {"claim", "new", "cluster"})])
+@pytest.mark.parametrize(
+    ("role", "writes"), [("reader", set()), ("member", {"claim", "new", "cluster", "reservations"})]
+)
 def test_roles_and_revoking(server, client, role, writes):
     secret = client.create_token(name := str(uuid4()), role, project="lab" if role == "member" else None)
     with session(server, secret) as http:

@@ -17,6 +17,8 @@ from slotwise.console.pages import (
     hosts,
     overview,
     quotas_and_queue,
+    reservation_actions,
+    reservations,
     sign_in,
     usage,
 )
@@ -73,6 +75,8 @@ SIGNED_IN_ROUTES = tuple(
         clusters,
         cluster_actions,
         quotas_and_queue,
+        reservations,
+        reservation_actions,
         usage,
     )
     for route in module.ROUTES

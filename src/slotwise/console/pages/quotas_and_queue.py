@@ -26,6 +26,7 @@ from slotwise.server.http.roles import ADMINS
 from slotwise.state.fleet import Fleet
 from slotwise.state.quotas import known_projects, quota_status
 from slotwise.state.types_and_products import offered_unit_names
+from slotwise.views.documents import claim_view
 
 
 async def list_quotas(context: ConsoleContext) -> PageContent:
@@ -131,7 +132,10 @@ async def list_queue(context: ConsoleContext) -> PageContent:
     return PageContent(
         "queue",
         {
-            "rows": list(islice(waiting, context.first_row, context.first_row + ROWS)),
+            "rows": [
+                (turn, claim, claim_view(context.fleet, claim).starts_by)
+                for turn, claim in islice(waiting, context.first_row, context.first_row + ROWS)
+            ],
             "start": context.first_row,
             "total": len(waiting),
         },

@@ -1,0 +1,87 @@
+"""The page of reservations, its forms and its timeline, without a browser."""
+
+from datetime import UTC, datetime, timedelta
+from uuid import uuid4
+
+import pytest
+
+from slotwise.console.timeline import TimeAxis, axis_for
+from slotwise.model.bookings import FOREVER
+from tests.console.test_fabric_page import words
+from tests.console.test_sessions_and_forms import fields_of, send, session
+from tests.support.memory import GPU, NOW, ask, gpus, host
+from tests.support.processes import eventually
+
+ONE, HOUR, YEAR = ask(g=GPU), timedelta(hours=1), datetime.now(UTC).year + 2
+FORM = {"do": "reserve", "name": "demo", "needs": "PGPU=2", "from": f"{YEAR}-01-15 09:00", "duration": "3h"}
+
+
+@pytest.fixture
+def admin(server, client):
+    client.report(host("h", *gpus(4)))
+    with session(server) as http:
+        yield http
+
+
+def test_bars_are_cut_to_the_axis_and_ticks_are_round_times():
+    axis = TimeAxis(NOW - 2 * HOUR, NOW + 8 * HOUR)
+    assert axis.bar(NOW, NOW + 3 * HOUR) == (20, 30)
+    assert (axis.bar(NOW - 9 * HOUR, NOW), axis.bar(NOW + 7 * HOUR, FOREVER)) == ((0, 20), (90, 10))
+    assert axis.bar(NOW, NOW + timedelta(seconds=1)).width > 0.5
+    assert axis.ticks() == [(20, "1 Jan"), (40, "02:00"), (60, "04:00"), (80, "06:00")]
+    assert axis_for([(NOW + 10 * HOUR, FOREVER), (NOW, NOW + HOUR)], NOW) == (NOW, NOW + 11 * HOUR)
+    assert all(1 <= len(axis_for([(NOW, NOW + HOUR * 1.5**n)], NOW).ticks()) <= 5 for n in range(29))
+
+
+def test_the_form_reserves_in_utc_and_a_cancellation_names_the_claims_that_go(admin, client):
+    assert send(admin, "reservations", FORM | {"replicas": "2", "numa": "on"}).status_code == 303
+    made = client.reservation("demo")
+    assert (made.starts_at, made.until) == tuple(datetime(YEAR, 1, 15, hour, tzinfo=UTC) for hour in (9, 12))
+    assert (len(made.replicas), list(map(str, made.request.rules))) == (2, ["same numa"])
+    client.claim("job", {"reservation": "demo", "queue": True})
+    assert f"It starts by {YEAR}-01-15 09:00:00 UTC" in words(admin.get("queue"))
+    cancellation = {"do": "cancel", "name": "demo", "uuid": made.uuid}
+    assert send(admin, "reservations", cancellation | {"uuid": str(uuid4())}).status_code == 412
+    question = send(admin, "reservations", cancellation)
+    assert "are withdrawn: job" in words(question) and client.reservation("demo")
+    assert send(admin, "reservations", fields_of(question)).status_code == 303
+    assert not [*client.reservations(), *client.claims()]
+
+
+@pytest.mark.parametrize(
+    ("change", "problem"),
+    [
+        ({"needs": "PGPU=5"}, "No later start would do"),
+        ({"needs": "PGPU=many"}, "Needs:"),
+        ({"needs": "'<b>PGPU"}, "quote that is not closed"),
+        ({"from": "soon"}, "is no time"),
+        ({"until": "+2d"}, "one of Until and Duration"),
+    ],
+)
+def test_a_refused_form_says_why_and_keeps_what_was_typed(admin, client, change, problem):
+    page = send(admin, "reservations", FORM | change)
+    assert problem in words(page) and "<b>PGPU" not in page.text and not list(client.reservations())
+    assert 'value="3h"' in page.text and 'value="demo"' in page.text
+
+
+def test_a_member_sees_the_windows_and_only_its_own_project(admin, server, client):
+    client.claim("hidden-job", ask(g=GPU | {"count": 3}) | {"until": "+3h"})
+    client.claim("hidden-waiting", ask(g=GPU | {"count": 2}) | {"queue": True, "duration": "1h"})
+    eventually(lambda: client.get_claim("hidden-waiting").starts_by)
+    client.reserve("hidden-plan", ONE, start="+2d", until="+3d")
+    window = {"do": "add", "hosts": "h", "closes": "+1h", "opens": "+2h", "reason": "<b>fans"}
+    outcome = admin.get(server.url + send(admin, "windows", window).headers["location"])
+    assert "would still be there: default/hidden-job" in words(outcome)
+    assert all(f">hidden-{name}" in outcome.text for name in ("job", "waiting", "plan"))
+    assert "hidden-plan" not in admin.get("reservations?within=1d").text
+    assert "hidden-waiting" not in admin.get("reservations?show=reservation").text
+    secret = client.create_token(project := f"p{uuid4().hex}", "member", project=project)
+    with session(server, secret) as member:
+        assert send(member, "reservations", FORM).status_code == 303
+        page = member.get("reservations").text
+        assert "Cancel demo" in page and "&lt;b&gt;fans" in page and "hidden-" not in page
+        assert "New maintenance window" not in page and "Remove the window" not in page
+        assert "half of the fleet" in words(send(member, "reservations", FORM | {"name": "more"}))
+        theirs = {"do": "cancel", "project": "default", "name": "hidden-plan"}
+        assert send(member, "reservations", theirs).status_code == 403
+    client.revoke_token(project)
