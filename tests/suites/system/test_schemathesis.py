@@ -17,6 +17,7 @@ from tests.support.memory import GPU, MIG, ask, device, gpus, host, vgpu
 from tests.support.processes import User
 
 EXAMPLES = 100
+KEYS_OF_MAPPINGS = ("needs", "resources", "limits", "claims", "labels", "request")
 
 
 @pytest.fixture(scope="module")
@@ -78,11 +79,7 @@ def familiar_values(name):
 def swapped(value, familiar, rng, key=None):
     if isinstance(value, list) and key != "rules":
         return [swapped(item, familiar, rng, key) for item in value]
-    if (
-        key in familiar
-        and isinstance(value, dict) == (key in ("needs", "resources", "limits", "claims", "labels"))
-        and rng.random() < 0.9
-    ):
+    if key in familiar and isinstance(value, dict) == (key in KEYS_OF_MAPPINGS) and rng.random() < 0.9:
         return rng.choice(familiar[key])
     if isinstance(value, dict):
         return {name: swapped(item, familiar, rng, name) for name, item in value.items()}
@@ -116,7 +113,7 @@ def test_no_request_makes_the_server_fail(owner, schema, route):
         with Client(owner.url, token=owner.token) as client:
             familiar |= {"claim": (client.get_claim(name).uuid,), "id": (0,)}
     if name in ("put_reservation", "add_windows"):
-        familiar |= {"from": ("now", "+1h")}
+        familiar |= {"from": ("now", "+1h"), "request": (ask(g=GPU), ask(v=vgpu("1g", 2)), {"profile": name})}
     if name in ("capacity", "plan"):
         familiar |= {"at": ("now", "+1h")}
     if name == "remove_window":
