@@ -8,7 +8,7 @@ import time
 from contextlib import suppress
 
 from benchmarks import fleets
-from benchmarks.decisions import grant
+from benchmarks.decisions import HOPELESS, grant
 from slotwise import Refused
 from slotwise.model.records.registry import Change, deleting
 from slotwise.model.traces import Arrival
@@ -80,22 +80,28 @@ def time_decisions(size):
     def at_any_time(rng):
         return rng.randint(1, HOURS_AHEAD)
 
+    def usual(rng):
+        return (fleets.hopeless if rng.random() < HOPELESS else fleets.request)(rng)
+
+    booked_hosts = sorted(memory.fleet.calendar.hosts_of(memory.fleet.reservations))
+
+    def on_a_booked_host(rng):
+        return ask(gpu=GPU) | {"hosts": {"where": {"host": rng.choice(booked_hosts)}}}
+
     cases = {
-        "No end": fleets.request,
-        "Ends in 2 hours": ending(fleets.request, soon),
-        "Ends at any time": ending(fleets.request, at_any_time),
-        "Refused, no end": fleets.hopeless,
-        "Refused, ends in 2 hours": ending(fleets.hopeless, soon),
-        "Refused, ends at any time": ending(fleets.hopeless, at_any_time),
+        "No end": usual,
+        "An end in 2 hours": ending(usual, soon),
+        "An end at any time": ending(usual, at_any_time),
+        "Fits nowhere, with an end at any time": ending(fleets.hopeless, at_any_time),
+        "Needs reserved room, with an end in 2 hours": ending(on_a_booked_host, soon),
+        "Needs reserved room, with an end at any time": ending(on_a_booked_host, at_any_time),
     }
     print("| Request | Without, ms | With, ms | Ratio of medians | Ratio of means |\n|---|--:|--:|--:|--:|")
     for name, make_request in cases.items():
         without, with_them = compare(plain, memory.fleet, make_request, rng)
         before, after = statistics.median(without), statistics.median(with_them)
-        print(
-            f"| {name} | {before:.2f} | {after:.2f} | {after / before:.2f} | {sum(with_them) / sum(without):.2f} |",
-            flush=True,
-        )
+        ratios = f"{after / before:.2f} | {sum(with_them) / sum(without):.2f}"
+        print(f"| {name} | {before:.2f} | {after:.2f} | {ratios} |", flush=True)
     gc.unfreeze()
 
 
@@ -121,11 +127,9 @@ def simulate_backfill():
             memory = Memory(*(host(f"h{number}", *gpus(8)) for number in range(TRACE_HOSTS)))
             run = replay(Sandbox(memory.fleet), trace, "pack", lambda: None, backfill=backfill)
             waits = (run.mean_wait, run.median_wait, run.p95_wait, run.longest_wait)
-            print(
-                f"| {seed} | {'Yes' if backfill else 'No'} | {run.devices.mean.allocated:.1%} | "
-                f"{' | '.join(f'{wait / 3600:.1f}' for wait in waits)} | {run.told_a_start} | {run.started_late} |",
-                flush=True,
-            )
+            cells = [seed, "Yes" if backfill else "No", f"{run.devices.mean.allocated:.1%}"]
+            cells += [*(f"{wait / 3600:.1f}" for wait in waits), run.told_a_start, run.started_late]
+            print(f"| {' | '.join(map(str, cells))} |", flush=True)
 
 
 def main():

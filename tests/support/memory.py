@@ -186,7 +186,7 @@ class Memory(Sandbox):
 
     def reservation(self, name, project="default"):
         return as_document(
-            reservation_view(self.fleet, self.fleet.reservations_by_project[project][name], self.now)
+            reservation_view(self.fleet, self.fleet.project_reservations.by_name(project)[name], self.now)
         )
 
     def cancel(self, name, project="default"):

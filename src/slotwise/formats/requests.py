@@ -37,6 +37,14 @@ def read_request(field: Field, caller_keys: tuple[str, ...] = ()) -> Request:
     is_completed_later = bool(profile or (field["reservation"] and not needs))
     if not (needs or is_completed_later):
         raise field["needs"].error("is missing or empty. Name at least one, such as gpu: {class: PGPU}.")
+    if (
+        is_completed_later
+        and not profile
+        and field["replicas"]
+        and field["replicas"].integer(1, limits.REPLICAS) == 1
+    ):
+        # One is also what leaving it out means, and that takes all of the reservation's replicas.
+        raise field["replicas"].error("is 1, but there are no needs. To draw one replica, name its needs.")
     need_names = None if is_completed_later else needs.keys()
     rules = tuple([_read_rule(item, need_names) for item in field["rules"].items(limits.RULES)])
     readers = _REQUEST_READERS

@@ -106,8 +106,12 @@ def find_grants(
     if problem.may_borrow or problem.outranked:
         with suppress(NoFit, OverQuota):
             return find_grants(index, problem._replace(may_borrow=False, outranked=()), steps)
-    elif problem.term.end != FOREVER and (grants := _grants_outside_bookings(index, problem, steps)):
-        return grants
+    elif problem.term.start == LONG_AGO and problem.term.end != FOREVER:
+        if grants := _grants_outside_bookings(index, problem, steps):
+            return grants
+        is_one_replica = sum(gang.request.replicas for gang in problem.gangs) == 1
+        if is_one_replica and (grants := _grant_of_one_replica(index, problem, steps)):
+            return grants
     grants = decisions.place(index_for(index, problem), problem.gangs, problem.headroom, steps)
     return [grant._replace(borrows_kept_units=True) for grant in grants] if problem.may_borrow else grants
 
@@ -117,13 +121,26 @@ def _grants_outside_bookings(index: HostIndex, problem: SchedulingProblem, steps
 
     A claim may outstay its end, so room that is booked for later is used last.
     """
-    if problem.term.start != LONG_AGO:
-        return None
     endless = index_for(index, problem._replace(term=problem.term._replace(end=FOREVER)))
     with suppress(Undecided):
         grants = decisions.try_to_place(endless, problem.gangs, problem.headroom, steps)
         if grants and all(map(_has_all_it_prefers, grants)):
             return grants
+    return None
+
+
+def _grant_of_one_replica(index: HostIndex, problem: SchedulingProblem, steps: int) -> list[Grant] | None:
+    """Decide one replica without a view of the whole fleet for its own end, or else return None.
+
+    One view, which has no bookings at all, serves for every end. What does not fit there is refused, and
+    otherwise only the host that is chosen there is looked at for the term.
+    """
+    unbooked = index_for(index, problem._replace(term=Term(end=LONG_AGO)))
+    with suppress(OverQuota, Undecided):
+        (grant,) = decisions.place(unbooked, problem.gangs, problem.headroom, steps)
+        ((host_name, allocations, _),) = grant.placements
+        if _host_for(index[host_name].during(problem.term), problem).has_free(allocations):
+            return [grant]
     return None
 
 

@@ -18,7 +18,6 @@ from slotwise.model.records.cleanups import Cleanup
 from slotwise.model.records.consumers import Consumer, usage_of
 from slotwise.model.records.providers import Provider, product_of
 from slotwise.model.records.registry import Change, Records, deleted, written
-from slotwise.model.records.reservations import Reservation
 from slotwise.model.requests import ResourceKey
 from slotwise.state.accelerator_requests import AcceleratorRequests
 from slotwise.state.calendar import Calendar
@@ -27,6 +26,7 @@ from slotwise.state.held_addresses import HeldAddresses
 from slotwise.state.host import NO_HOST, HostState, build_host_state
 from slotwise.state.index.host_index import HostIndex
 from slotwise.state.interning import derived
+from slotwise.state.project_reservations import ProjectReservations
 
 HoldingsByHost = dict[str, list[Holding]]
 ChangedHosts = list[
@@ -86,10 +86,7 @@ class Fleet(Records):
         """The preemptible claims that are in booked room, by uuid."""
         self.drawing_claims: dict[str, str] = {}
         """For each claim that draws on a reservation or waits for one, that reservation. Both are uuids."""
-        self.reserved_usage: dict[str, Counter[str]] = {}
-        """What each project's reservations count together, whatever their times, by the keys of limits."""
-        self.reservations_by_project: dict[str, dict[str, Reservation]] = {}
-        """Each project's, by name. Copies share the inner mappings, so one is replaced and never altered."""
+        self.project_reservations = ProjectReservations()
         self.usage: dict[str, Counter[ResourceKey]] = {}
         """What each project holds. Copies share the counters, so one is replaced and never altered."""
         self.addresses = HeldAddresses()
@@ -130,11 +127,8 @@ class Fleet(Records):
         snapshot.quotas, snapshot.usage = self.quotas.copy(), self.usage.copy()
         snapshot.calendar, snapshot.booked_claims = self.calendar.copy(), self.booked_claims.copy()
         snapshot.reservations, snapshot.windows = self.reservations.copy(), self.windows.copy()
-        snapshot.reservations_by_project = self.reservations_by_project.copy()
-        snapshot.reserved_usage, snapshot.drawing_claims = (
-            self.reserved_usage.copy(),
-            self.drawing_claims.copy(),
-        )
+        snapshot.project_reservations = self.project_reservations.copy()
+        snapshot.drawing_claims = self.drawing_claims.copy()
         snapshot.end_times = self.end_times.copy()
         return snapshot
 
@@ -425,18 +419,7 @@ class Fleet(Records):
         for uuid, record in (change.reservations | change.windows).items():
             self.calendar.book(uuid, record.bookings if record else {})
         replaced = [self.reservations[uuid] for uuid in change.reservations if uuid in self.reservations]
-        stored, by_project = written(change.reservations), self.reservations_by_project
-        projects = {reservation.project for reservation in replaced + stored}
-        by_name = {project: dict(by_project.pop(project, {})) for project in sorted(projects)}
-        usage = {project: Counter(self.reserved_usage.pop(project, None)) for project in by_name}
-        for reservation in replaced:
-            del by_name[reservation.project][reservation.name]
-            usage[reservation.project].subtract(reservation.room.usage)
-        for reservation in stored:
-            by_name[reservation.project][reservation.name] = reservation
-            usage[reservation.project].update(reservation.room.usage)
-        self.reserved_usage.update((project, +units) for project, units in usage.items() if by_name[project])
-        by_project.update((project, named) for project, named in by_name.items() if named)
+        self.project_reservations.update(replaced, written(change.reservations))
 
     def _update_plain_records(self, change: Change) -> None:
         """Write and delete the records of every kind but providers and consumers, which need more work."""

@@ -101,16 +101,16 @@ class HostState(Value, frozen=True):
 
     def during(self, term: Term) -> "HostState":
         """Return the host with only the holdings and the bookings that are in the way of a term."""
-        bookings = tuple(
-            booking
-            for booking in self.bookings
+        positions = tuple(
+            position
+            for position, booking in enumerate(self.bookings)
             if booking.overlaps(term.start, term.end) and booking.owner not in term.without
         )
-        if term.start == LONG_AGO or not (
-            gone := [each for each in self.holdings if each.until <= term.start]
-        ):
-            return self.with_bookings(bookings)
-        return (self.unbooked or self).with_holdings_removed(gone).with_bookings(bookings)
+        gone = [] if term.start == LONG_AGO else [each for each in self.holdings if each.until <= term.start]
+        if gone:
+            bookings = tuple(self.bookings[position] for position in positions)
+            return (self.unbooked or self).with_holdings_removed(gone).with_bookings(bookings)
+        return self if len(positions) == len(self.bookings) else _with_bookings_at(self, positions)
 
     def with_units_closed(self, units: Sequence[Allocation]) -> "HostState":
         """Return the host unable to give just these units of its devices."""
@@ -393,6 +393,11 @@ def _with_parts(
         has_blocked_units=_has_blocked_units(devices, iommu),
         derived_answers={},
     )
+
+
+@derived
+def _with_bookings_at(host: HostState, positions: tuple[int, ...]) -> HostState:
+    return host.with_bookings(tuple(host.bookings[position] for position in positions))
 
 
 @derived

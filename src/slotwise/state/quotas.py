@@ -65,7 +65,7 @@ def headroom_for_requests(
     term: Term = FROM_NOW_ON,
 ) -> dict[ResourceKey, int]:
     """Return the headroom under just the limits that some requests could exceed."""
-    if (reserved := fleet.reserved_usage.get(project)) and not fleet.booked_claims:
+    if (reserved := fleet.project_reservations.total_usage(project)) and not fleet.booked_claims:
         # Times are slow to go through, and do not matter if there is room for all reservations at once.
         used = fleet.usage.get(project, Counter())
         least_headroom = {
@@ -98,7 +98,7 @@ def quota_balances(
 
 def _rooms_during(fleet: Fleet, project: str, term: Term) -> dict[str, Room]:
     """Return what a project has booked within a term, by the owners of the bookings."""
-    rooms = {each.uuid: each.room for each in fleet.reservations_by_project.get(project, {}).values()}
+    rooms = {each.uuid: each.room for each in fleet.project_reservations.by_name(project).values()}
     for claim in fleet.booked_claims.values():
         if claim.project == project and claim.queue.room:
             rooms[claim.uuid] = claim.queue.room

@@ -90,7 +90,7 @@ def _without_handles(replica: Replica) -> Replica:
 
 def listed_reservations(fleet: Fleet, project: str | None) -> dict[str, Reservation]:
     """Return a project's reservations, or else all, under keys that sort by their starts."""
-    found = fleet.reservations if project is None else fleet.reservations_by_project.get(project, {})
+    found = fleet.reservations if project is None else fleet.project_reservations.by_name(project)
     return {f"{each.starts_at.timestamp():012.0f}.{each.uuid}": each for each in found.values()}
 
 

@@ -50,6 +50,11 @@ def test_a_claim_before_the_start_is_refused_or_waits(memory):
     assert (memory.show("job")["state"], memory.show("job")["until"]) == ("granted", at_hour(3))
 
 
+def test_one_replica_is_never_taken_for_all():
+    with pytest.raises(BadInput, match="To draw one replica, name its needs"):
+        as_request({"reservation": "r", "replicas": 1})
+
+
 def test_another_project_cannot_draw_on_it(memory):
     memory.pass_time(hour(1))
     with pytest.raises(NotFound, match="no reservation 'r' in project 'other'"):
@@ -83,7 +88,7 @@ def test_a_claim_may_go_on_after_its_reservation_unless_the_room_is_booked(memor
 
 def test_the_whole_reservation_is_granted_without_a_search(memory):
     memory.pass_time(hour(1))
-    request = memory.fleet.reservations_by_project["default"]["r"].request
+    request = memory.fleet.project_reservations.by_name("default")["r"].request
 
     def grant_in_one_step(document):
         new = claims.NewClaim(

@@ -63,7 +63,7 @@ def require_within_share(fleet: Fleet, reservation: Reservation) -> None:
     They count together whatever their times, since each keeps its room from every claim that has no end.
     """
     allowance = _Allowance(fleet, reservation.project)
-    for other in fleet.reservations_by_project.get(reservation.project, {}).values():
+    for other in fleet.project_reservations.by_name(reservation.project).values():
         if other.by_member:
             allowance.take_all(other.room.allocations)
     for unit in reservation.room.allocations:

@@ -46,7 +46,7 @@ def admit(fleet: Fleet, asked: AskedReservation) -> Reservation | None:
     """Return a reservation that has no room yet, or None if the same one has been made before."""
     project, name, body, uuid, now, by_member = asked
     request, asked_times = admit_request(fleet, project, body.request), (body.starts_at, body.until)
-    if existing := fleet.reservations_by_project.get(project, {}).get(name):
+    if existing := fleet.project_reservations.by_name(project).get(name):
         if (existing.request, existing.asked_times) != (request, asked_times):
             raise NameTaken(
                 f"Reservation {name!r} exists with another request. Pick another name, or cancel it."
@@ -57,7 +57,7 @@ def admit(fleet: Fleet, asked: AskedReservation) -> Reservation | None:
     require_within_max_duration(fleet, project, starts_at, until)
     if len(fleet.reservations) >= limits.RESERVATIONS:
         raise Refused(f"There are {limits.RESERVATIONS:,} reservations, which is the limit. Cancel some.")
-    if len(fleet.reservations_by_project.get(project, ())) >= limits.RESERVATIONS_IN_A_PROJECT:
+    if len(fleet.project_reservations.by_name(project)) >= limits.RESERVATIONS_IN_A_PROJECT:
         raise Refused(f"A project may have {limits.RESERVATIONS_IN_A_PROJECT:,} reservations. Cancel some.")
     return Reservation(uuid, project, name, now, request, Room(starts_at, until, ()), asked_times, by_member)
 

@@ -18,7 +18,7 @@ from slotwise.views.reservations import claims_drawing_on
 
 
 def find_reservation(fleet: Fleet, project: str, name: str) -> Reservation:
-    by_name = fleet.reservations_by_project.get(project, {})
+    by_name = fleet.project_reservations.by_name(project)
     if name not in by_name:
         raise NotFound(
             f"There is no reservation {name!r} in project {project!r}. {suggestion(name, by_name)}"

@@ -41,7 +41,7 @@ from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterable, Iterator, Sequence
 from itertools import compress, count
 from operator import is_not
-from typing import Any, cast
+from typing import Any, NamedTuple, cast
 
 from slotwise.model.fabrics import Levels
 from slotwise.state.bitsets import many_members, mask_of, members
@@ -55,6 +55,15 @@ from slotwise.state.workload_histogram import WorkloadHistogram
 
 _MANY_HOSTS = 100
 _DOMAIN_TREES_KEPT = 8
+_JOURNAL_LENGTH = 256
+
+
+class _JournalEntry(NamedTuple):
+    """The position that was last replaced. Copies share their history, which tells how they differ."""
+
+    position: int
+    previous: "_JournalEntry | None"
+    length: int
 
 
 class HostIndex:
@@ -75,6 +84,7 @@ class HostIndex:
         self._device_counts: Counter[str] = Counter()  # By model, as are the samples.
         self._sample_devices: dict[str, DeviceState] = {}
         self._is_shared = False
+        self._journal = _JournalEntry(0, None, 0)
         self.recent_views: list[Any] = []
         """The cache of `term_views`, which all copies share."""
         self._forecast: Forecast | None = None
@@ -110,7 +120,12 @@ class HostIndex:
         return self._positions is other._positions
 
     def hosts_changed_since(self, earlier: "HostIndex") -> int:
-        """Return the hosts whose states differ from those in an index that has the same positions."""
+        """Return at least the hosts whose states differ from those in an index with the same positions."""
+        changed, entry = 0, self._journal
+        while entry is not earlier._journal and entry.previous:
+            changed, entry = changed | 1 << entry.position, entry.previous
+        if entry is earlier._journal:
+            return changed
         return mask_of(compress(count(), map(is_not, self._hosts, earlier._hosts)))
 
     def put(self, *hosts: HostState) -> None:
@@ -122,6 +137,8 @@ class HostIndex:
             else:
                 self._reindex(position, self._hosts[position], host)
                 self._hosts[position] = host
+                previous = self._journal if self._journal.length < _JOURNAL_LENGTH else None
+                self._journal = _JournalEntry(position, previous, previous.length + 1 if previous else 0)
         if new_hosts:
             self._add_hosts(new_hosts)
 
