@@ -12,6 +12,7 @@ from alembic.runtime.migration import MigrationContext
 from slotwise import BadInput, Unavailable
 from slotwise.ledger.allowances import allowance_of
 from slotwise.ledger.queue import waiting_reasons
+from slotwise.ledger.reservations.draws import find_reservation
 from slotwise.model.access import digest_of
 from slotwise.model.events import EventQuery
 from slotwise.openstack.cyborg.commands.units import attach_handle_of
@@ -183,7 +184,7 @@ def test_a_ledger_of_format_8_opens_whole(path):
     drawn, spot, short, big = (
         claim_view(fleet, fleet.claims["lab", name]) for name in ("drawn", "spot", "short", "big")
     )
-    begun, later = (fleet.reservations_by_project["lab"][name] for name in ("begun", "later"))
+    begun, later = (find_reservation(fleet, "lab", name) for name in ("begun", "later"))
     (window,) = fleet.windows.values()
     assert (reservation_view(fleet, begun, begun.starts_at).claims, drawn.until) == (("drawn",), begun.until)
     assert (later.room.hosts, later.room.usage["PGPU"], later.risk) == (("b",), 2, None)
