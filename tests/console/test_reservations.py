@@ -85,3 +85,23 @@ def test_a_member_sees_the_windows_and_only_its_own_project(admin, server, clien
         theirs = {"do": "cancel", "project": "default", "name": "hidden-plan"}
         assert send(member, "reservations", theirs).status_code == 403
     client.revoke_token(project)
+
+
+def test_a_reservation_is_claimed_from_its_row_and_the_claims_page_says_when_it_starts(admin, client):
+    send(admin, "reservations", FORM)
+    assert 'id="claim-' in admin.get("reservations").text
+    assert send(admin, "reservations", {"do": "claim", "name": "demo"}).status_code == 303
+    assert 'id="claim-' not in admin.get("reservations").text
+    page = words(admin.get("claim?project=default&name=demo"))
+    assert f"It starts by {YEAR}-01-15 09:00:00 UTC" in page and "reservation is demo" in page
+
+
+def test_a_window_shows_on_its_host_and_a_reservation_that_it_displaces_needs_attention(
+    admin, client, server
+):
+    send(admin, "reservations", FORM)
+    window = {"do": "add", "hosts": "h", "closes": f"{YEAR}-01-15 10:00", "opens": f"{YEAR}-01-15 11:00"}
+    assert send(admin, "windows", window).status_code == 303
+    assert f"closed for maintenance from {YEAR}-01-15 10:00:00 UTC" in words(admin.get("host?name=h"))
+    assert f"closing at {YEAR}-01-15" in server.run("hosts")
+    eventually(lambda: "1 reservation at risk" in words(admin.get("")))

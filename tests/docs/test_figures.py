@@ -102,7 +102,7 @@ def test_a_simulation_weighs_held_gpus_by_time():
             gpu_minutes += int(gpus[1] or 1) * int(row["replicas"]) * held_for
     hosts = yaml.safe_load((CHECKOUT / "examples/fleet.yaml").read_text())["hosts"]
     total = 4 * sum({"class": "PGPU"} in device["offers"] for host in hosts for device in host["devices"])
-    table = shown("docs/planning.md", "slotwise simulate")
+    table = shown("docs/planning.md", "slotwise simulate examples")
     assert re.search(r"^PGPU +pack +(\d+) +… +(\S+)", table, re.MULTILINE).groups() == (
         str(total),
         f"{gpu_minutes / end:.2f}",

@@ -11,7 +11,8 @@ from msgspec.structs import replace
 
 from slotwise import NoFit, Refused, Unavailable
 from slotwise.ledger import claims
-from slotwise.ledger.scheduling import SchedulingProblem, make_solve, propose
+from slotwise.ledger.problems import SchedulingProblem
+from slotwise.ledger.scheduling import make_solve, propose
 from slotwise.model.orders import Progress
 from slotwise.model.records.registry import Change, by_uuid
 from slotwise.scheduler import decisions

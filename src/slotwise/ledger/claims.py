@@ -12,6 +12,7 @@ from slotwise.ledger.addresses import AddressPicker, has_addresses
 from slotwise.ledger.allowances import admit_request, allowance_of, require_may_grow, with_default_settings
 from slotwise.ledger.derived_changes import next_generations
 from slotwise.ledger.ends import lifetime_at_grant, require_ends_in_time, with_requested_end
+from slotwise.ledger.problems import SchedulingProblem
 from slotwise.ledger.queue.keep_and_preempt import keeping_nothing
 from slotwise.ledger.reservations.draws import (
     require_started,
@@ -19,7 +20,7 @@ from slotwise.ledger.reservations.draws import (
     with_reservation,
     with_reserved_quota,
 )
-from slotwise.ledger.scheduling import SchedulingProblem, Solve, may_borrow, outranks_the_queue
+from slotwise.ledger.scheduling import Solve, may_borrow, outranks_the_queue
 from slotwise.ledger.terms import outranked_bookings, placement_term, quota_term
 from slotwise.model import limits
 from slotwise.model.bookings import LONG_AGO

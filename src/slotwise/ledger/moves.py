@@ -18,7 +18,8 @@ from slotwise.ledger.claims import (
 )
 from slotwise.ledger.derived_changes import next_generations
 from slotwise.ledger.hosts import find_host
-from slotwise.ledger.scheduling import SchedulingProblem, Solve, outranks_the_queue
+from slotwise.ledger.problems import SchedulingProblem
+from slotwise.ledger.scheduling import Solve, outranks_the_queue
 from slotwise.ledger.terms import outranked_bookings, placement_term
 from slotwise.model import limits
 from slotwise.model.base import content_key

@@ -9,44 +9,17 @@ from collections.abc import Callable, Iterable
 from contextlib import suppress
 from typing import NamedTuple
 
-from slotwise.model.bookings import FOREVER, FROM_NOW_ON, LONG_AGO, Term
+from slotwise.ledger.problems import SchedulingProblem, host_for, index_for
+from slotwise.ledger.reservations.grants import grants_within
+from slotwise.model.bookings import FOREVER, LONG_AGO, Term
 from slotwise.model.errors import NoFit, OverQuota, Refused, Undecided
 from slotwise.model.reasons import Reason
-from slotwise.model.records.reservations import Reservation, units_by_host
-from slotwise.model.requests import Request, ResourceKey, variants_of
+from slotwise.model.requests import Request
 from slotwise.scheduler import decisions
 from slotwise.scheduler.decisions import Grant
-from slotwise.scheduler.demand_building import GangRequest
-from slotwise.scheduler.placements import STEPS_TO_REINDEX, ReplicaPlacement, allocations_by_host
-from slotwise.state.device import Holding
-from slotwise.state.exclusions import all_but, first_unavailable, with_exclusions
+from slotwise.scheduler.placements import STEPS_TO_REINDEX, allocations_by_host
 from slotwise.state.fleet import Fleet
-from slotwise.state.host import HostState
-from slotwise.state.index import index_keys
 from slotwise.state.index.host_index import HostIndex
-from slotwise.state.index.term_views import index_during
-
-
-class SchedulingProblem(NamedTuple):
-    """Gangs to place within a quota's headroom, and how the fleet is to be seen while placing them."""
-
-    gangs: tuple[GangRequest, ...]
-    headroom: dict[ResourceKey, int] = {}
-    released: dict[str, list[Holding]] = {}
-    """By host, the holdings that count as free."""
-    may_use_kept: bool = False
-    """Whether all that is kept for the queue counts as free."""
-    avoided: dict[str, list[Holding]] = {}
-    """By host, free units that count as held."""
-    may_borrow: bool = False
-    """Whether what is kept for the queue may be used, if nothing else fits."""
-    unkept_providers: tuple[str, ...] = ()
-    """The uuids of the providers on which what is kept counts as free."""
-    term: Term = FROM_NOW_ON
-    outranked: tuple[str, ...] = ()
-    """The waiting claims whose booked room may be used, if nothing else fits."""
-    reservation: Reservation | None = None
-    """If there is one, the gangs must be placed within its room."""
 
 
 class Proposal(NamedTuple):
@@ -102,7 +75,7 @@ def find_grants(
     if len(problem.released) * STEPS_TO_REINDEX > steps:
         raise Undecided("The claims that would be released are on too many hosts. Name fewer.")
     if problem.reservation:
-        return _draw(index, problem, problem.reservation, steps)
+        return grants_within(index, problem, problem.reservation, steps)
     if problem.may_borrow or problem.outranked:
         with suppress(NoFit, OverQuota):
             return find_grants(index, problem._replace(may_borrow=False, outranked=()), steps)
@@ -139,7 +112,7 @@ def _grant_of_one_replica(index: HostIndex, problem: SchedulingProblem, steps: i
     with suppress(OverQuota, Undecided):
         (grant,) = decisions.place(unbooked, problem.gangs, problem.headroom, steps)
         ((host_name, allocations, _),) = grant.placements
-        if _host_for(index[host_name].during(problem.term), problem).has_free(allocations):
+        if host_for(index[host_name], problem).has_free(allocations):
             return [grant]
     return None
 
@@ -148,71 +121,6 @@ def _has_all_it_prefers(grant: Grant) -> bool:
     is_on_one_host = len({placement.host for placement in grant.placements}) == 1
     has_first_choices = not any(placement.variant for placement in grant.placements)
     return has_first_choices and not grant.relaxed_rules and (grant.is_least_span is None or is_on_one_host)
-
-
-def _draw(index: HostIndex, problem: SchedulingProblem, reservation: Reservation, steps: int) -> list[Grant]:
-    """Place gangs within a reservation. One that asks for all of it needs no search to succeed."""
-    room_index, room = index_for(index, problem), reservation.room
-    try:
-        grants = decisions.place(room_index, problem.gangs, problem.headroom, steps)
-    except NoFit as refusal:
-        refusal.detail = (
-            f"Reservation {reservation.name!r} does not have that free. Within it: {refusal.detail}"
-        )
-        raise
-    except Undecided:
-        if not (_asks_for_all_of(problem, reservation) and _has_all_of(room_index, reservation)):
-            raise
-        grants = [
-            Grant([ReplicaPlacement(each.host, each.allocations) for each in room.replicas], room.relaxed)
-        ]
-    # The span is the least within the room, and so the least in the fleet only if it has all of the room.
-    least_span = room.least_span if _asks_for_all_of(problem, reservation) else None
-    return [grant._replace(is_least_span=least_span) for grant in grants]
-
-
-def _asks_for_all_of(problem: SchedulingProblem, reservation: Reservation) -> bool:
-    asked = [
-        (variants_of(gang.request), gang.request.replicas, gang.existing_hosts) for gang in problem.gangs
-    ]
-    return asked == [(variants_of(reservation.request), reservation.request.replicas, ())]
-
-
-def _has_all_of(room_index: HostIndex, reservation: Reservation) -> bool:
-    return all(
-        (host := room_index.get(name)) and not first_unavailable(host, units)
-        for name, units in units_by_host(reservation.room.replicas).items()
-    )
-
-
-def index_of_room(
-    index: HostIndex, reservation: Reservation, view: Callable[[HostState], HostState]
-) -> HostIndex:
-    """Return an index of just a reservation's hosts, as `view` sees them, with only its room free."""
-    room_index = HostIndex()
-    room_index.levels = index.levels
-    for name, units in units_by_host(reservation.room.replicas).items():
-        if host := index.get(name):
-            seen = view(host)
-            room_index.put(with_exclusions(seen, all_but(seen, units, reservation.uuid)))
-    return room_index
-
-
-def index_for(index: HostIndex, problem: SchedulingProblem) -> HostIndex:
-    """Return the hosts as the problem sees them. The result may be shared, and so must not be altered."""
-    term = _whole_term(problem)
-    if problem.reservation:
-        return index_of_room(index, problem.reservation, lambda host: _host_for(host.during(term), problem))
-    index = index_during(index, term)
-    host_names = {*problem.released, *problem.avoided}
-    if problem.may_use_kept or problem.may_borrow or problem.unkept_providers:
-        host_names.update(host.name for host in index.walk(index.facts.hosts(index_keys.KEPT, True)))
-    if not host_names:
-        return index
-    scratch = index.copy()
-    for host in filter(None, map(index.get, sorted(host_names))):
-        scratch.put(_host_for(host, problem))
-    return scratch
 
 
 def outranks_the_queue(fleet: Fleet, priority: int) -> bool:
@@ -229,25 +137,6 @@ def may_borrow(fleet: Fleet, requests: Iterable[Request]) -> bool:
     return is_lending and all(request.preemptible for request in requests)
 
 
-def _whole_term(problem: SchedulingProblem) -> Term:
-    return (
-        problem.term._replace(without=problem.term.without + problem.outranked)
-        if problem.outranked
-        else problem.term
-    )
-
-
-def _host_for(host: HostState, problem: SchedulingProblem) -> HostState:
-    """Return a host as the problem sees it, given how it is during the problem's term."""
-    released = [
-        holding for holding in problem.released.get(host.name, ()) if holding.until > problem.term.start
-    ]
-    host = host.with_holdings_removed(released).with_holdings_added(problem.avoided.get(host.name, ()))
-    if problem.may_use_kept or problem.may_borrow:
-        return host.without_kept_units()
-    return host.without_kept_units(frozenset(problem.unkept_providers)) if problem.unkept_providers else host
-
-
 def _still_fits(
     index: HostIndex, seen_hosts: HostIndex, problem: SchedulingProblem, grants: list[Grant]
 ) -> bool:
@@ -259,7 +148,7 @@ def _still_fits(
             host is not None
             and host.providers == seen_hosts[host_name].providers
             and not problem.reservation
-            and _host_for(host.during(_whole_term(problem)), problem).has_free(allocations)
+            and host_for(host, problem).has_free(allocations)
         )
         for host_name, allocations in allocations_by_host(placements).items()
     )

@@ -201,3 +201,5 @@ class HostStatus(Value, frozen=True):
     missing_devices: tuple[str, ...] = ()
     unhealthy_devices: tuple[str, ...] = ()
     dedicated_to: tuple[str, ...] = ()  # The only projects that may claim on it, if there are any.
+    closed_from: datetime | None = None  # The start and the end of its first maintenance window.
+    closed_until: datetime | None = None

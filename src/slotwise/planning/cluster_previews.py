@@ -9,7 +9,7 @@ from uuid import UUID
 from slotwise.formats.fields import Field
 from slotwise.formats.names import read_name
 from slotwise.ledger.claims import diff_batch, scheduling_problem_for
-from slotwise.ledger.scheduling import SchedulingProblem, index_for
+from slotwise.ledger.problems import SchedulingProblem, index_for
 from slotwise.model.answers import Capacity, PlanAnswer, Shortfall
 from slotwise.model.claim_changes import Batch
 from slotwise.model.records.consumers import Consumer

@@ -6,7 +6,8 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from slotwise.ledger.moves import gangs_to_move, why_immovable
-from slotwise.ledger.scheduling import SchedulingProblem, find_grants
+from slotwise.ledger.problems import SchedulingProblem
+from slotwise.ledger.scheduling import find_grants
 from slotwise.ledger.terms import placement_term
 from slotwise.model import limits
 from slotwise.model.claim_changes import Relocation

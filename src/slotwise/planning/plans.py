@@ -8,12 +8,9 @@ from msgspec.structs import replace
 from slotwise.ledger.claims import NewClaim, problem_of_claims, require_right_size
 from slotwise.ledger.ends import admit_end
 from slotwise.ledger.moves import gangs_to_move
+from slotwise.ledger.problems import SchedulingProblem, index_for
 from slotwise.ledger.reservations.draws import require_started, with_reservation
-from slotwise.ledger.scheduling import (
-    SchedulingProblem,
-    find_grants,
-    index_for,
-)
+from slotwise.ledger.scheduling import find_grants
 from slotwise.model.answers import Capacity, PlanAnswer
 from slotwise.model.bookings import LONG_AGO
 from slotwise.model.claim_changes import Relocation

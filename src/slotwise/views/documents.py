@@ -124,6 +124,7 @@ def _with_vf_settings(fleet: Fleet, replica: Replica, settings: dict[tuple[str, 
 def host_view(host: HostState) -> HostStatus:
     nodes = [provider for provider in host.providers_with_roles.values() if provider.kind == "numa"]
     sick = [device.provider for device in sick_devices_on(host)]
+    window = next((booking for booking in host.bookings if booking.closes(None)), None)
     return HostStatus(
         name=host.name,
         traits=tuple(sorted(host.traits)),
@@ -133,6 +134,8 @@ def host_view(host: HostState) -> HostStatus:
         agent=host.root_provider.management.agent,
         cordon=host.root_provider.cordon,
         dedicated_to=host.root_provider.management.dedicated_to,
+        closed_from=window.starts_at if window else None,
+        closed_until=window.until if window else None,
         allocator=host.root_provider.kubernetes.allocator,
         classes=host_counts(host),
         numa=tuple(

@@ -8,6 +8,7 @@ from slotwise import BadInput, NoFit, NotFound, Undecided
 from slotwise.ledger import claims
 from slotwise.ledger.scheduling import make_solve
 from slotwise.model.claim_changes import Batch
+from slotwise.planning.fixes.search import as_batch, find_fixes
 from tests.ledger.reservations.test_commands import cpu, gpu
 from tests.support.memory import GPU, Memory, as_document, as_request, ask, at_hour, gpus, host, hour, picked
 
@@ -40,6 +41,10 @@ def test_a_claim_before_the_start_is_refused_or_waits(memory):
     with pytest.raises(NoFit, match="starts at 2030-01-01T01:00:00Z") as refusal:
         memory.claim({"reservation": "r"})
     assert refusal.value.earliest == hour(1)
+    assert (
+        find_fixes(memory.fleet, "default", as_batch(as_request({"reservation": "r"})), memory.now, None).fits
+        is False
+    )
     memory.claim({"reservation": "r", "queue": True}, "job")
     memory.pass_time(hour(0.5))
     assert (memory.show("job")["cause"]["code"], memory.show("job")["starts_by"]) == (

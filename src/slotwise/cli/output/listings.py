@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterable, Iterator
+from datetime import UTC, datetime
 
 from msgspec.structs import astuple
 
@@ -223,6 +224,14 @@ def _device_row(device: DeviceStatus) -> Row:
     )
 
 
+def _describe_window(host: HostStatus) -> str:
+    if not (host.closed_from and host.closed_until):
+        return ""
+    if host.closed_from > datetime.now(UTC):
+        return f"closing at {format_local_time(host.closed_from)}"
+    return f"closed until {format_local_time(host.closed_until)}"
+
+
 def _format_host_states(host: HostStatus) -> str:
     applies_by_state = {
         "waiting for Nova": host.waiting,
@@ -230,6 +239,7 @@ def _format_host_states(host: HostStatus) -> str:
         "silent": host.agent == "silent",
         f"dedicated to {' and '.join(host.dedicated_to)}": host.dedicated_to,
         "cordoned": host.cordon,
+        _describe_window(host): host.closed_from,
         "in Kubernetes": host.allocator == "kubernetes",
     }
     return ", ".join(state for state, applies in applies_by_state.items() if applies)

@@ -21,6 +21,7 @@ from slotwise.model.hosts import Cordon, Dedication, Restoration
 from slotwise.model.records.registry import Change
 from slotwise.model.summaries import list_some
 from slotwise.planning import drains
+from slotwise.server import operations
 from slotwise.server.http.roles import ADMINS
 from slotwise.server.operations import now
 from slotwise.state.fleet import Fleet
@@ -120,7 +121,9 @@ def _read_action(
     if action == "dedicate":
         return _read_dedication(context, name)
     if action == "uncordon":
-        return partial(maintenance.uncordon, name=name, device=device), f"Uncordoned {subject}."
+        return partial(
+            maintenance.uncordon, name=name, device=device, now=operations.now()
+        ), f"Uncordoned {subject}."
     if action in ("cordon", "drain"):
         cordon, default_reason = (
             Cordon(device, context["reason"].optional_text()),

@@ -122,7 +122,11 @@ def _attention_items(fleet: Fleet, hosts: list[HostState], context: ConsoleConte
         claims = [claim for claim, states in unsettled if state in states]
         link = url("queue") if state == "waiting" else url("claims", state=state)
         items.append(AttentionItem(len(claims), "claim", state, link, _claim_examples(claims)))
-    return items
+    at_risk = [
+        each.name for each in fleet.reservations.values() if each.risk and context.may_see(each.project)
+    ]
+    examples = [(name, url("reservations", q=name)) for name in at_risk[:_MAX_EXAMPLES]]
+    return [*items, AttentionItem(len(at_risk), "reservation", "at_risk", url("reservations"), examples)]
 
 
 def _blockages(snapshot: Fleet, context: ConsoleContext) -> list[AttentionItem]:

@@ -1,4 +1,4 @@
-"""The forms of the page of reservations make and cancel them, and add and remove maintenance windows."""
+"""The forms of the page of reservations make, claim and cancel them, and add and remove windows."""
 
 import shlex
 from datetime import UTC
@@ -21,6 +21,7 @@ from slotwise.formats.shorthand import needs_document
 from slotwise.formats.times import read_duration
 from slotwise.ledger import windows
 from slotwise.ledger.allowances import require_member_may_ask
+from slotwise.ledger.quotas_and_profiles import resolve_request
 from slotwise.ledger.reservations.commands import cancel
 from slotwise.ledger.reservations.draws import find_reservation
 from slotwise.model import limits
@@ -30,7 +31,7 @@ from slotwise.model.records.reservations import MaintenanceWindow, Reservation
 from slotwise.model.requests import Request
 from slotwise.model.reservations import NewReservation, ReservationStatus, WindowStatus
 from slotwise.model.summaries import list_some, summarise_request
-from slotwise.server import reservations
+from slotwise.server import operations, reservations
 from slotwise.server.http.roles import ADMINS, CLAIMANTS
 from slotwise.state.fleet import Fleet
 from slotwise.views.reservations import claims_drawing_on
@@ -39,7 +40,8 @@ _PAGE = "reservations"
 
 
 async def act_on_reservation(context: ConsoleContext) -> Response:
-    action = _reserve if context["do"].choice(("reserve", "cancel")) == "reserve" else _cancel
+    actions = {"reserve": _reserve, "claim": _claim, "cancel": _cancel}
+    action = actions[context["do"].choice(tuple(actions))]
     return done(context, await action(context, context.project, read_name(context["name"])), _PAGE)
 
 
@@ -76,6 +78,20 @@ def _read_request(context: ConsoleContext) -> Request:
         replicas=context["replicas"].integer(1, limits.REPLICAS, default=1),
         duration=read_duration(context["duration"]) if context["duration"] else None,
     )
+
+
+async def _claim(context: ConsoleContext, project: str, name: str) -> str:
+    """Claim all of a reservation under its own name. Before its start, the claim waits."""
+
+    def authorize(fleet: Fleet, request: Request) -> Request:
+        request = resolve_request(fleet, project, request)
+        if context.caller.role == "member":
+            require_member_may_ask(fleet, project, request)
+        return request
+
+    request = Request(reservation=name, queue=True)
+    claim, _ = await operations.create_claim(context.ledger, project, name, request, authorize)
+    return f"Claim {name} waits: {claim.reason}." if claim.state == "waiting" else f"Claimed {name}."
 
 
 async def _cancel(context: ConsoleContext, project: str, name: str) -> str:

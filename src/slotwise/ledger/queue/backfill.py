@@ -9,10 +9,10 @@ from datetime import datetime, timedelta
 from functools import cached_property
 from itertools import dropwhile
 
+from slotwise.ledger.problems import SchedulingProblem, index_for
 from slotwise.ledger.queue.keep_and_preempt import keeping_nothing
 from slotwise.ledger.queue.keep_limits import keepable_units
 from slotwise.ledger.rooms import room_from, why_unavailable
-from slotwise.ledger.scheduling import SchedulingProblem, index_for
 from slotwise.ledger.terms import end_if_granted
 from slotwise.model import limits
 from slotwise.model.base import content_key

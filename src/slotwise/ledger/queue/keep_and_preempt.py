@@ -10,8 +10,8 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
+from slotwise.ledger.problems import SchedulingProblem, index_for
 from slotwise.ledger.queue.keep_limits import KeepableUnits, keepable_units
-from slotwise.ledger.scheduling import SchedulingProblem, index_for
 from slotwise.model.reasons import Reason, reason_value
 from slotwise.model.records.allocations import Allocation, Footprint, ReplicaAllocations
 from slotwise.model.records.consumers import Consumer

@@ -13,6 +13,7 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from slotwise.ledger.claims import ClaimEdit, apply_edits, scheduling_problem_for
+from slotwise.ledger.problems import SchedulingProblem, index_for
 from slotwise.ledger.queue.backfill import (
     StartPlanner,
     booked_behind,
@@ -29,7 +30,7 @@ from slotwise.ledger.queue.keep_and_preempt import (
     keeping_nothing,
 )
 from slotwise.ledger.rooms import why_unavailable
-from slotwise.ledger.scheduling import Proposal, SchedulingProblem, index_for, make_solve, propose
+from slotwise.ledger.scheduling import Proposal, make_solve, propose
 from slotwise.ledger.terms import end_if_granted
 from slotwise.model.base import content_key
 from slotwise.model.bookings import FOREVER

@@ -7,9 +7,9 @@ from itertools import chain
 
 from msgspec.structs import replace
 
+from slotwise.ledger.problems import SchedulingProblem, index_for
 from slotwise.ledger.queue.keep_and_preempt import has_keeping_reason
 from slotwise.ledger.queue.turns import problem_in_the_queue
-from slotwise.ledger.scheduling import SchedulingProblem, index_for
 from slotwise.model.base import content_key
 from slotwise.model.quotas import Quota, format_resource_key
 from slotwise.model.reasons import Reason, reason_value

@@ -6,10 +6,10 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from slotwise.ledger.moves import gangs_to_move
+from slotwise.ledger.problems import index_of_room
 from slotwise.ledger.reservations.commands import StalePlan, store_rooms
 from slotwise.ledger.reservations.placing import RoomPlan, headroom_of, is_drawn_on, plan_room, with_rooms
 from slotwise.ledger.rooms import host_for_room, placements_of, room_from, why_unavailable
-from slotwise.ledger.scheduling import index_of_room
 from slotwise.model.bookings import Term
 from slotwise.model.errors import Refused
 from slotwise.model.records.consumers import Consumer

@@ -7,8 +7,9 @@ from uuid import UUID
 from msgspec.structs import replace
 
 from slotwise.ledger.claims import claims_given_up, commit, diff_batch, scheduling_problem_for
+from slotwise.ledger.problems import index_for
 from slotwise.ledger.quotas_and_profiles import resolve_request
-from slotwise.ledger.scheduling import index_for, make_solve
+from slotwise.ledger.scheduling import make_solve
 from slotwise.model.claim_changes import Batch
 from slotwise.model.errors import NotFound, Refused
 from slotwise.model.records.registry import Change

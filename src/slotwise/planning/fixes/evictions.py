@@ -6,7 +6,8 @@ from itertools import islice, tee
 from msgspec.structs import replace
 
 from slotwise.ledger import moves
-from slotwise.ledger.scheduling import index_for, make_solve
+from slotwise.ledger.problems import index_for
+from slotwise.ledger.scheduling import make_solve
 from slotwise.model.claim_changes import Move, Relocation
 from slotwise.model.errors import BadInput, Refused
 from slotwise.model.fixes import Fix

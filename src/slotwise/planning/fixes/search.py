@@ -47,6 +47,8 @@ def find_fixes(fleet: Fleet, project: str, batch: Batch, now: datetime, only_pro
     """
     posed = PosedBatch(fleet, project, batch, now)
     gangs, headroom = posed.problem.gangs, posed.problem.headroom
+    if posed.problem.reservation and now < posed.problem.reservation.starts_at:
+        return Fixes(False, ())  # Only waiting helps, which the claim's refusal says.
     try:
         if find_placement(posed.index, gangs, headroom, Budget(decisions.THOROUGH_STEPS)) is not None:
             return Fixes(True, ())
