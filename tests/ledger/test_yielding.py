@@ -69,3 +69,13 @@ def test_an_extension_into_booked_room_makes_it_yield(memory):
     assert "yields_at" not in memory.claim(gpu(until="+1h", **PREEMPTIBLE), "spot")
     memory.extend("spot", "+9h")
     assert memory.show("spot")["yields_at"] == at_hour(2)
+
+
+def test_a_notice_goes_on_if_a_new_one_would_be_too_late_for_the_next_booking():
+    memory = Memory(host("h", *gpus(2)))
+    memory.reserve(gpu(2), 2, 2.1, "first")
+    memory.reserve(gpu(2), 2.1, 3)
+    memory.claim(gpu(**PREEMPTIBLE), "spot")
+    memory.pass_time(hour(1.9))
+    memory.cancel("first")
+    assert memory.show("spot")["preempt_at"] == at_hour(2)

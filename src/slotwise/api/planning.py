@@ -14,7 +14,6 @@ from slotwise.formats.requests import read_plan
 from slotwise.ledger.addresses import AddressPicker, why_too_few_addresses
 from slotwise.ledger.allowances import admit_request
 from slotwise.ledger.claims import diff_batch, find_claim, give_addresses
-from slotwise.ledger.ends import admit_end
 from slotwise.ledger.time_spans import admit_start
 from slotwise.model.answers import Capacity, PlanAnswer
 from slotwise.model.claim_changes import Batch, Relocation
@@ -113,7 +112,6 @@ def _as_new_claim(context: NativeContext, request: Request) -> Request:
     """Return a request as a new claim would have it, or raise what would forbid that claim."""
     fleet = context.ledger.fleet
     request = context.resolve_request(fleet, request)
-    admit_end(fleet, context.project, request, now(), _asked_time(context))
     return admit_request(fleet, context.project, request)
 
 

@@ -78,6 +78,7 @@ def cleanup_for_slot(
         claim=claim.name,
         replica=claim.share_ids[position],
         network=claim.vf_settings(position).get((allocation.provider, slot)),
+        reservation=claim.lifetime.reservation,
     )
 
 

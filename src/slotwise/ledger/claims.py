@@ -11,13 +11,13 @@ from msgspec.structs import replace
 from slotwise.ledger.addresses import AddressPicker, has_addresses
 from slotwise.ledger.allowances import admit_request, allowance_of, require_may_grow, with_default_settings
 from slotwise.ledger.derived_changes import next_generations
-from slotwise.ledger.ends import lifetime_at_grant, require_ends_in_time, with_requested_end
+from slotwise.ledger.ends import lifetime_at_grant, require_ends_in_time
 from slotwise.ledger.problems import SchedulingProblem
 from slotwise.ledger.queue.keep_and_preempt import keeping_nothing
 from slotwise.ledger.reservations.draws import (
     require_started,
     reservation_of,
-    with_reservation,
+    with_end_and_reservation,
     with_reserved_quota,
 )
 from slotwise.ledger.scheduling import Solve, may_borrow, outranks_the_queue
@@ -145,9 +145,9 @@ def _admitted(fleet: Fleet, new: NewClaim) -> ClaimEdit:
     """Return the edit that makes a new claim, with its end, reservation and default network settings."""
     require_right_size(new.request)
     if allowance_of(fleet, new.project) is None:
-        return ClaimEdit(with_reservation(fleet, with_requested_end(fleet, new.as_waiting)), new.request)
+        return ClaimEdit(with_end_and_reservation(fleet, new.as_waiting), new.request)
     request = admit_request(fleet, new.project, new.request)
-    claim = with_reservation(fleet, with_requested_end(fleet, new._replace(request=request).as_waiting))
+    claim = with_end_and_reservation(fleet, new._replace(request=request).as_waiting)
     return ClaimEdit(claim.with_networking(had_allowance=True), request)
 
 

@@ -40,12 +40,6 @@ def admit_end(
     return end
 
 
-def with_requested_end(fleet: Fleet, claim: Consumer) -> Consumer:
-    """Return a new claim with the end that its request names, if it names one."""
-    end = admit_end(fleet, claim.project, claim.request, claim.created_at) if claim.request else None
-    return replace(claim, lifetime=claim.lifetime.ending_at(end, claim.created_at)) if end else claim
-
-
 def lifetime_at_grant(fleet: Fleet, claim: Consumer, now: datetime) -> Lifetime:
     """Return the lifetime of a claim that is granted now. No duration that binds it is exceeded."""
     lifetime = claim.lifetime if now == claim.created_at else replace(claim.lifetime, granted_at=now)

@@ -6,6 +6,7 @@ from msgspec.structs import replace
 
 from slotwise.formats.times import format_utc
 from slotwise.ledger.ends import future_end, is_later, require_within_max_duration
+from slotwise.ledger.queue.keep_and_preempt import keeping_nothing
 from slotwise.ledger.terms import bookings_in_the_way, describe_booking
 from slotwise.model.bookings import FOREVER, Term
 from slotwise.model.errors import NoFit, OverQuota, Refused
@@ -33,6 +34,8 @@ def set_end(fleet: Fleet, claim: Consumer, until: str, now: datetime) -> Change:
         if claim.shares and fleet.calendar:
             _require_room_unbooked(fleet, claim, lifetime.until, end or FOREVER, now)
             _require_quota_unbooked(fleet, claim, lifetime.until, end or FOREVER)
+    if claim.queue.room and is_later(end, lifetime.until):
+        claim = keeping_nothing(claim)  # It books anew, and must not delay those that were told a start.
     has_lease_run_out = lifetime.expires_at is not None and lifetime.expires_at <= now
     lifetime = replace(lifetime.ending_at(end, now), lapsed=lifetime.lapsed if has_lease_run_out else None)
     return Change(progressed=(replace(claim, lifetime=lifetime),))

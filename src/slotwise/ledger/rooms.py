@@ -68,6 +68,6 @@ def _causes(host: HostState, unit: Allocation) -> Iterator[str]:
             unit.resource_class,
         ):
             cause = (
-                "is quarantined" if holding.given_up else "is held by a claim that will not have gone in time"
+                "is not clean" if holding.given_up else "is held by a claim that will not have gone in time"
             )
             yield f"some {unit.resource_class} on {host.name} {cause}"

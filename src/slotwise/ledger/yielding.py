@@ -49,7 +49,9 @@ def renew_yield(fleet: Fleet, uuid: str, now: datetime) -> Change:
     yields_at, yields_to = next(in_the_way, (None, None))
     if lifetime.lapsed or (yields_at, yields_to) == (lifetime.yields_at, lifetime.yields_to):
         return Change()
-    is_spared = lifetime.yields_at != yields_at and not lifetime.preempted_by
+    # A notice that has begun goes on if a new one would end too late.
+    notice_end = now + timedelta(seconds=claim.request.notice if claim.request else 0) + _LEAD
+    is_spared = notice_end < (yields_at or FOREVER) and not lifetime.preempted_by
     preempt_at = None if is_spared else lifetime.preempt_at
     return Change(
         progressed=(claim.with_lifetime(yields_at=yields_at, yields_to=yields_to, preempt_at=preempt_at),)

@@ -14,6 +14,9 @@ LONG_AGO, FOREVER = datetime.min.replace(tzinfo=UTC), datetime.max.replace(tzinf
 SOON = LONG_AGO + timedelta(seconds=1)
 """The end of a cleaning, which is in the way now and gone by any future start."""
 
+HANDOVER = timedelta(minutes=1)
+"""Booked room may come free this late, as when a device is being cleaned, before it counts as lost."""
+
 BookingKind = Literal["reserved", "maintenance", "kept"]
 """A booking is for a reservation, a maintenance window or a waiting claim. Each is also a reason's code."""
 

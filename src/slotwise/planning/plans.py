@@ -6,10 +6,9 @@ from datetime import datetime
 from msgspec.structs import replace
 
 from slotwise.ledger.claims import NewClaim, problem_of_claims, require_right_size
-from slotwise.ledger.ends import admit_end
 from slotwise.ledger.moves import gangs_to_move
 from slotwise.ledger.problems import SchedulingProblem, index_for
-from slotwise.ledger.reservations.draws import require_started, with_reservation
+from slotwise.ledger.reservations.draws import require_started, with_end_and_reservation
 from slotwise.ledger.scheduling import find_grants
 from slotwise.model.answers import Capacity, PlanAnswer
 from slotwise.model.bookings import LONG_AGO
@@ -56,7 +55,8 @@ def _problem_for(
     now: datetime | None,
     at: datetime | None,
 ) -> SchedulingProblem:
-    claims = [_as_claim(fleet, project, request, now, at) for request in requests] if now else []
+    new_claims = [NewClaim(project, "", request, "", now) for request in requests] if now else []
+    claims = [with_end_and_reservation(fleet, new.as_waiting, at) for new in new_claims]
     freed = [share for claim in without for share in claim.shares]
     problem = problem_of_claims(
         fleet, project, separate_gangs(requests, project), claims, freed, at or now, at or LONG_AGO
@@ -64,11 +64,6 @@ def _problem_for(
     if problem.reservation and (moment := at or now):
         require_started(problem.reservation, moment)
     return problem._replace(released=fleet.holdings_by_host(without))
-
-
-def _as_claim(fleet: Fleet, project: str, request: Request, now: datetime, at: datetime | None) -> Consumer:
-    claim = NewClaim(project, "", request, "", at or now).as_waiting
-    return with_reservation(fleet, claim.with_lifetime(until=admit_end(fleet, project, request, now, at)))
 
 
 def with_evacuees(

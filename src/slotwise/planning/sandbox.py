@@ -56,7 +56,7 @@ class Sandbox:
         """Place again each reservation that has lost its room, or mark it as at risk."""
         events = []
         for uuid in list(self.fleet.reservations):
-            if repair := repairs.plan_repair(self.fleet, self.fleet.reservations[uuid]):
+            if repair := repairs.plan_repair(self.fleet, self.fleet.reservations[uuid], self.now):
                 events += self.enact(repairs.carry_out(self.fleet, repair))
         return events
 

@@ -12,7 +12,7 @@ import msgspec
 from sortedcontainers import SortedDict, SortedSet
 
 from slotwise.model.access import Token
-from slotwise.model.bookings import FOREVER, SOON
+from slotwise.model.bookings import SOON
 from slotwise.model.fabrics import FLEET_FABRIC, Fabric
 from slotwise.model.records.cleanups import Cleanup
 from slotwise.model.records.consumers import Consumer, usage_of
@@ -456,6 +456,8 @@ def _list_holdings(consumers: Iterable[Consumer], cleanups: Iterable[Cleanup]) -
         for allocation in consumer.allocations
     ]
     return holdings + [
-        Holding(cleanup.uuid, cleanup.allocation, True, SOON if cleanup.state == "cleaning" else FOREVER)
+        Holding(cleanup.uuid, cleanup.allocation, True, SOON, cleanup.reservation)
+        if cleanup.state == "cleaning"
+        else Holding(cleanup.uuid, cleanup.allocation, given_up=True)
         for cleanup in cleanups
     ]

@@ -5,7 +5,7 @@ import random
 import pytest
 
 from slotwise import NoFit
-from slotwise.ledger.queue.backfill import HANDOVER
+from slotwise.model.bookings import HANDOVER
 from slotwise.model.traces import Arrival
 from slotwise.planning.simulation.replay import replay
 from tests.ledger.reservations.test_commands import gpu
@@ -61,6 +61,17 @@ def test_a_start_moves_up_when_claims_leave_early():
 def test_the_claims_in_its_way_cannot_be_extended(memory):
     with pytest.raises(NoFit, match="is kept for a claim that is waiting from 2030-01-01T02:00:00Z"):
         memory.extend("running", "+3h")
+
+
+def test_a_waiting_claim_that_is_extended_does_not_delay_those_behind_it():
+    memory = Memory(host("h", *gpus(2)))
+    memory.claim(gpu(2, until="+1h"))
+    memory.claim(gpu(2, until="+2h", queue=True), "first")
+    memory.claim(gpu(2, duration="1h", queue=True), "second")
+    memory.pass_time(memory.now)
+    memory.extend("first", "+3000h")
+    memory.pass_time(memory.now)
+    assert starts_by(memory, "second") == at_hour(2) < starts_by(memory, "first")
 
 
 def test_a_reservation_does_not_take_its_room(memory):

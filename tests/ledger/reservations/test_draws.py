@@ -6,8 +6,10 @@ import pytest
 
 from slotwise import BadInput, NoFit, NotFound, Undecided
 from slotwise.ledger import claims
+from slotwise.ledger.quotas_and_profiles import set_quota
 from slotwise.ledger.scheduling import make_solve
 from slotwise.model.claim_changes import Batch
+from slotwise.model.quotas import Quota
 from slotwise.planning.fixes.search import as_batch, find_fixes
 from tests.ledger.reservations.test_commands import cpu, gpu
 from tests.support.memory import GPU, Memory, as_document, as_request, ask, at_hour, gpus, host, hour, picked
@@ -53,6 +55,28 @@ def test_a_claim_before_the_start_is_refused_or_waits(memory):
     )
     memory.pass_time(hour(1))
     assert (memory.show("job")["state"], memory.show("job")["until"]) == ("granted", at_hour(3))
+
+
+def test_only_the_waiting_claims_that_will_be_granted_are_told_a_start(memory):
+    for name, count in {"first": 2, "second": 2, "small": 1, "large": 4}.items():
+        memory.claim(gpu(count, reservation="r", queue=True), name)
+    memory.pass_time(hour(0.5))
+    waiting = [memory.show(name) for name in ("first", "second", "small", "large")]
+    assert [(claim["cause"]["code"], claim.get("starts_by")) for claim in waiting] == [
+        ("awaits_reservation", at_hour(1)),
+        ("reservation_in_use", None),
+        ("awaits_reservation", at_hour(1)),
+        ("exceeds_reservation", None),
+    ]
+    memory.pass_time(hour(1))
+    assert [claim.name for claim in memory.fleet.queue.values()] == ["second", "large"]
+
+
+def test_a_claims_end_is_judged_from_the_reservations_start(memory):
+    memory.enact(set_quota(memory.fleet, "default", Quota(max_duration=3600)))
+    assert memory.claim(gpu(reservation="r", queue=True, until="+2h"))["until"] == at_hour(2)
+    with pytest.raises(BadInput, match="is not after 2030-01-01T01:00:00Z"):
+        memory.claim(gpu(reservation="r", queue=True, until="+1h"))
 
 
 def test_one_replica_is_never_taken_for_all():

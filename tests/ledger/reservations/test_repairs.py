@@ -3,9 +3,11 @@
 import pytest
 
 from slotwise.ledger import dedications, hosts
+from slotwise.model.bookings import HANDOVER
 from slotwise.model.hosts import Dedication
 from tests.ledger.reservations.test_commands import gpu
-from tests.support.memory import GPU, Memory, ask, gpus, host, hour, picked
+from tests.support.managed import Managed
+from tests.support.memory import GPU, Memory, ask, at_hour, gpus, host, hour, picked
 
 
 def in_rack(name, rack="r1", count=2):
@@ -74,3 +76,20 @@ def test_only_the_lost_replica_moves_once_claims_draw_on_it():
     assert [replica["host"] for replica in memory.replace("job")["replicas"]] == ["c", "b"]
     assert sorted(picked(memory.show("job"))) == sorted(picked(memory.reservation("r")))
     assert not memory.repair_reservations()
+
+
+@pytest.mark.parametrize("is_own", [False, True])
+def test_cleaning_that_outlasts_the_handover_costs_the_room_unless_it_is_the_reservations_own(is_own):
+    memory = Managed(in_rack("a"), in_rack("b"))
+    memory.reserve(WANTED, 1, 5, "r")
+    memory.pass_time(hour(1 if is_own else 0))
+    memory.claim(
+        gpu(until="+1h", hosts={"where": {"host": "a"}}) | ({"reservation": "r"} if is_own else {}), "before"
+    )
+    memory.say("a")
+    memory.release("before")
+    memory.pass_time(hour(1) + HANDOVER)
+    assert memory.fleet.cleanups and not memory.repair_reservations()
+    memory.pass_time(hour(1.1))
+    assert [event.detail for event in memory.repair_reservations()] == ([] if is_own else ["to b"])
+    assert memory.reservation("r")["from"] == at_hour(1)

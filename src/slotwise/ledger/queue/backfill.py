@@ -16,7 +16,7 @@ from slotwise.ledger.rooms import room_from, why_unavailable
 from slotwise.ledger.terms import end_if_granted
 from slotwise.model import limits
 from slotwise.model.base import content_key
-from slotwise.model.bookings import FOREVER, LONG_AGO, Term
+from slotwise.model.bookings import FOREVER, HANDOVER, LONG_AGO, Term
 from slotwise.model.records.consumers import Consumer
 from slotwise.model.records.reservations import BookedReplica, Room
 from slotwise.scheduler.decisions import Grant
@@ -28,8 +28,6 @@ from slotwise.state.clashes import find_clashes
 from slotwise.state.fleet import Fleet
 from slotwise.state.quotas import headroom_for_requests
 
-HANDOVER = timedelta(minutes=1)
-"""A claim may start this late, as when a device is being cleaned, and not delay the next in its room."""
 _LOOK_AGAIN_AFTER = timedelta(minutes=5)  # Claims that leave early may have made room for an earlier start.
 
 
@@ -38,8 +36,12 @@ def has_lost_its_room(snapshot: Fleet, claim: Consumer, now: datetime) -> bool:
     if (room := claim.queue.room) is None:
         return False
     is_overdue = now > room.starts_at + HANDOVER
-    has_new_end = _booked_end(snapshot, claim, room.starts_at) != room.until
-    return is_overdue or has_new_end or bool(why_unavailable(snapshot.hosts, claim.uuid, claim.project, room))
+    would_outlast_it = _booked_end(snapshot, claim, room.starts_at) > room.until
+    return (
+        is_overdue
+        or would_outlast_it
+        or bool(why_unavailable(snapshot.hosts, claim.uuid, claim.project, room))
+    )
 
 
 def booked_behind(snapshot: Fleet, claim: Consumer) -> tuple[str, ...]:

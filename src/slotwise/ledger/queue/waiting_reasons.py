@@ -10,6 +10,7 @@ from msgspec.structs import replace
 from slotwise.ledger.problems import SchedulingProblem, index_for
 from slotwise.ledger.queue.keep_and_preempt import has_keeping_reason
 from slotwise.ledger.queue.turns import problem_in_the_queue
+from slotwise.ledger.queue.waiting_draws import DrawsInTurn
 from slotwise.model.base import content_key
 from slotwise.model.quotas import Quota, format_resource_key
 from slotwise.model.reasons import Reason, reason_value
@@ -37,13 +38,24 @@ def find_reason_updates(
 ) -> Iterator[ReasonUpdate]:
     """Yield a new reason for each waiting claim whose reason is stale, among `only` if that is given."""
     reasons_by_problem: dict[str, Reason | None] = {}
+    draws_by_reservation: dict[str, DrawsInTurn] = {}
+    wanted_reservations = {
+        drawn_on for uuid, drawn_on in snapshot.drawing_claims.items() if only is None or uuid in only
+    }
     is_first = True
     for claim in snapshot.queue.values():
-        if claim.request and not _has_reason_from_its_turn(claim) and (only is None or claim.uuid in only):
+        reservation = snapshot.reservations.get(claim.lifetime.reservation or "")
+        if claim.request and reservation and now < reservation.starts_at:
+            if reservation.uuid not in draws_by_reservation and reservation.uuid in wanted_reservations:
+                draws_by_reservation[reservation.uuid] = DrawsInTurn(snapshot.hosts, reservation)
+            draws = draws_by_reservation.get(reservation.uuid)
+            if draws and (draw_reason := draws.reason_for_next(claim.request)) != claim.reason:
+                yield claim, draw_reason
+        elif claim.request and not _has_reason_from_its_turn(claim) and (only is None or claim.uuid in only):
             problem = problem_in_the_queue(snapshot, claim, claim.request, now, is_first=is_first)
             quota = effective_quota(snapshot, claim.project)
             if (key := content_key(quota, problem)) not in reasons_by_problem:
-                reasons_by_problem[key] = _find_reason(snapshot, what_ifs, quota, problem, now)
+                reasons_by_problem[key] = _find_reason(snapshot, what_ifs, quota, problem)
             if (reason := reasons_by_problem[key]) and reason != claim.reason:
                 yield claim, reason
         is_first &= not claim.queue.kept_units
@@ -74,11 +86,9 @@ def _has_reason_from_its_turn(claim: Consumer) -> bool:
 
 
 def _find_reason(
-    snapshot: Fleet, what_ifs: WhatIfs, quota: Quota, problem: SchedulingProblem, now: datetime
+    snapshot: Fleet, what_ifs: WhatIfs, quota: Quota, problem: SchedulingProblem
 ) -> Reason | None:
     """Return the cause that is hardest to remove, or None if the claim fits and is about to be granted."""
-    if problem.reservation and now < problem.reservation.starts_at:
-        return Reason("awaits_reservation")
     index = index_for(snapshot.hosts, problem)
     try:
         if find_placement(index, problem.gangs, problem.headroom, Budget(decisions.THOROUGH_STEPS)):
@@ -87,7 +97,8 @@ def _find_reason(
     except OutOfBudget:
         return Reason("undecided")
     if problem.reservation and not exceeded:
-        return Reason("reservation_in_use")
+        alone = DrawsInTurn(snapshot.hosts, problem.reservation).reason_for_next(problem.gangs[0].request)
+        return Reason("reservation_in_use") if alone.code == "awaits_reservation" else alone
     # From here on a search that is cut short leaves a plainer reason, which is still true.
     with suppress(OutOfBudget):
         if lasting := _lasting_reason(snapshot, what_ifs, quota, problem):

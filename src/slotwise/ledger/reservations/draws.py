@@ -7,6 +7,7 @@ from msgspec.structs import replace
 
 from slotwise.formats.fields import suggestion
 from slotwise.formats.times import format_utc
+from slotwise.ledger.ends import admit_end
 from slotwise.model.errors import BadInput, NoFit, NotFound
 from slotwise.model.quotas import parse_resource_key
 from slotwise.model.records.allocations import ReplicaAllocations
@@ -27,16 +28,24 @@ def find_reservation(fleet: Fleet, project: str, name: str) -> Reservation:
     return by_name[name]
 
 
-def with_reservation(fleet: Fleet, claim: Consumer) -> Consumer:
-    """Return a new claim tied to the reservation that its request names, if it names one."""
-    if not (claim.request and claim.request.reservation):
+def with_end_and_reservation(fleet: Fleet, claim: Consumer, at: datetime | None = None) -> Consumer:
+    """Return a new claim with the end and the reservation that its request names.
+
+    `at` is when it would be granted, if a question is about a later time.
+    """
+    request, now = claim.request, claim.created_at
+    if request is None or not (request.until or request.duration or request.reservation):
         return claim
-    reservation = find_reservation(fleet, claim.project, claim.request.reservation)
-    if reservation.until <= claim.created_at:
-        raise NotFound(
-            f"Reservation {reservation.name!r} ended at {format_utc(reservation.until)}. Make another."
+    if not request.reservation:
+        end = admit_end(fleet, claim.project, request, now, at)
+        return replace(claim, lifetime=claim.lifetime.ending_at(end, now))
+    reservation = find_reservation(fleet, claim.project, request.reservation)
+    if reservation.until <= (at or now):
+        raise NoFit(
+            f"Reservation {reservation.name!r} ends at {format_utc(reservation.until)}. Make another."
         )
-    lifetime = claim.lifetime.ending_at(claim.lifetime.until or reservation.until, claim.created_at)
+    end = admit_end(fleet, claim.project, request, now, max(at or now, reservation.starts_at))
+    lifetime = claim.lifetime.ending_at(end or reservation.until, now)
     return replace(claim, lifetime=replace(lifetime, reservation=reservation.uuid))
 
 

@@ -138,7 +138,7 @@ def _find_schedule(snapshot: Fleet, newcomer: str, timed: TimedGang, budget: Bud
 
 def _plan_from(snapshot: Fleet, subject: Reservation, schedule: Schedule, steps: int) -> RoomPlan:
     """Put each reservation where a schedule has it, and then in the best room that the others leave."""
-    before = {uuid: snapshot.reservations.get(uuid, subject) for uuid in schedule}
+    before = {uuid: subject if uuid == subject.uuid else snapshot.reservations[uuid] for uuid in schedule}
     after = {}
     for uuid, old in before.items():
         preferences = tuple(rule for rule in all_rules(old.request) if rule.strength == "preferred")

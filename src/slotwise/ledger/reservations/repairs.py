@@ -1,6 +1,7 @@
 """Places a reservation again when its room can no longer be had, or else marks it as at risk."""
 
 from contextlib import suppress
+from datetime import datetime
 from typing import NamedTuple
 
 from msgspec.structs import replace
@@ -10,7 +11,7 @@ from slotwise.ledger.problems import index_of_room
 from slotwise.ledger.reservations.commands import StalePlan, store_rooms
 from slotwise.ledger.reservations.placing import RoomPlan, headroom_of, is_drawn_on, plan_room, with_rooms
 from slotwise.ledger.rooms import host_for_room, placements_of, room_from, why_unavailable
-from slotwise.model.bookings import Term
+from slotwise.model.bookings import HANDOVER, LONG_AGO, Term
 from slotwise.model.errors import Refused
 from slotwise.model.records.consumers import Consumer
 from slotwise.model.records.registry import Change, by_uuid
@@ -34,14 +35,27 @@ class Repair(NamedTuple):
     plan: RoomPlan | None = None
 
 
-def plan_repair(snapshot: Fleet, reservation: Reservation) -> Repair | None:
-    """Check a reservation's room, and return what must change, if anything. This may take long."""
-    risk = find_risk(snapshot, reservation)
-    if risk:
+def is_past_handover(reservation: Reservation, now: datetime) -> bool:
+    return now > reservation.starts_at + HANDOVER
+
+
+def plan_repair(snapshot: Fleet, reservation: Reservation, now: datetime) -> Repair | None:
+    """Check a reservation's room, and return what must change, if anything. This may take long.
+
+    Once it is under way, its room must be free as things are, and not just once all cleaning has ended.
+    """
+    wanted = _starting_at(reservation, LONG_AGO) if is_past_handover(reservation, now) else reservation
+    if risk := find_risk(snapshot, wanted):
         with suppress(Refused):
-            place_again = _plan_lost_replicas if is_drawn_on(snapshot, reservation) else plan_room
-            return Repair(reservation, risk, place_again(snapshot, reservation))
+            plan = (_plan_lost_replicas if is_drawn_on(snapshot, wanted) else plan_room)(snapshot, wanted)
+            return Repair(
+                reservation, risk, plan._replace(subject=_starting_at(plan.subject, reservation.starts_at))
+            )
     return None if risk == reservation.risk else Repair(reservation, risk)
+
+
+def _starting_at(reservation: Reservation, start: datetime) -> Reservation:
+    return replace(reservation, room=replace(reservation.room, starts_at=start))
 
 
 def carry_out(fleet: Fleet, repair: Repair) -> Change:

@@ -28,6 +28,8 @@ class Cleanup(Value, frozen=True):
     claim: str | None = None
     replica: int | None = None
     network: VfSettings | None = None
+    reservation: str | None = None
+    """The uuid of the reservation that its claim drew on."""
 
     def after(self, trigger: CleanupTrigger) -> "Cleanup":
         """Return the cleanup in the state that `trigger` leads to. An illegal move raises."""
