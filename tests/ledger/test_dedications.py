@@ -43,7 +43,7 @@ def test_a_dedication_survives_reports_and_leaves_events():
     memory = Memory(host("h", *gpus(2)))
     give(memory, "h", "acme")
     memory.report(host("h", *gpus(4)))
-    with pytest.raises(NoFit, match="must not be dedicated to another project, which leaves 0 hosts"):
+    with pytest.raises(NoFit, match="must have no dedication to another project, which leaves 0 hosts"):
         memory.claim(ask(g=GPU))
     give(memory, "h")
     assert memory.capacity(ask(g=GPU)) == 4
@@ -82,7 +82,7 @@ def test_no_growth_move_replacement_or_waiting_claim_reaches_the_host_of_another
         lambda: memory.replace("job"),
         lambda: moves.start(memory.fleet, claim, Move(to=("s0l0h1",)), make_solve(), by_admin=True),
     ):
-        with pytest.raises(NoFit, match="dedicated to another project"):
+        with pytest.raises(NoFit, match="dedication to another project"):
             attempt()
     memory.claim(WHOLE_HOST, "first", "acme")
     for project in ("default", "acme"):
@@ -103,3 +103,12 @@ def test_placement_may_keep_what_a_project_holds_there_but_add_nothing():
     memory.place(("new", "acme", "h_dev_gpu1"))
     with pytest.raises(Refused, match="'h' is dedicated to other projects than 'lab'"):
         memory.place(("more", "lab", "h_dev_gpu2"))
+
+
+def test_a_claim_is_not_extended_on_a_host_that_has_gone_to_others():
+    memory = Memory(host("h", *gpus(2)))
+    memory.claim(ask(gpu=GPU) | {"until": "+2h"}, "job")
+    give(memory, "h", "acme")
+    memory.extend("job", "+1h")
+    with pytest.raises(NoFit, match="now dedicated to other projects"):
+        memory.extend("job", "+3h")

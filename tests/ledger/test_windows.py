@@ -31,7 +31,9 @@ def test_it_keeps_off_only_the_claims_that_would_overlap_it(memory):
     assert [
         memory.capacity(request) for request in (gpu(), cpu(1), gpu(until="+5h"), cpu(1, until="+5h"))
     ] == [0, 0, 4, 8]
-    with pytest.raises(NoFit, match="the host is closed for maintenance: from 2030-01-01T05:00:00Z"):
+    with pytest.raises(
+        NoFit, match="the host has a maintenance window: the booking starts at 2030-01-01T05:00:00Z"
+    ):
         memory.claim(gpu())
     memory.pass_time(hour(6))
     assert memory.capacity(gpu(until="+1m")) == 0

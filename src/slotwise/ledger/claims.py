@@ -279,7 +279,10 @@ def apply_edits(
     problem = scheduling_problem_for(fleet, project, edits, released, now)
     if problem.reservation:
         require_started(problem.reservation, now)
-    grants = solve(fleet, problem)
+    try:
+        grants = solve(fleet, problem)
+    except OverQuota as refusal:
+        raise _with_booked_quota_named(fleet, project, refusal) from None
     growing_uuids = [edit.claim.uuid for edit in edits if edit.added_replicas > 0]
     grants_by_uuid = dict(zip(growing_uuids, grants, strict=True))
     edited_claims = (
@@ -453,6 +456,19 @@ def _edited_claim(fleet: Fleet, edit: ClaimEdit, grant: Grant, now: datetime) ->
 def _shares_given_up(edit: ClaimEdit) -> tuple[ReplicaAllocations, ...]:
     staying = set(edit.staying)
     return tuple(share for position, share in enumerate(edit.claim.shares) if position not in staying)
+
+
+def _with_booked_quota_named(fleet: Fleet, project: str, refusal: OverQuota) -> OverQuota:
+    """Say so if more counts against a quota than what its project holds."""
+    has_booked_starts = any(claim.project == project for claim in fleet.booked_claims.values())
+    if not (fleet.project_reservations.by_name(project) or has_booked_starts):
+        return refusal
+    return OverQuota(
+        f"{refusal.detail} Its reservations and its waiting claims' starts count too, unless this ends "
+        "before them: try a --duration.",
+        explanation=refusal.explanation,
+        shortfalls=refusal.shortfalls,
+    )
 
 
 def _with_next_etag(claim: Consumer) -> Consumer:

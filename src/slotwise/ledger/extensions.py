@@ -8,7 +8,7 @@ from slotwise.formats.times import format_utc
 from slotwise.ledger.ends import future_end, is_later, require_within_max_duration
 from slotwise.ledger.queue.keep_and_preempt import keeping_nothing
 from slotwise.ledger.terms import bookings_in_the_way, describe_booking
-from slotwise.model.bookings import FOREVER, Term
+from slotwise.model.bookings import FOREVER, LONG_AGO, Term
 from slotwise.model.errors import NoFit, OverQuota, Refused
 from slotwise.model.quotas import format_resource_key
 from slotwise.model.records.consumers import Consumer, usage_of
@@ -31,10 +31,11 @@ def set_end(fleet: Fleet, claim: Consumer, until: str, now: datetime) -> Change:
     # A waiting claim may go without an end, since it gets one when it is granted.
     if lifetime.until and is_later(end, lifetime.until) and not (is_waiting and end is None):
         require_within_max_duration(fleet, claim.project, now if is_waiting else claim.granted_at, end)
-        if claim.shares and fleet.calendar:
+        if claim.shares:
+            _require_hosts_open(fleet, claim)
             _require_room_unbooked(fleet, claim, lifetime.until, end or FOREVER, now)
-            _require_quota_unbooked(fleet, claim, lifetime.until, end or FOREVER)
-    if claim.queue.room and is_later(end, lifetime.until):
+            _require_within_quota(fleet, claim, lifetime.until, end or FOREVER)
+    if (room := claim.queue.room) and (is_later(end, lifetime.until) or not is_later(end, room.starts_at)):
         claim = keeping_nothing(claim)  # It books anew, and must not delay those that were told a start.
     has_lease_run_out = lifetime.expires_at is not None and lifetime.expires_at <= now
     lifetime = replace(lifetime.ending_at(end, now), lapsed=lifetime.lapsed if has_lease_run_out else None)
@@ -59,17 +60,23 @@ def _require_room_unbooked(
             )
 
 
-def _require_quota_unbooked(fleet: Fleet, claim: Consumer, old_end: datetime, end: datetime) -> None:
-    """Refuse to use quota that the project's own reservations will need."""
-    own = tuple(filter(None, [claim.lifetime.reservation]))
-    before, after = (
-        quota_balances(fleet, claim.project, claim.shares, Term(end=each_end, without=own))
-        for each_end in (old_end, end)
-    )
-    held = usage_of(claim.shares, fleet.providers)
-    for resource, balance in after.items():
-        if held[resource] and balance < min(held[resource], before[resource]):
+def _require_hosts_open(fleet: Fleet, claim: Consumer) -> None:
+    for name in fleet.holdings_by_host([claim]):
+        if not fleet.hosts[name].is_open_to(claim.project):
+            raise NoFit(
+                f"Host {name!r} is now dedicated to other projects. Move the claim, and then extend it."
+            )
+
+
+def _require_within_quota(fleet: Fleet, claim: Consumer, old_end: datetime, end: datetime) -> None:
+    """Refuse unless the quota has room for the claim in the time that is added."""
+    start = LONG_AGO if claim.lifetime.lapsed else old_end
+    term = Term(start, end, without=tuple(filter(None, [claim.lifetime.reservation])))
+    held = usage_of(claim.replicas, fleet.providers)
+    for resource, balance in quota_balances(fleet, claim.project, claim.shares, term).items():
+        if held[resource] > max(balance, 0):
             raise OverQuota(
-                f"The project has booked its quota of {format_resource_key(resource)} for some of that time. "
-                "Give an earlier end, or cancel a reservation."
+                "For some of the added time, the project's other claims and its reservations leave "
+                f"{max(balance, 0)} {format_resource_key(resource)} of its quota, and this holds "
+                f"{held[resource]}. Give an earlier end, or release or cancel something."
             )

@@ -203,3 +203,4 @@ class HostStatus(Value, frozen=True):
     dedicated_to: tuple[str, ...] = ()  # The only projects that may claim on it, if there are any.
     closed_from: datetime | None = None  # The start and the end of its first maintenance window.
     closed_until: datetime | None = None
+    booked_from: datetime | None = None  # The first start of a reservation or a waiting claim on it.

@@ -35,7 +35,7 @@ _TEMPLATES = {
     "device_in_kubernetes": "{device} belongs to Kubernetes",
     "kept": "some of {device} is kept for a claim that is waiting",
     "reserved": "some of {device} is reserved",
-    "maintenance": "{device} is closed for maintenance",
+    "maintenance": "{device} has a maintenance window",
     "barred": "{device} cannot give {resource} now",
     "not_for_vm": "only a container can have {device}",
     "iommu_group_in_use": "{device} shares an IOMMU group with a device that is in use",

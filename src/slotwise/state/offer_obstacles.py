@@ -20,7 +20,12 @@ def booking_obstacles(host: HostState, provider: Provider) -> Iterator[Reason]:
         if is_on_it and booking.kind not in kinds:
             kinds.add(booking.kind)
             device = booking.device if booking.kind == "maintenance" else provider.device
-            yield Reason(booking.kind, host.name, device, detail=f"from {format_utc(booking.starts_at)}")
+            yield Reason(
+                booking.kind,
+                host.name,
+                device,
+                detail=f"the booking starts at {format_utc(booking.starts_at)}",
+            )
 
 
 def offer_obstacles(

@@ -135,6 +135,7 @@ def host_view(host: HostState) -> HostStatus:
         cordon=host.root_provider.cordon,
         dedicated_to=host.root_provider.management.dedicated_to,
         closed_from=window.starts_at if window else None,
+        booked_from=next((booking.starts_at for booking in host.bookings if booking.units), None),
         closed_until=window.until if window else None,
         allocator=host.root_provider.kubernetes.allocator,
         classes=host_counts(host),

@@ -5,6 +5,8 @@ import random
 import pytest
 
 from slotwise import NoFit
+from slotwise.ledger.claims import NewClaim, grant
+from slotwise.ledger.scheduling import make_solve
 from slotwise.model.bookings import HANDOVER
 from slotwise.model.traces import Arrival
 from slotwise.planning.simulation.replay import replay
@@ -123,6 +125,40 @@ def test_it_preempts_rather_than_wait_for_an_end():
     memory.pass_time(memory.now)
     assert memory.show("urgent")["cause"]["code"] == "preempting"
     assert memory.show("spot")["preempt_at"]
+
+
+def test_it_does_not_give_up_its_start_for_a_preemption_that_would_take_longer():
+    memory = Memory(host("a", *gpus(2)), host("b", *gpus(2)))
+    memory.claim(gpu(2, duration="4h"))
+    memory.claim(gpu(preemptible=True, notice="1h"), "spot")
+    memory.claim(gpu(duration="230m"), "firm")
+    memory.claim(gpu(2, queue=True, priority=1), "urgent")
+    memory.pass_time(memory.now)
+    memory.release("firm")
+    memory.pass_time(hour(3.9))
+    assert (starts_by(memory, "urgent"), memory.show("spot").get("preempt_at")) == (at_hour(4), None)
+
+
+def test_a_claim_that_keeps_units_books_a_start_once_all_in_its_way_has_an_end():
+    memory = Memory(host("h", *gpus(2)))
+    memory.claim(gpu(), "endless")
+    memory.claim(gpu(duration="8h"))
+    memory.claim(gpu(2, queue=True), "big")
+    memory.pass_time(memory.now)
+    assert (starts_by(memory, "big"), memory.capacity(gpu(duration="1h"))) == (None, 0)
+    memory.release("endless")
+    memory.pass_time(hour(1))
+    assert (starts_by(memory, "big"), memory.capacity(gpu(duration="1h"))) == (at_hour(8), 1)
+
+
+def test_a_project_that_has_booked_its_share_holds_up_no_other():
+    memory = Memory(host("a", *gpus(4)), host("b", *gpus(4)))
+    memory.claim(gpu(4, replicas=2, until="+1h"))
+    for project, name, count in (("x", "first", 3), ("x", "second", 3), ("default", "other", 1)):
+        new = NewClaim(project, name, as_request(gpu(count, queue=True)), name, memory.now, by_member=True)
+        memory.enact(grant(memory.fleet, new, make_solve()))
+    memory.pass_time(memory.now)
+    assert (list(memory.fleet.booked_claims), memory.fleet.keeper_priorities) == (["first", "other"], {})
 
 
 def test_its_own_project_leaves_it_the_quota():

@@ -26,7 +26,8 @@ def test_reserved_room_goes_only_to_claims_that_end_in_time():
     assert [memory.capacity(gpu(**end)) for end in ({}, {"until": "+10h"}, {"until": "+601m"})] == [1, 4, 1]
     assert [memory.capacity(gpu(duration=length)) for length in ("10h", "11h")] == [4, 1]
     with pytest.raises(
-        NoFit, match=r"is reserved: from 2030-01-01T10:00:00Z.*a reservation starts before this"
+        NoFit,
+        match=r"is reserved: the booking starts at 2030-01-01T10:00:00Z.*a reservation starts before this",
     ):
         memory.claim(gpu(2))
     assert [memory.capacity(gpu(duration="1h"), at=hour(start)) for start in (9, 9.5, 12)] == [4, 1, 4]
@@ -146,7 +147,7 @@ def test_a_claim_is_not_extended_into_quota_that_is_reserved():
     memory.reserve(gpu(2), 2, 4)
     memory.claim(gpu(2, until="+1h"), "job")
     memory.extend("job", "+2h")
-    with pytest.raises(OverQuota, match="booked its quota of PGPU"):
+    with pytest.raises(OverQuota, match="reservations leave 0 PGPU of its quota, and this holds 2"):
         memory.extend("job", "+3h")
 
 

@@ -4,7 +4,7 @@ from uuid import UUID
 
 import pytest
 
-from slotwise import BadInput, NoFit, NotFound, Undecided
+from slotwise import BadInput, NoFit, NotFound, OverQuota, Undecided
 from slotwise.ledger import claims
 from slotwise.ledger.quotas_and_profiles import set_quota
 from slotwise.ledger.scheduling import make_solve
@@ -94,6 +94,18 @@ def test_a_reservation_stands_when_the_quota_is_lowered(memory):
     memory.limit({"PGPU": 1})
     memory.pass_time(hour(1))
     assert len(picked(memory.claim({"reservation": "r"}))) == 3
+
+
+def test_a_project_cannot_hold_both_its_reservation_and_a_claim_that_has_outstayed(memory):
+    memory.limit({"PGPU": 3})
+    memory.claim(gpu(3, until="+1m"), "stays")
+    with pytest.raises(OverQuota, match="Its reservations and its waiting claims' starts count too"):
+        memory.claim(gpu())
+    memory.pass_time(hour(1))
+    with pytest.raises(OverQuota):
+        memory.claim({"reservation": "r"})
+    memory.release("stays")
+    assert memory.claim({"reservation": "r"})["state"] == "granted"
 
 
 def test_cancelling_leaves_running_claims_and_withdraws_waiting_ones(memory):

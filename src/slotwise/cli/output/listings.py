@@ -240,6 +240,7 @@ def _format_host_states(host: HostStatus) -> str:
         f"dedicated to {' and '.join(host.dedicated_to)}": host.dedicated_to,
         "cordoned": host.cordon,
         _describe_window(host): host.closed_from,
+        f"booked from {host.booked_from and format_local_time(host.booked_from)}": host.booked_from,
         "in Kubernetes": host.allocator == "kubernetes",
     }
     return ", ".join(state for state, applies in applies_by_state.items() if applies)

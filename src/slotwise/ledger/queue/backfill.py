@@ -16,7 +16,7 @@ from slotwise.ledger.rooms import room_from, why_unavailable
 from slotwise.ledger.terms import end_if_granted
 from slotwise.model import limits
 from slotwise.model.base import content_key
-from slotwise.model.bookings import FOREVER, HANDOVER, LONG_AGO, Term
+from slotwise.model.bookings import FOREVER, FROM_NOW_ON, HANDOVER, LONG_AGO, Term
 from slotwise.model.records.consumers import Consumer
 from slotwise.model.records.reservations import BookedReplica, Room
 from slotwise.scheduler.decisions import Grant
@@ -25,7 +25,7 @@ from slotwise.scheduler.fit_checks import find_placement
 from slotwise.scheduler.schedules import spend_on_view
 from slotwise.solver.budget import Budget
 from slotwise.state.clashes import find_clashes
-from slotwise.state.fleet import Fleet
+from slotwise.state.fleet import Fleet, queue_key
 from slotwise.state.quotas import headroom_for_requests
 
 _LOOK_AGAIN_AFTER = timedelta(minutes=5)  # Claims that leave early may have made room for an earlier start.
@@ -72,42 +72,50 @@ def displaced_by(
     return [fleet.booked_claims[uuid] for uuid in outranked if uuid in rivals and uuid in fleet.booked_claims]
 
 
-def has_project_booked_enough(snapshot: Fleet, claim: Consumer) -> bool:
-    others = (other for other in snapshot.booked_claims.values() if other.priority >= claim.priority)
-    return sum(other.project == claim.project for other in others) >= limits.BOOKED_CLAIMS_IN_A_PROJECT
-
-
 class StartPlanner:
     """Books starts during one pass over the queue. Its methods may raise `OutOfBudget`."""
 
     def __init__(self, snapshot: Fleet, now: datetime) -> None:
         self._snapshot, self._now = snapshot, now
-        self._hopeless_problems: set[str] = set()
+        self._rooms: dict[str, Room | None] = {}  # By problem. A pass ends as soon as one is booked.
 
     def with_start(self, claim: Consumer, problem: SchedulingProblem, budget: Budget) -> Consumer | None:
-        """Return a claim with the earliest room that it may book, or None if there is none.
+        """Return a claim with the earliest room that it may book, or None if it should keep units instead.
 
-        If it has booked room already, that must be sound. It is given up only for an earlier one.
+        If it has booked room already, that must be sound. It is given up only for an earlier one. A claim
+        whose project has booked all that it may waits for those bookings to go, and holds up nobody.
         """
+        snapshot = self._snapshot
         if room := claim.queue.room:
             if self._now < (claim.queue.chose_at or LONG_AGO) + _LOOK_AGAIN_AFTER:
                 return claim
             earlier = self._find_room(
                 claim, problem, [end for end in self._ends if end < room.starts_at], budget
             )
-            return claim.with_queue(room=earlier or room, chose_at=self._now)
-        key = content_key(
-            problem, claim.project, claim.request and claim.request.duration, claim.lifetime.until
+            is_better = earlier is not None and self._may_book(claim, earlier)
+            return claim.with_queue(room=earlier if is_better else room, chose_at=self._now)
+        booked_ahead = sum(
+            other.project == claim.project and queue_key(other) < queue_key(claim)
+            for other in snapshot.booked_claims.values()
         )
-        if len(self._snapshot.booked_claims) >= limits.BOOKED_CLAIMS or key in self._hopeless_problems:
+        if booked_ahead >= limits.BOOKED_CLAIMS_IN_A_PROJECT:
+            return keeping_nothing(claim)
+        if len(snapshot.booked_claims) >= limits.BOOKED_CLAIMS:
             return None
+        duration = claim.request and claim.request.duration
+        if (key := content_key(problem, claim.project, duration, claim.lifetime.until)) not in self._rooms:
+            self._rooms[key] = self._find_room(
+                claim, problem, [self._now, *self._ends] if self._ends else [], budget
+            )
         # A claim that only waits for cleaning keeps those units, since nobody knows when that will end.
-        starts = [self._now, *self._ends] if self._ends else []
-        room = self._find_room(claim, problem, starts, budget)
-        if room is None or room.starts_at == self._now:
-            self._hopeless_problems.add(key)
+        if (room := self._rooms[key]) is None or room.starts_at == self._now:
             return None
+        if not self._may_book(claim, room):
+            return keeping_nothing(claim) if booked_ahead else None
         return keeping_nothing(claim).with_queue(room=room, chose_at=self._now)
+
+    def _may_book(self, claim: Consumer, room: Room) -> bool:
+        return not keepable_units(self._snapshot, claim, room.allocations).short_class
 
     @cached_property
     def _ends(self) -> list[datetime]:
@@ -134,10 +142,13 @@ class StartPlanner:
             return False
 
         in_time = [start for start in starts if not claim.lifetime.is_past_its_end(start)]
-        if (earliest := find_earliest_start(snapshot.hosts, problem.gangs, in_time, fits_at, budget)) is None:
-            return None
-        room = rooms[earliest.at]
-        return None if keepable_units(snapshot, claim, room.allocations).short_class else room
+        unkept = (
+            index_for(snapshot.hosts, problem._replace(term=FROM_NOW_ON, outranked=()))
+            if in_time
+            else snapshot.hosts
+        )
+        earliest = find_earliest_start(unkept, problem.gangs, in_time, fits_at, budget)
+        return rooms[earliest.at] if earliest else None
 
 
 def _booked_end(snapshot: Fleet, claim: Consumer, start: datetime) -> datetime:

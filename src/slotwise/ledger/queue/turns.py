@@ -19,7 +19,6 @@ from slotwise.ledger.queue.backfill import (
     booked_behind,
     displaced_by,
     has_lost_its_room,
-    has_project_booked_enough,
 )
 from slotwise.ledger.queue.keep_and_preempt import (
     PREEMPTING,
@@ -149,17 +148,17 @@ class _QueuePass:
         return Turn(claim, updated_claim=choice.claim, victims=choice.victims, outranked=problem.outranked)
 
     def _book(self, claim: Consumer, problem: SchedulingProblem, budget: Budget) -> KeepChoice | None:
-        """Book a start for a claim, unless it can preempt instead. Return None if it is to keep units."""
-        if not claim.queue.room:
-            if self.has_passed_a_keeper or claim.reason == PREEMPTING:
-                return None
-            if has_project_booked_enough(self._snapshot, claim):
-                return KeepChoice(keeping_nothing(claim))
+        """Book a start for a claim, unless preempting is quicker. Return None if it is to keep units."""
+        if not claim.queue.room and (self.has_passed_a_keeper or claim.reason == PREEMPTING):
+            return None
         if (booked := self._start_planner.with_start(claim, problem, budget)) is None:
             return None
-        if self._may_preempt_from_behind(booked) and self._admit_victim_search(booked):
-            return KeepPlanner(self._snapshot, booked, problem, self._now, budget).plan_as_later()
-        return KeepChoice(booked)
+        if not (self._may_preempt_from_behind(booked) and self._admit_victim_search(booked)):
+            return KeepChoice(booked)
+        choice = KeepPlanner(self._snapshot, booked, problem, self._now, budget).plan_as_later()
+        notice_ends = (_notice_end(self._snapshot.consumers[uuid], self._now) for uuid in choice.victims)
+        room = booked.queue.room
+        return KeepChoice(booked) if room and any(end >= room.starts_at for end in notice_ends) else choice
 
     def _keep(self, claim: Consumer, problem: SchedulingProblem, budget: Budget) -> KeepChoice:
         if not self.has_passed_a_keeper:
@@ -247,9 +246,13 @@ def take_turn(fleet: Fleet, turn: Turn, now: datetime) -> Change:
 
 
 def _with_notice(victim: Consumer, preemptor: Consumer, now: datetime) -> Consumer:
-    notice_end = now + timedelta(seconds=victim.request.notice if victim.request else 0)
-    return victim.with_lifetime(
-        preempt_at=victim.lifetime.preempt_at or notice_end, preempted_by=preemptor.uuid
+    return victim.with_lifetime(preempt_at=_notice_end(victim, now), preempted_by=preemptor.uuid)
+
+
+def _notice_end(victim: Consumer, now: datetime) -> datetime:
+    """Return the end of the notice that a claim has, or would have if it got one now."""
+    return victim.lifetime.preempt_at or now + timedelta(
+        seconds=victim.request.notice if victim.request else 0
     )
 
 

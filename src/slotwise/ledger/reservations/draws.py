@@ -75,10 +75,19 @@ def with_reserved_quota(
     headroom: dict[ResourceKey, int],
     freed: Iterable[ReplicaAllocations],
 ) -> dict[ResourceKey, int]:
-    """Raise a headroom to what is left of a reservation, which stands even if the quota has been lowered."""
+    """Raise a headroom to what is left of a reservation, which stands even if the quota has been lowered.
+
+    The project's claims that have outstayed their time count against it, or the project could hold both.
+    """
     if not headroom:
         return headroom
-    shares = [share for claim in claims_drawing_on(fleet, reservation) for share in claim.shares]
+    lapsed = (
+        claim
+        for claim in fleet.consumers.values()
+        if claim.lifetime.lapsed and claim.project == reservation.project
+    )
+    counted = {claim.uuid: claim for claim in (*claims_drawing_on(fleet, reservation), *lapsed)}
+    shares = [share for claim in counted.values() for share in claim.shares]
     drawn = usage_of(shares, fleet.providers) - usage_of(set(freed).intersection(shares), fleet.providers)
     reserved = {parse_resource_key(key): units for key, units in reservation.room.usage.items()}
     return {key: max(left, reserved.get(key, 0) - drawn[key]) for key, left in headroom.items()}

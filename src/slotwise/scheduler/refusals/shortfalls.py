@@ -194,7 +194,7 @@ def _following(
 
 def _host_restrictions(index: HostIndex, gang: GangRequest, request: Request) -> Iterator[HostCondition]:
     """Yield what the claim's project, its other replicas, a move, or lost hosts ask of the next host."""
-    yield HostCondition("not be dedicated to another project", index.hosts_open_to(gang.project))
+    yield HostCondition("have no dedication to another project", index.hosts_open_to(gang.project))
     if gang.avoided_hosts:
         names = list(gang.avoided_hosts[:_MAX_HOSTS_NAMED])
         if unnamed := len(gang.avoided_hosts) - len(names):
