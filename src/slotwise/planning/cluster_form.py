@@ -19,6 +19,7 @@ from slotwise.formats.form_values import read_form_value
 from slotwise.formats.names import read_name
 from slotwise.formats.requests import read_request
 from slotwise.formats.shorthand import levels_document
+from slotwise.formats.times import format_utc
 from slotwise.model import limits
 from slotwise.model.claim_changes import Batch
 from slotwise.model.errors import BadInput, NameTaken, Refused
@@ -259,9 +260,13 @@ def rule_key(request: Request, rule: Rule) -> str:
 
 
 def _stands_for(pool: ClusterPool, request: Request) -> bool:
-    """Return whether a pool gives back this very request, so that an edit loses nothing of it."""
+    """Return whether a pool gives back this very request, so that an edit loses nothing of it.
+
+    The form has no labels and no end, but `batch_of` keeps those.
+    """
     with suppress(BadInput):
-        return 0 < len(pool.lines) <= MAX_DEVICE_LINES and request_of(pool) == request
+        is_same = request_of(pool) == replace(request, labels={}, until=None)
+        return is_same and 0 < len(pool.lines) <= MAX_DEVICE_LINES
     return False
 
 
@@ -356,6 +361,7 @@ def batch_of(form: ClusterForm, pools: Sequence[ClusterPool], edited_claims: Map
     """Return the batch for these pools. One that differs from its claim in more than size replaces that.
 
     Pools find their claims by name, so one that was removed and added back as it was keeps its devices.
+    A replacement has the labels of the old claim, and its end unless it has lapsed.
     """
     claims, staying_uuids = {}, set()
     claims_by_name = {claim.name: claim for claim in edited_claims.values()}
@@ -367,13 +373,14 @@ def batch_of(form: ClusterForm, pools: Sequence[ClusterPool], edited_claims: Map
             raise BadInput(f"Pool {pool.name!r}: its name must start with a letter, and have no dot.")
         if name in claims:
             raise BadInput(f"Two pools are named {pool.name!r}. Rename one.")
-        claims[name], old_claim = request, claims_by_name.get(name)
-        if (
-            old_claim
-            and old_claim.request
-            and replace(old_claim.request, replicas=request.replicas) == request
-        ):
-            staying_uuids.add(old_claim.uuid)
+        if (old_claim := claims_by_name.get(name)) and (old_request := old_claim.request):
+            request = replace(request, labels=old_request.labels, until=old_request.until)
+            if replace(old_request, replicas=request.replicas) == request:
+                staying_uuids.add(old_claim.uuid)
+            else:
+                end = None if old_claim.lifetime.lapsed else old_claim.lifetime.until
+                request = replace(request, until=format_utc(end) if end else None)
+        claims[name] = request
     return Batch(
         claims, tuple(claim.name for uuid, claim in edited_claims.items() if uuid not in staying_uuids)
     )

@@ -3,6 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from datetime import datetime
 from typing import NamedTuple
 from uuid import UUID
 
@@ -26,7 +27,6 @@ from slotwise.planning.cluster_form import (
     ware_in,
 )
 from slotwise.planning.plans import solve_plan
-from slotwise.planning.sandbox import START
 from slotwise.scheduler.capacity import capacity
 from slotwise.scheduler.demand_building import GangRequest, required_demands
 from slotwise.scheduler.gangs_in_turn import IncrementalCapacity
@@ -97,10 +97,14 @@ class ClusterChange(NamedTuple):
 
 
 def cluster_change_for(
-    fleet: Fleet, form: ClusterForm, pools: Sequence[ClusterPool], edited_claims: Mapping[str, Consumer]
+    fleet: Fleet,
+    form: ClusterForm,
+    pools: Sequence[ClusterPool],
+    edited_claims: Mapping[str, Consumer],
+    now: datetime,
 ) -> ClusterChange:
     batch = batch_of(form, pools, edited_claims)
-    edits, released = diff_batch(fleet, form.project, batch, UUID(int=0), START)
+    edits, released = diff_batch(fleet, form.project, batch, UUID(int=0), now)
     growing = [edit for edit in edits if edit.added_replicas > 0]
     losses = [PoolLoss(claim, is_replaced=claim.name in batch.claims) for claim in released]
     losses += (
@@ -110,20 +114,20 @@ def cluster_change_for(
     )
     return ClusterChange(
         batch,
-        scheduling_problem_for(fleet, form.project, edits, released),
+        scheduling_problem_for(fleet, form.project, edits, released, now),
         [edit.claim.name for edit in growing],
         [len(edit.staying) for edit in growing],
         losses,
     )
 
 
-def checked_change(fleet: Fleet, form: ClusterForm) -> ClusterChange:
+def checked_change(fleet: Fleet, form: ClusterForm, now: datetime) -> ClusterChange:
     """Return what submitting a form would change. Refuse a stale form, or a name that is taken."""
     read_name(Field(form.project or None, "Project"))
     read_name(Field(form.name or None, "Name"))
     check_unchanged(fleet, form)
     check_names(fleet, form)
-    return cluster_change_for(fleet, form, form.pools, edited_claims_of(fleet, form))
+    return cluster_change_for(fleet, form, form.pools, edited_claims_of(fleet, form), now)
 
 
 def preview_placement(snapshot: Fleet, growth: ClusterChange) -> PlanAnswer:

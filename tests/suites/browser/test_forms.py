@@ -24,6 +24,7 @@ from tests.suites.browser.steps import (
 from tests.support.memory import GPU, ask, device, gpus, host, vgpu
 
 ONE_SMALL = ask(vgpu=vgpu(SMALL))
+LABELLED_FOR_A_DAY = {"labels": {"team": "vision"}, "until": "+1d"}
 TIMES = "\N{MULTIPLICATION SIGN}"
 
 
@@ -154,8 +155,28 @@ def test_an_edit_that_costs_the_devices_must_be_accepted(page, client):
     assert client.get_claim("lab.a").request.needs["vcpu"].count == 2
 
 
-def test_a_pool_that_is_removed_and_added_back_keeps_its_devices(page, client, cards):
-    before = client.commit({"lab.a": ONE_SMALL, "lab.b": ONE_SMALL})
+def test_an_edit_keeps_a_pools_labels_and_its_end(page, client):
+    client.report(host("node1", *gpus(2, vgpu(SMALL, 4)), cpus=16))
+    client.claim("lab.a", ONE_SMALL | LABELLED_FOR_A_DAY)
+    page.goto("claim?name=lab.a")
+    page.get_by_label("Until").fill("+2h")
+    page.keyboard.press("Enter")
+    expect_outcome(page, "lab.a now ends at")
+    before = client.get_claim("lab.a")
+    for cpus in (2, 4):
+        page.goto("cluster?name=lab")
+        page.get_by_label("CPUs").fill(str(cpus))
+        press(page, "Save")
+        press(page, "Give them up, and save")
+        expect_outcome(page, "Saved lab.")
+        after = client.get_claim("lab.a")
+        assert (after.request.needs["vcpu"].count, after.labels) == (cpus, {"team": "vision"})
+        assert after.until == before.until
+
+
+@pytest.mark.parametrize("settings", [{}, LABELLED_FOR_A_DAY])
+def test_a_pool_that_is_removed_and_added_back_keeps_its_devices(page, client, cards, settings):
+    before = client.commit({"lab.a": ONE_SMALL, "lab.b": ONE_SMALL | settings})
     page.goto("cluster?name=lab")
     pool(page, 2).get_by_role("button", name="Remove this pool").click()
     expect(page.locator("#verdict")).to_contain_text("lab.b is released")

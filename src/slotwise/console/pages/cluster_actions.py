@@ -25,7 +25,7 @@ async def submit_form(context: ConsoleContext) -> Response:
 
     # Every check is made under the write lock, where a form that is sent twice gets the first one's answer.
     def batch_for(fleet: Fleet, _: Batch) -> Batch:
-        change = checked_change(fleet, form)
+        change = checked_change(fleet, form, operations.now())
         if change.losses:
             losses, button = _describe(fleet, change.losses), "Give them up, and save"
             question = Question(f"Save {form.name}?", losses, button, url("new", **typed), ERASURE_WARNING)

@@ -20,6 +20,7 @@ from slotwise.planning.cluster_form import ClusterForm, ClusterPool
 from slotwise.planning.cluster_previews import ClusterChange, DeviceChoice
 from slotwise.server import planning_queries
 from slotwise.server.http.roles import CLAIMANTS
+from slotwise.server.operations import now
 from slotwise.state.fleet import Fleet
 from slotwise.views.fleet_totals import total_fleet
 
@@ -83,7 +84,7 @@ async def _form_page(context: ConsoleContext, form: ClusterForm) -> PageContent:
     growth, problem, existing = None, None, _existing_claims(context, form)
     named_form = _with_a_name(context.fleet, form)
     try:
-        growth = cluster_previews.checked_change(context.fleet, named_form)
+        growth = cluster_previews.checked_change(context.fleet, named_form, now())
     except (BadInput, Refused) as error:
         problem = error.detail
     complete_pools = [pool for pool in form.pools if _is_complete(pool)]
@@ -171,7 +172,11 @@ def _growth_without_pool(
     ]
     with suppress(BadInput, Refused):
         return cluster_previews.cluster_change_for(
-            fleet, replace(form, name=form.name if existing else _PLACEHOLDER_NAME), other_pools, existing
+            fleet,
+            replace(form, name=form.name if existing else _PLACEHOLDER_NAME),
+            other_pools,
+            existing,
+            now(),
         )
     return None
 
