@@ -1,6 +1,7 @@
 import pytest
 from playwright.sync_api import expect
 
+from slotwise import Client
 from tests.suites.browser.chromium import chromium, signed_in
 from tests.suites.browser.steps import LARGE, SMALL
 from tests.support.memory import gpus, host, vgpu
@@ -19,6 +20,18 @@ def page(browser, server, client):
     with signed_in(browser, server.url, server.token) as signed_in_page:
         yield signed_in_page
         assert signed_in_page.faults == []
+
+
+@pytest.fixture
+def lapsing(browser, user):
+    """An admin's page and a client of `user`'s own server. On others, nothing lapses in the first minute."""
+    with (
+        user.running("serve", "--listen", "127.0.0.1:0", "--silent-after", "1s", until="serving"),
+        Client(user.url, token=user.token) as client,
+        signed_in(browser, user.url, user.token) as page,
+    ):
+        yield page, client
+        assert page.faults == []
 
 
 @pytest.fixture

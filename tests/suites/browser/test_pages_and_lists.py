@@ -50,12 +50,13 @@ def test_attention_for_claims_that_cannot_leave_a_cordoned_host(browser, page, s
     expect(page.locator(".alarms li")).to_have_count(0)
 
 
-def test_attention_for_a_lapsed_claim_that_blocks_the_queue(browser, page, server, client):
+def test_attention_for_a_lapsed_claim_that_blocks_the_queue(browser, user, lapsing):
+    page, client = lapsing
     client.report(host("h", device("gpu0", GPU), device("nic0", VF)))
     client.project = "slow"
     client.claim("idle", ask(nic=VF) | {"lease": "1s"})
     client.claim("victim", ask(g=GPU) | {"preemptible": True, "notice": 1})
-    with Client(server.url, token=server.token, project="urgent") as other:
+    with Client(user.url, token=user.token, project="urgent") as other:
         other.claim("next", ask(g=GPU) | {"queue": True, "priority": 5})
     eventually(lambda: all(claim.lapsed for claim in client.claims()))
     blocking = "1 lapsed claim blocking the queue until released victim"
@@ -64,7 +65,7 @@ def test_attention_for_a_lapsed_claim_that_blocks_the_queue(browser, page, serve
     expect(page.locator(".alarms li", has_text="lapsed")).to_have_text([blocking, blocked])
     for project, item in (("slow", blocking), ("urgent", blocked)):
         with signed_in(
-            browser, server.url, client.create_token(str(uuid4()), "member", project=project)
+            browser, user.url, client.create_token(str(uuid4()), "member", project=project)
         ) as own:
             expect(own.locator(".alarms li", has_text="lapsed")).to_have_text([item])
     page.goto("claim?project=slow&name=victim")
