@@ -22,6 +22,7 @@ from tests.suites.browser.steps import (
     stop_live_updates,
 )
 from tests.support.memory import GPU, ask, device, gpus, host, vgpu
+from tests.support.processes import eventually
 
 ONE_SMALL = ask(vgpu=vgpu(SMALL))
 LABELLED_FOR_A_DAY = {"labels": {"team": "vision"}, "until": "+1d"}
@@ -221,6 +222,34 @@ def test_a_page_that_is_behind_says_so_and_shows_the_present(page, client, cards
     press(page, "Release…")
     expect_refusal(page, "job has changed since you saw it")
     expect(page.get_by_label("Replicas")).to_have_value("3")
+
+
+@pytest.mark.parametrize(
+    ("replicas", "button", "yes"), [(1, "Resize", "Shrink"), (0, "Release…", "Release job")]
+)
+def test_a_renewal_while_a_question_is_read_does_not_undo_the_yes(page, client, cards, replicas, button, yes):
+    claim = client.claim("job", ONE_SMALL | {"replicas": 2, "lease": "1h"})
+    page.goto("claim?name=job")
+    page.get_by_label("Replicas").fill("1")
+    press(page, button)
+    expect_heading(page, yes)
+    eventually(lambda: client.renew("job").etag != claim.etag)
+    press(page, yes)
+    expect_outcome(page, "job")
+    assert sizes(client).get("job", 0) == replicas
+
+
+def test_a_yes_to_release_an_expired_claim_does_not_cover_it_once_extended(lapsing):
+    page, client = lapsing
+    client.report(host("node1", *gpus(1, vgpu(SMALL, 4))))
+    client.claim("job", ONE_SMALL | {"until": "+2s"})
+    eventually(lambda: client.get_claim("job").lapsed)
+    page.goto("claim?name=job")
+    press(page, "Release…")
+    expect_heading(page, "Release job?")
+    client.set_end("job", "+1h")
+    press(page, "Release job")
+    expect_refusal(page, "job has changed since you saw it")
 
 
 def test_quotas_ask_refuse_and_advise(page, client):

@@ -7,7 +7,7 @@ from starlette.responses import Response
 
 from slotwise.console.actions import Question, done, require_confirmation
 from slotwise.console.losses import ERASURE_WARNING, describe_replicas
-from slotwise.console.pages.claims import show_claim
+from slotwise.console.pages.claims import digest_of_claim, show_claim
 from slotwise.console.rendering import format_time
 from slotwise.console.request_context import ConsoleContext
 from slotwise.console.route_declaration import ConsoleRoute
@@ -24,7 +24,7 @@ from slotwise.ledger.scheduling import Solve
 from slotwise.model import limits
 from slotwise.model.claim_changes import Replacement, Resize
 from slotwise.model.claims import Claim
-from slotwise.model.errors import Changed, Refused, WrongUuid
+from slotwise.model.errors import Refused
 from slotwise.model.records.consumers import Consumer
 from slotwise.model.records.registry import Change
 from slotwise.model.segments import why_size_is_wrong
@@ -49,10 +49,7 @@ async def act_on_claim(context: ConsoleContext) -> Response:
         "relabel": _relabel,
     }
     action = context["do"].choice(tuple(actions))
-    try:
-        outcome = await actions[action](context, name)
-    except (Changed, WrongUuid):
-        raise Refused(f"{name} has changed since you saw it. This is how it is now.") from None
+    outcome = await actions[action](context, name)
     if action == "release":
         return done(context, outcome, "claims")
     return done(context, outcome, "claim", project=project, name=name)
@@ -77,15 +74,14 @@ async def _resize(context: ConsoleContext, name: str) -> str:
 
 
 async def _release(context: ConsoleContext, name: str) -> str:
-    project, etag = context.project, context["etag"].text()
-
     def release(fleet: Fleet) -> Change:
-        claim = claims.find_claim(fleet, project, name, etag)
+        claim = claims.find_claim(fleet, context.project, name)
+        _require_as_seen(context, claim)
         loss = f"{name} gives up all that it holds." if claim.shares else f"{name} holds nothing."
         losses, warning = {loss: describe_replicas(fleet, claim)}, ERASURE_WARNING if claim.shares else ""
         question = Question(f"Release {name}?", losses, f"Release {name}", _url_of(claim), warning)
         require_confirmation(context, question)
-        return claims.release(fleet, project, name, etag)
+        return claims.release(fleet, context.project, name)
 
     await context.ledger.change(release)
     return f"Released {name}."
@@ -121,9 +117,16 @@ async def _replace(context: ConsoleContext, name: str) -> str:
 async def _alter(
     context: ConsoleContext, name: str, command: Callable[[Fleet, Consumer, Solve], Change]
 ) -> Claim:
-    return await operations.alter_claim(
-        context.ledger, context.project, name, context["etag"].text(), command
-    )
+    def checked_command(fleet: Fleet, claim: Consumer, solve: Solve) -> Change:
+        _require_as_seen(context, claim)
+        return command(fleet, claim, solve)
+
+    return await operations.alter_claim(context.ledger, context.project, name, None, checked_command)
+
+
+def _require_as_seen(context: ConsoleContext, claim: Consumer) -> None:
+    if context.fields.get("seen") != digest_of_claim(claim):
+        raise Refused(f"{claim.name} has changed since you saw it. This is how it is now.")
 
 
 def _url_of(claim: Consumer) -> str:

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator
 
+from slotwise.console.actions import digest_of
 from slotwise.console.claim_history import history_of
 from slotwise.console.losses import amounts_by_label
 from slotwise.console.replica_attachments import attachment_panel
@@ -14,7 +15,7 @@ from slotwise.model.errors import NotFound
 from slotwise.model.events import EventQuery
 from slotwise.model.records.consumers import Consumer
 from slotwise.model.transitions import CLAIM_STATES
-from slotwise.planning.cluster_form import cluster_of, pools_of
+from slotwise.planning.cluster_form import cluster_of, pools_of, stamp_of
 from slotwise.state.fleet import Fleet
 from slotwise.views.documents import claim_view
 from slotwise.views.health import claim_states
@@ -60,6 +61,15 @@ def _claim_row(fleet: Fleet, claim: Consumer) -> tuple[Consumer, tuple[str, ...]
     return claim, claim_states(fleet, claim), list(host_names), amounts_by_label(claim.allocations)
 
 
+def digest_of_claim(claim: Consumer) -> str:
+    """Return a text that differs once a claim has changed in a way that bears on its page's forms.
+
+    Its ETag would also differ after each renewal, and so refuse someone who takes time over a question.
+    """
+    lifetime = claim.lifetime
+    return digest_of((stamp_of(claim), claim.request, claim.share_ids, lifetime.until, lifetime.lapsed))
+
+
 async def show_claim(context: ConsoleContext) -> PageContent:
     fleet, project, name = context.fleet, context.project, context["name"].text()
     if (consumer := fleet.claims.get((project, name))) is None:
@@ -68,6 +78,7 @@ async def show_claim(context: ConsoleContext) -> PageContent:
     replicas, cluster = [*claim.replicas, *claim.destinations.values()], cluster_of(consumer)
     values = {
         "claim": claim,
+        "claim_digest": digest_of_claim(consumer),
         "unhealthy_devices": {(sick.host, sick.device) for sick in claim.sick_devices if sick.faults},
         "cluster": cluster,
         "pools": len(pools_of(fleet, project, cluster)) if cluster != name else 0,
