@@ -2,6 +2,7 @@
 
 from uuid import uuid4
 
+import pytest
 from playwright.sync_api import expect
 
 from slotwise import Client
@@ -171,7 +172,8 @@ def test_lists_give_totals_and_say_where_they_end(page, client):
     expect(first_cells(page)).to_have_text(["job-2", "job-10", "later"])
 
 
-def test_a_search_typed_while_the_server_is_away_runs_when_it_is_back(browser, user):
+@pytest.mark.parametrize("keys", ["west", "west\n"])
+def test_a_search_typed_while_the_server_is_away_runs_when_it_is_back(browser, user, keys):
     with user.serving() as server, Client(user.url, token=user.token) as client:
         for name in ("east", "west"):
             client.report(host(name))
@@ -180,7 +182,7 @@ def test_a_search_typed_while_the_server_is_away_runs_when_it_is_back(browser, u
             server.kill()
             server.wait()
             with page.expect_event("requestfailed", lambda request: "q=west" in request.url):
-                page.get_by_label("Search").fill("west")
+                page.get_by_label("Search").press_sequentially(keys)
             expect(page.locator("#connection")).to_be_visible()
             with user.serving(user.url.removeprefix("http://")):
                 expect(first_cells(page)).to_have_text(["west"])

@@ -39,6 +39,12 @@ function showAsTyped(form) {
   });
 }
 
+// To load a page would give the browser's own error while the server is away, and nothing would try again.
+function searchInPlace(event) {
+  event.preventDefault();
+  event.target.dispatchEvent(new Event("input"));
+}
+
 async function changeShape(event) {
   const button = event.submitter;
   if (button?.formMethod === "post") return;
@@ -70,6 +76,7 @@ function applyFix({ target }) {
 }
 
 document.querySelectorAll("[data-cluster], [data-search]").forEach(showAsTyped);
+document.querySelector("[data-search]")?.addEventListener("submit", searchInPlace);
 if (cluster) {
   cluster.addEventListener("submit", changeShape);
   cluster.addEventListener("click", applyFix);
