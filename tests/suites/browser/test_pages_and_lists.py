@@ -152,6 +152,17 @@ def test_a_search_finds_a_class_a_trait_a_serial_number_and_any_cell(page, clien
         expect_found(page, typed, [name])
 
 
+def test_a_claim_is_found_by_what_it_waits_for_and_by_any_label(page, client):
+    client.report(host("h", *gpus(1, vgpu("A40-24Q", 1))))
+    client.claim("job", ask(g=vgpu("A40-24Q")) | {"labels": {"project": "apollo", "team": "vision"}})
+    client.claim("later", ask(g=vgpu("A40-24Q")) | {"queue": True})
+    page.goto("claims")
+    expect_found(page, "project=apollo", [])
+    for typed in ("apollo", "label:project=apollo", "team=vision"):
+        expect_found(page, typed, ["job"])
+    expect_found(page, "class=VGPU 24Q", ["job", "later"])
+
+
 def test_lists_give_totals_and_say_where_they_end(page, client):
     client.report(host("h", *gpus(2)))
     for name in ("job-10", "job-2"):

@@ -22,6 +22,7 @@ from slotwise.views.health import claim_states
 
 _REPLICAS_PER_PAGE = 10
 _EVENTS_READ = 200
+_OWN_KEYS = ("name", "project", "cluster", "path", "class", "type", "host")
 
 
 async def list_claims(context: ConsoleContext) -> PageContent:
@@ -47,9 +48,15 @@ async def list_claims(context: ConsoleContext) -> PageContent:
 
 
 def _facts_of(fleet: Fleet, claim: Consumer) -> Iterator[tuple[str, str | None]]:
-    """Yield what a claim is found by. A label cannot pass for its name or its project."""
-    own = {"name": claim.name, "project": claim.project, "cluster": cluster_of(claim)}
-    yield from (claim.labels | own | {"path": f"{claim.project}/{claim.name}"}).items()
+    """Yield what a claim is found by. A label cannot pass for one of the list's own keys."""
+    yield from (("name", claim.name), ("project", claim.project), ("cluster", cluster_of(claim)))
+    yield "path", f"{claim.project}/{claim.name}"
+    for key, value in claim.labels.items():
+        yield f"label:{key}", value
+        if key.lower() not in _OWN_KEYS:
+            yield key, value
+    for need in claim.request.needs.values() if claim.request else ():
+        yield from (("class", need.resource_class), ("type", need.type))
     for allocation in claim.allocations:
         yield from (("class", allocation.resource_class), ("type", allocation.type))
         yield "host", fleet.host_name(allocation.provider)
