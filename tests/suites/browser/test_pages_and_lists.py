@@ -183,6 +183,15 @@ def test_lists_give_totals_and_say_where_they_end(page, client):
     expect(first_cells(page)).to_have_text(["job-2", "job-10", "later"])
 
 
+def test_usage_is_in_natural_order(page, client):
+    client.report(host("h", *gpus(2)))
+    client.project = str(uuid4())  # Usage outlives the claims of earlier tests.
+    for name in ("job-10", "job-2"):
+        client.claim(name, ask(g=GPU))
+    page.goto(f"usage?by=claim&project={client.project}")
+    expect(page.locator("td[data-label=Claim]")).to_have_text(["job-2", "job-10"])
+
+
 @pytest.mark.parametrize("keys", ["west", "west\n"])
 def test_a_search_typed_while_the_server_is_away_runs_when_it_is_back(browser, user, keys):
     with user.serving() as server, Client(user.url, token=user.token) as client:

@@ -8,6 +8,7 @@ from starlette.responses import Response
 from slotwise.console.rendering import format_time
 from slotwise.console.request_context import ROWS, ConsoleContext
 from slotwise.console.route_declaration import SECURITY_HEADERS, ConsoleRoute, PageContent
+from slotwise.console.search import natural_order
 from slotwise.console.urls import url
 from slotwise.console.usage_plot import UsagePlot, interval_seconds, plot_usage
 from slotwise.formats.usage import read_usage_query, usage_columns, usage_csv
@@ -24,17 +25,15 @@ async def show_usage(context: ConsoleContext) -> PageContent:
         plot = await _plot(context, query._replace(resource_class=plotted_class)) if plotted_class else None
     except BadInput as error:
         return PageContent("usage", {"problem": error.detail}, 400)
-    columns, start = usage_columns(totals), context.first_row
+    start = context.first_row
+    rows = await asyncio.to_thread(_rows_by_name, totals)
     values = {
         "problem": None,
         "usage": totals,
         "plotted_class": plotted_class,
         "plot": plot,
-        "columns": list(columns),
-        "rows": [
-            ([cell(row) for cell in columns.values()], row.unit_hours)
-            for row in totals.rows[start : start + ROWS]
-        ],
+        "columns": list(usage_columns(totals)),
+        "rows": rows[start : start + ROWS],
         "start": start,
     }
     return PageContent("usage", values)
@@ -52,6 +51,13 @@ def _read_query(context: ConsoleContext) -> UsageQuery:
     project = context.project if context["project"] else context.caller.project
     query = read_usage_query(context.__getitem__, operations.exact_now(), UTC, project)
     return query._replace(every_seconds=None)
+
+
+def _rows_by_name(totals: Usage) -> list[tuple[list[str | None], float]]:
+    """Return the cells and the unit-hours of each row, in the natural order of the cells."""
+    columns = usage_columns(totals).values()
+    rows = [([cell(row) for cell in columns], row.unit_hours) for row in totals.rows]
+    return sorted(rows, key=lambda row: [natural_order(cell or "") for cell in row[0]])
 
 
 def _leading_class(totals: Usage) -> str | None:
