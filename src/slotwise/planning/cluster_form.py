@@ -366,6 +366,8 @@ def batch_of(form: ClusterForm, pools: Sequence[ClusterPool], edited_claims: Map
     claims, staying_uuids = {}, set()
     claims_by_name = {claim.name: claim for claim in edited_claims.values()}
     for pool in pools:
+        if pool.name:
+            read_name(Field(pool.name, "Pool name"))
         name, request = read_name(Field(claim_name(form, pool), "Name")), request_of(pool)
         if split_claim_name(name)[1] and not pool.name:
             raise BadInput("Pool name: is missing. With this dot in the cluster's name, its pool needs one.")

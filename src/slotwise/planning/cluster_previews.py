@@ -22,8 +22,11 @@ from slotwise.planning.cluster_form import (
     batch_of,
     check_names,
     check_unchanged,
+    claim_name,
     edited_claims_of,
     need_of,
+    request_of,
+    rule_key,
     ware_in,
 )
 from slotwise.planning.plans import solve_plan
@@ -134,10 +137,15 @@ def preview_placement(snapshot: Fleet, growth: ClusterChange) -> PlanAnswer:
     return solve_plan(growth.problem, snapshot.hosts, _PLAN_STEPS)
 
 
-def describe_shortfall(shortfall: Shortfall) -> str:
-    """Say what a pool lacks, and why, in the form's words: its replicas are machines."""
+def describe_shortfall(form: ClusterForm, shortfall: Shortfall) -> str:
+    """Say what a pool lacks, and why, in the form's words: replicas are machines, and rules have titles."""
     short = count_with_noun(shortfall.short, "machine")
-    why = re.sub(r"(?<=\d )replica", "machine", shortfall.why or "")
+    why = re.sub(r"(?<= )replica(?=s?[ ,.])", "machine", shortfall.why or "")
+    for pool in form.pools:
+        if claim_name(form, pool) == shortfall.claim and not pool.fixed:
+            request = request_of(pool)
+            for rule in (*request.rules, *request.hosts.rules):
+                why = why.replace(f"`{rule}`", f"“{pool.rule_titles[rule_key(request, rule)]}”")
     return f"{shortfall.claim} is {'' if shortfall.exact else 'up to '}{short} short. {why}".strip()
 
 

@@ -295,6 +295,17 @@ def test_a_rule_can_be_made_preferred(page, client):
     expect(page.get_by_label("Prefer “All on one NUMA node”")).to_be_checked()
 
 
+def test_the_preview_uses_the_forms_words(page, cards):
+    page.goto(form("replica-set", (SMALL, 2)))
+    page.get_by_label("One machine to a host", exact=True).check()
+    expect(page.locator("#verdict")).to_contain_text(
+        "replica-set.pool1 is 1 machine short. Once the machine that fits is placed, "
+        "its host must keep “One machine to a host” with its other machines"
+    )
+    page.get_by_label("Pool name").fill("my pool")
+    expect(page.locator("#verdict")).to_contain_text("Pool name: 'my pool' is not a valid name")
+
+
 def test_a_cluster_is_released_whole(page, client, cards):
     client.commit(dict.fromkeys(("web", "web.a", "web.b", "webs.a"), ONE_SMALL))
     page.goto("claim?name=web.a")

@@ -35,7 +35,7 @@ async def submit_form(context: ConsoleContext) -> Response:
     try:
         await operations.commit_batch(context.ledger, form.project, Batch(), batch_for)
     except NoFit as error:
-        sentences = list(map(describe_shortfall, error.shortfalls[:1])) or [error.detail]
+        sentences = [describe_shortfall(form, error.shortfalls[0]) if error.shortfalls else error.detail]
         if context.fields.get("fitted") == digest_of(form):
             sentences.insert(0, "It fitted when it was previewed, but the room has been taken since.")
         raise NoFit(" ".join(sentences)) from None

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from itertools import count
 
 from slotwise.console.actions import digest_of
@@ -131,7 +132,7 @@ async def _form_page(context: ConsoleContext, form: ClusterForm) -> PageContent:
         "growth": growth,
         "problem": problem,
         "form_digest": digest_of(form),
-        "describe_shortfall": cluster_previews.describe_shortfall,
+        "describe_shortfall": partial(cluster_previews.describe_shortfall, named_form),
         "rule_key": cluster_form.rule_key,
         "key_of": cluster_form.encode_menu_value,
         "parts_of": cluster_form.split_claim_name,
