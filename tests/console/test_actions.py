@@ -50,3 +50,12 @@ def test_a_move_is_not_called_a_release(server, client):
         history = words(http.get("claim?name=job")).partition("History")[2]
     assert f"Gave up devices on {old}" in history
     assert not any(word in history for word in ("Released", "Grew", "Shrank"))
+
+
+def test_a_sick_device_that_was_replaced_is_not_said_to_have_recovered(server, client):
+    client.report(host("h", *gpus(2)))
+    device = client.claim("job", ask(g=GPU)).replicas[0].assignments[0].device
+    client.set_fault("h", device, "hot")
+    with session(server) as http:
+        send(http, "claim?name=job", fields_of(http.get("claim?name=job")) | {"do": "replace"})
+        assert f"Recovered by leaving {device} on h" in words(http.get("claim?name=job"))

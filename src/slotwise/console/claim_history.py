@@ -36,6 +36,8 @@ def history_of(events: Iterable[Event]) -> Iterator[HistoryEntry]:
         hosts = list(dict.fromkeys(event.host for event in run if event.host))
         if kind in ("claim.granted", "claim.released") and detail and detail.startswith(_RESIZES):
             yield HistoryEntry(detail.capitalize(), None, hosts, None, at, actor)
+        elif (kind, detail) == ("claim.recovered", "given up"):
+            yield HistoryEntry("Recovered by leaving", device, hosts, None, at, actor)
         else:
             title = _TITLES.get(kind) or kind.partition(".")[2].replace("_", " ").capitalize()
             yield HistoryEntry(title, device, hosts, detail, at, actor)
