@@ -22,8 +22,10 @@ from tests.suites.browser.steps import (
     stop_live_updates,
 )
 from tests.support.memory import GPU, ask, device, gpus, host, vgpu
+from tests.support.processes import eventually
 
 ONE_SMALL = ask(vgpu=vgpu(SMALL))
+LABELLED_FOR_A_DAY = {"labels": {"team": "vision"}, "until": "+1d"}
 TIMES = "\N{MULTIPLICATION SIGN}"
 
 
@@ -154,8 +156,28 @@ def test_an_edit_that_costs_the_devices_must_be_accepted(page, client):
     assert client.get_claim("lab.a").request.needs["vcpu"].count == 2
 
 
-def test_a_pool_that_is_removed_and_added_back_keeps_its_devices(page, client, cards):
-    before = client.commit({"lab.a": ONE_SMALL, "lab.b": ONE_SMALL})
+def test_an_edit_keeps_a_pools_labels_and_its_end(page, client):
+    client.report(host("node1", *gpus(2, vgpu(SMALL, 4)), cpus=16))
+    client.claim("lab.a", ONE_SMALL | LABELLED_FOR_A_DAY)
+    page.goto("claim?name=lab.a")
+    page.get_by_label("Until").fill("+2h")
+    page.keyboard.press("Enter")
+    expect_outcome(page, "lab.a now ends at")
+    before = client.get_claim("lab.a")
+    for cpus in (2, 4):
+        page.goto("cluster?name=lab")
+        page.get_by_label("CPUs").fill(str(cpus))
+        press(page, "Save")
+        press(page, "Give them up, and save")
+        expect_outcome(page, "Saved lab.")
+        after = client.get_claim("lab.a")
+        assert (after.request.needs["vcpu"].count, after.labels) == (cpus, {"team": "vision"})
+        assert after.until == before.until
+
+
+@pytest.mark.parametrize("settings", [{}, LABELLED_FOR_A_DAY])
+def test_a_pool_that_is_removed_and_added_back_keeps_its_devices(page, client, cards, settings):
+    before = client.commit({"lab.a": ONE_SMALL, "lab.b": ONE_SMALL | settings})
     page.goto("cluster?name=lab")
     pool(page, 2).get_by_role("button", name="Remove this pool").click()
     expect(page.locator("#verdict")).to_contain_text("lab.b is released")
@@ -202,6 +224,34 @@ def test_a_page_that_is_behind_says_so_and_shows_the_present(page, client, cards
     expect(page.get_by_label("Replicas")).to_have_value("3")
 
 
+@pytest.mark.parametrize(
+    ("replicas", "button", "yes"), [(1, "Resize", "Shrink"), (0, "Release…", "Release job")]
+)
+def test_a_renewal_while_a_question_is_read_does_not_undo_the_yes(page, client, cards, replicas, button, yes):
+    claim = client.claim("job", ONE_SMALL | {"replicas": 2, "lease": "1h"})
+    page.goto("claim?name=job")
+    page.get_by_label("Replicas").fill("1")
+    press(page, button)
+    expect_heading(page, yes)
+    eventually(lambda: client.renew("job").etag != claim.etag)
+    press(page, yes)
+    expect_outcome(page, "job")
+    assert sizes(client).get("job", 0) == replicas
+
+
+def test_a_yes_to_release_an_expired_claim_does_not_cover_it_once_extended(lapsing):
+    page, client = lapsing
+    client.report(host("node1", *gpus(1, vgpu(SMALL, 4))))
+    client.claim("job", ONE_SMALL | {"until": "+2s"})
+    eventually(lambda: client.get_claim("job").lapsed)
+    page.goto("claim?name=job")
+    press(page, "Release…")
+    expect_heading(page, "Release job?")
+    client.set_end("job", "+1h")
+    press(page, "Release job")
+    expect_refusal(page, "job has changed since you saw it")
+
+
 def test_quotas_ask_refuse_and_advise(page, client):
     def set_limit(project, resource, limit):
         page.get_by_label("Project").first.fill(project)
@@ -243,6 +293,17 @@ def test_a_rule_can_be_made_preferred(page, client):
     assert [rule.strength for rule in client.get_claim("lab").request.rules] == ["preferred"]
     page.goto("cluster?name=lab")
     expect(page.get_by_label("Prefer “All on one NUMA node”")).to_be_checked()
+
+
+def test_the_preview_uses_the_forms_words(page, cards):
+    page.goto(form("replica-set", (SMALL, 2)))
+    page.get_by_label("One machine to a host", exact=True).check()
+    expect(page.locator("#verdict")).to_contain_text(
+        "replica-set.pool1 is 1 machine short. Once the machine that fits is placed, "
+        "its host must keep “One machine to a host” with its other machines"
+    )
+    page.get_by_label("Pool name").fill("my pool")
+    expect(page.locator("#verdict")).to_contain_text("Pool name: 'my pool' is not a valid name")
 
 
 def test_a_cluster_is_released_whole(page, client, cards):

@@ -2,6 +2,7 @@
 
 from uuid import uuid4
 
+import pytest
 from playwright.sync_api import expect
 
 from slotwise import Client
@@ -50,12 +51,13 @@ def test_attention_for_claims_that_cannot_leave_a_cordoned_host(browser, page, s
     expect(page.locator(".alarms li")).to_have_count(0)
 
 
-def test_attention_for_a_lapsed_claim_that_blocks_the_queue(browser, page, server, client):
+def test_attention_for_a_lapsed_claim_that_blocks_the_queue(browser, user, lapsing):
+    page, client = lapsing
     client.report(host("h", device("gpu0", GPU), device("nic0", VF)))
     client.project = "slow"
     client.claim("idle", ask(nic=VF) | {"lease": "1s"})
     client.claim("victim", ask(g=GPU) | {"preemptible": True, "notice": 1})
-    with Client(server.url, token=server.token, project="urgent") as other:
+    with Client(user.url, token=user.token, project="urgent") as other:
         other.claim("next", ask(g=GPU) | {"queue": True, "priority": 5})
     eventually(lambda: all(claim.lapsed for claim in client.claims()))
     blocking = "1 lapsed claim blocking the queue until released victim"
@@ -64,7 +66,7 @@ def test_attention_for_a_lapsed_claim_that_blocks_the_queue(browser, page, serve
     expect(page.locator(".alarms li", has_text="lapsed")).to_have_text([blocking, blocked])
     for project, item in (("slow", blocking), ("urgent", blocked)):
         with signed_in(
-            browser, server.url, client.create_token(str(uuid4()), "member", project=project)
+            browser, user.url, client.create_token(str(uuid4()), "member", project=project)
         ) as own:
             expect(own.locator(".alarms li", has_text="lapsed")).to_have_text([item])
     page.goto("claim?project=slow&name=victim")
@@ -150,6 +152,17 @@ def test_a_search_finds_a_class_a_trait_a_serial_number_and_any_cell(page, clien
         expect_found(page, typed, [name])
 
 
+def test_a_claim_is_found_by_what_it_waits_for_and_by_any_label(page, client):
+    client.report(host("h", *gpus(1, vgpu("A40-24Q", 1))))
+    client.claim("job", ask(g=vgpu("A40-24Q")) | {"labels": {"project": "apollo", "team": "vision"}})
+    client.claim("later", ask(g=vgpu("A40-24Q")) | {"queue": True})
+    page.goto("claims")
+    expect_found(page, "project=apollo", [])
+    for typed in ("apollo", "label:project=apollo", "team=vision"):
+        expect_found(page, typed, ["job"])
+    expect_found(page, "class=VGPU 24Q", ["job", "later"])
+
+
 def test_lists_give_totals_and_say_where_they_end(page, client):
     client.report(host("h", *gpus(2)))
     for name in ("job-10", "job-2"):
@@ -170,7 +183,17 @@ def test_lists_give_totals_and_say_where_they_end(page, client):
     expect(first_cells(page)).to_have_text(["job-2", "job-10", "later"])
 
 
-def test_a_search_typed_while_the_server_is_away_runs_when_it_is_back(browser, user):
+def test_usage_is_in_natural_order(page, client):
+    client.report(host("h", *gpus(2)))
+    client.project = str(uuid4())  # Usage outlives the claims of earlier tests.
+    for name in ("job-10", "job-2"):
+        client.claim(name, ask(g=GPU))
+    page.goto(f"usage?by=claim&project={client.project}")
+    expect(page.locator("td[data-label=Claim]")).to_have_text(["job-2", "job-10"])
+
+
+@pytest.mark.parametrize("keys", ["west", "west\n"])
+def test_a_search_typed_while_the_server_is_away_runs_when_it_is_back(browser, user, keys):
     with user.serving() as server, Client(user.url, token=user.token) as client:
         for name in ("east", "west"):
             client.report(host(name))
@@ -179,7 +202,7 @@ def test_a_search_typed_while_the_server_is_away_runs_when_it_is_back(browser, u
             server.kill()
             server.wait()
             with page.expect_event("requestfailed", lambda request: "q=west" in request.url):
-                page.get_by_label("Search").fill("west")
+                page.get_by_label("Search").press_sequentially(keys)
             expect(page.locator("#connection")).to_be_visible()
             with user.serving(user.url.removeprefix("http://")):
                 expect(first_cells(page)).to_have_text(["west"])

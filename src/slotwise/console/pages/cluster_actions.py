@@ -25,7 +25,7 @@ async def submit_form(context: ConsoleContext) -> Response:
 
     # Every check is made under the write lock, where a form that is sent twice gets the first one's answer.
     def batch_for(fleet: Fleet, _: Batch) -> Batch:
-        change = checked_change(fleet, form)
+        change = checked_change(fleet, form, operations.now())
         if change.losses:
             losses, button = _describe(fleet, change.losses), "Give them up, and save"
             question = Question(f"Save {form.name}?", losses, button, url("new", **typed), ERASURE_WARNING)
@@ -35,7 +35,7 @@ async def submit_form(context: ConsoleContext) -> Response:
     try:
         await operations.commit_batch(context.ledger, form.project, Batch(), batch_for)
     except NoFit as error:
-        sentences = list(map(describe_shortfall, error.shortfalls[:1])) or [error.detail]
+        sentences = [describe_shortfall(form, error.shortfalls[0]) if error.shortfalls else error.detail]
         if context.fields.get("fitted") == digest_of(form):
             sentences.insert(0, "It fitted when it was previewed, but the room has been taken since.")
         raise NoFit(" ".join(sentences)) from None
