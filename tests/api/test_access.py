@@ -24,6 +24,7 @@ FLEET |= {
     "GET /v1/fabric/domains",
     "GET /v1/profiles",
     "GET /v1/usage",
+    "GET /v1/devices.harvesterhci.io.vgpudevice",
     "GET /v1/harvester/cluster/local",
     "POST /v1/harvester/request",
 }

@@ -32,6 +32,33 @@ def test_types_compete_for_cards_and_an_edit_is_credited(rancher, client):
     assert rancher.get(f"{link}&without=lab").json().items() >= {SMALL: "8", LARGE: "2"}.items()
 
 
+@pytest.mark.parametrize(
+    ("page", "count"),
+    [
+        ("fleet-default/lab?mode=edit", "7"),
+        ("fleet-default/lab?as=config&mode=edit", "7"),
+        ("fleet-default/lab?mode=clone", "4"),
+        ("fleet-default/unclaimed?mode=edit", "4"),
+        ("elsewhere/lab?mode=edit", "4"),
+        ("create?type=harvester", "4"),
+    ],
+)
+def test_only_the_pools_of_the_cluster_being_edited_are_credited(rancher, client, page, count):
+    for name in ("lab", "lab.workers", "lab.spare", "lab-2"):
+        client.claim(name, ask(g=vgpu("NVIDIA A2-2Q")))
+    referer = f"https://rancher.example.net/dashboard/c/_/manager/provisioning.cattle.io.cluster/{page}"
+    assert (
+        rancher.get("clusters/local?link=deviceCapacity", headers={"Referer": referer}).json()[SMALL] == count
+    )
+
+
+def test_each_listed_type_is_spelt_as_its_count_is(rancher, client, server):
+    client.report(host("node2", device("0000:08:00.0", vgpu("NVIDIA RTX6000 Ada-4Q", 12))))
+    listed = rancher.get(f"{server.url}/v1/devices.harvesterhci.io.vgpudevice").json()["data"]
+    counts = rancher.get("clusters/local?link=deviceCapacity").json()
+    assert [counts[f"nvidia.com/{entry['spec']['vGPUTypeName']}"] for entry in listed] == ["2", "8", "12"]
+
+
 def test_the_annotation_of_each_machine(rancher, client):
     client.claim("lab", ask(g=vgpu("NVIDIA A2-16Q")) | {"replicas": 2})
     found = [

@@ -6,10 +6,18 @@ import msgspec
 
 from slotwise.api.request_context import NativeContext
 from slotwise.api.route_declaration import PROJECT_PARAMETER, NativeRoute
-from slotwise.formats.harvester import allocation_details, read_machine_pool, resource_name
+from slotwise.formats.harvester import (
+    VGPU_DEVICE_KIND,
+    allocation_details,
+    edited_cluster,
+    read_machine_pool,
+    resource_name,
+    vgpu_device,
+)
 from slotwise.formats.names import read_name
 from slotwise.ledger.claims import find_claim
 from slotwise.model import limits
+from slotwise.model.records.consumers import Consumer
 from slotwise.model.requests import Need, Request
 from slotwise.planning.plans import capacity_problem, solve_capacity
 from slotwise.server.claim_views import describe_claims
@@ -23,18 +31,26 @@ from slotwise.views.documents import claim_view
 _CLUSTER_PATH = "/v1/harvester/clusters/local"
 
 
+async def harvester_vgpu_devices(context: NativeContext) -> Reply:
+    """The list from which Rancher's form takes its options. It has one entry for each vGPU type."""
+    devices = [vgpu_device(vgpu_type) for vgpu_type in _vgpu_types(context.ledger.fleet)]
+    return Reply(200, {"type": "collection", "resourceType": VGPU_DEVICE_KIND, "data": devices})
+
+
 async def harvester_cluster(context: NativeContext) -> Reply:
     """The cluster, with the link to its device capacity."""
     link = context.http.url.replace(path=_CLUSTER_PATH, query="link=deviceCapacity")
-    return Reply(200, {"id": "local", "type": "cluster", "links": {"deviceCapacity": str(link)}})
+    prefix = context.http.headers.get("x-forwarded-prefix")
+    # Behind a proxy the link has no host, so the browser stays with the one that it has signed in to.
+    url = f"{prefix.rstrip('/')}{link.path}?{link.query}" if prefix else str(link)
+    return Reply(200, {"id": "local", "type": "cluster", "links": {"deviceCapacity": url}})
 
 
 async def harvester_capacity(context: NativeContext) -> Reply:
     """How many vGPUs of each type could be granted, were that the only type asked for. Never negative."""
     if context.query["link"].optional_text() != "deviceCapacity":
         raise context.query["link"].error("must be deviceCapacity, the only link there is.")
-    fleet, names = context.ledger.fleet, dict.fromkeys(map(read_name, context.query["without"].items()))
-    ignored_claims = [find_claim(fleet, context.project, name) for name in names]
+    fleet, ignored_claims = context.ledger.fleet, _credited_claims(context)
     questions = {
         vgpu_type: capacity_problem(
             fleet, context.project, Request({"vgpu": Need("VGPU", type=vgpu_type)}), ignored_claims
@@ -86,6 +102,20 @@ class MachinePool(msgspec.Struct, rename="camel"):
     quantity: int = 1
 
 
+def _credited_claims(context: NativeContext) -> list[Consumer]:
+    """Return the claims whose vGPUs count as free: those in `without`, and those of a cluster being edited.
+
+    The form does not say which cluster it edits, but the address of its page does.
+    """
+    fleet, project = context.ledger.fleet, context.project
+    names = [read_name(item) for item in context.query["without"].items()]
+    if cluster := edited_cluster(context.http.headers.get("referer", "")):
+        names += (
+            name for owner, name in fleet.claims if (owner, name.partition(".")[0]) == (project, cluster)
+        )
+    return [find_claim(fleet, project, name) for name in dict.fromkeys(names)]
+
+
 def _vgpu_types(fleet: Fleet) -> list[str]:
     offered_types = fleet.hosts.facts.values((index_keys.OFFERS, "VGPU"))
     return sorted(str(vgpu_type) for vgpu_type in offered_types if vgpu_type)[: limits.LIST_LENGTH]
@@ -100,10 +130,19 @@ _CAPACITY_QUERY = PROJECT_PARAMETER | {
 ROUTES = (
     NativeRoute(
         "GET",
+        f"/v1/{VGPU_DEVICE_KIND}",
+        harvester_vgpu_devices,
+        {200: "The list."},
+        reply_type=dict,
+        roles=VIEWERS,
+    ),
+    NativeRoute(
+        "GET",
         "/v1/harvester/cluster/local",
         harvester_cluster,
         {200: "The cluster."},
         reply_type=dict,
+        headers={"X-Forwarded-Prefix": "The path under which a proxy serves the link."},
         roles=VIEWERS,
     ),
     NativeRoute(
@@ -114,6 +153,7 @@ ROUTES = (
         None,
         dict[str, str],
         _CAPACITY_QUERY,
+        {"Referer": "If this is Rancher's page that edits a cluster, the cluster's vGPUs count as free."},
         roles=VIEWERS,
     ),
     NativeRoute(

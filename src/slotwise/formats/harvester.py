@@ -10,12 +10,31 @@ from slotwise.model import limits
 from slotwise.model.claims import Assignment, Replica
 from slotwise.model.requests import Need, Request
 
+VGPU_DEVICE_KIND = "devices.harvesterhci.io.vgpudevice"
+
 _NVIDIA_PREFIX = "nvidia.com/"
+# The page that clones a cluster has the same path, and another mode.
+_EDIT_PAGE = re.compile(
+    r"/provisioning\.cattle\.io\.cluster/fleet-default/([a-z0-9-]+)\?(?:.*&)?mode=edit(?:&|$)"
+)
 
 
 def resource_name(of_type: str) -> str:
     """Return Harvester's name for a vGPU type: "NVIDIA A2-4Q" is "nvidia.com/NVIDIA_A2-4Q"."""
     return _NVIDIA_PREFIX + re.sub(r"[ /.]", "_", of_type)
+
+
+def vgpu_device(of_type: str) -> dict[str, object]:
+    """Return an entry of Harvester's list of vGPU devices, which stands for all the units of a type."""
+    # Rancher replaces only the first blank of this name before it looks up the count, so it is given none.
+    name = resource_name(of_type).removeprefix(_NVIDIA_PREFIX)
+    return {"id": name, "type": VGPU_DEVICE_KIND, "spec": {"enabled": True, "vGPUTypeName": name}}
+
+
+def edited_cluster(page_url: str) -> str | None:
+    """Return the name of the cluster that a page of Rancher edits, or None if it edits none."""
+    match = _EDIT_PAGE.search(page_url)
+    return match[1] if match else None
 
 
 def read_machine_pool(field: Field, types: Iterable[str]) -> Request:
