@@ -105,3 +105,46 @@ def test_a_window_shows_on_its_host_and_a_reservation_that_it_displaces_needs_at
     assert f"closed for maintenance from {YEAR}-01-15 10:00:00 UTC" in words(admin.get("host?name=h"))
     assert f"closing at {YEAR}-01-15" in server.run("hosts")
     eventually(lambda: "1 reservation at risk" in words(admin.get("")))
+
+
+POOL = {
+    "name": "lab",
+    "p0.name": "gpus",
+    "p0.machines": "2",
+    "p0.ware0": '["PGPU",null,null]',
+    "p0.count0": "1",
+}
+
+
+@pytest.mark.parametrize(
+    ("duration", "count", "verdict"),
+    [
+        ("", "none left: its devices are in use, booked, or out of service", "It does not fit."),
+        ("3d", "none left: its devices are in use, booked, or out of service", "It does not fit."),
+        ("8h", "allocatable: 4", "It fits."),
+        ("soon", "none left", "Pool gpus, ends after: 'soon' is no duration"),
+    ],
+)
+def test_a_pool_that_ends_in_time_can_have_a_host_that_will_close(admin, client, duration, count, verdict):
+    client.add_windows(["h"], start="+2d", until="+3d")
+    text = words(admin.get("new", params=POOL | {"p0.duration": duration}))
+    assert f"PGPU ({count}" in text and verdict in text
+
+
+def test_an_edit_keeps_the_end_that_a_pool_has_now(admin, client):
+    client.add_windows(["h"], start="+2d", until="+3d")
+    assert send(admin, "new", POOL | {"p0.duration": "8h"}).status_code == 303
+    made = client.get_claim("lab.gpus")
+    assert abs(made.until - made.created_at - 8 * HOUR) < timedelta(seconds=1)
+    extended = client.set_end("lab.gpus", "+20h")
+
+    page = admin.get("cluster?name=lab")
+    assert "PGPU (allocatable: 4)" in words(page)
+    assert send(admin, "new", fields_of(page) | {"p0.machines": "3"}).status_code == 303
+    grown = client.get_claim("lab.gpus")
+    assert (grown.uuid, len(grown.replicas), grown.until) == (made.uuid, 3, extended.until)
+
+    fields = fields_of(admin.get("cluster?name=lab")) | {"p0.machines": "1", "p0.count0": "2"}
+    assert send(admin, "new", fields_of(send(admin, "new", fields))).status_code == 303
+    replaced = client.get_claim("lab.gpus")
+    assert (replaced.uuid != made.uuid, replaced.until) == (True, extended.until)

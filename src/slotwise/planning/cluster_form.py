@@ -19,7 +19,7 @@ from slotwise.formats.form_values import read_form_value
 from slotwise.formats.names import read_name
 from slotwise.formats.requests import read_request
 from slotwise.formats.shorthand import levels_document
-from slotwise.formats.times import format_utc
+from slotwise.formats.times import format_utc, read_duration
 from slotwise.model import limits
 from slotwise.model.claim_changes import Batch
 from slotwise.model.errors import BadInput, NameTaken, Refused
@@ -54,7 +54,7 @@ class ClusterPool:
 
     `was` is the uuid of the claim that it edits. If that claim's request says more than the form can, it is
     kept in `fixed`, and the form can only resize it. `preferred` has the keys of those of its
-    `rule_titles` that are not required.
+    `rule_titles` that are not required. Only a new pool has a `duration`: a claim's page moves its end.
     """
 
     name: str = ""
@@ -62,6 +62,7 @@ class ClusterPool:
     lines: list[DeviceLine] = field(default_factory=lambda: [DeviceLine()])
     cpus: str = ""
     memory: str = ""
+    duration: str = ""
     numa: bool = False
     apart: bool = False
     container: bool = False
@@ -207,6 +208,7 @@ def _read_pool(fields: Mapping[str, str], number: int, action: str | None) -> Cl
         lines=lines,
         cpus=values.get("cpus", ""),
         memory=values.get("memory", ""),
+        duration=values.get("duration", ""),
         numa="numa" in values,
         apart="apart" in values,
         container="container" in values,
@@ -262,10 +264,10 @@ def rule_key(request: Request, rule: Rule) -> str:
 def _stands_for(pool: ClusterPool, request: Request) -> bool:
     """Return whether a pool gives back this very request, so that an edit loses nothing of it.
 
-    The form has no labels and no end, but `batch_of` keeps those.
+    It has neither the claim's labels nor its end, but `batch_of` keeps those.
     """
     with suppress(BadInput):
-        is_same = request_of(pool) == replace(request, labels={}, until=None)
+        is_same = request_of(pool) == replace(request, labels={}, until=None, duration=None)
         return is_same and 0 < len(pool.lines) <= MAX_DEVICE_LINES
     return False
 
@@ -280,6 +282,8 @@ def request_of(pool: ClusterPool) -> Request:
     machines = Field(pool.machines or None, f"{label}, machines")
     replicas = machines.integer(1, limits.REPLICAS)
     request = replace(pool.fixed or _unsized_request(pool, label), replicas=replicas)
+    if pool.duration:
+        request = replace(request, duration=read_duration(Field(pool.duration, f"{label}, ends after")))
     if problem := why_size_is_wrong(request):
         raise machines.error(problem.replace("replicas", "machines"))
     return request
@@ -361,7 +365,7 @@ def batch_of(form: ClusterForm, pools: Sequence[ClusterPool], edited_claims: Map
     """Return the batch for these pools. One that differs from its claim in more than size replaces that.
 
     Pools find their claims by name, so one that was removed and added back as it was keeps its devices.
-    A replacement has the labels of the old claim, and its end unless it has lapsed.
+    A replacement has the labels of the old claim, and its end unless that has lapsed or the pool has its own.
     """
     claims, staying_uuids = {}, set()
     claims_by_name = {claim.name: claim for claim in edited_claims.values()}
@@ -376,12 +380,15 @@ def batch_of(form: ClusterForm, pools: Sequence[ClusterPool], edited_claims: Map
         if name in claims:
             raise BadInput(f"Two pools are named {pool.name!r}. Rename one.")
         if (old_claim := claims_by_name.get(name)) and (old_request := old_claim.request):
-            request = replace(request, labels=old_request.labels, until=old_request.until)
-            if replace(old_request, replicas=request.replicas) == request:
+            request = replace(request, labels=old_request.labels)
+            resized = replace(old_request, replicas=request.replicas)
+            if resized == replace(
+                request, until=resized.until, duration=request.duration or resized.duration
+            ):
+                request = resized
                 staying_uuids.add(old_claim.uuid)
-            else:
-                end = None if old_claim.lifetime.lapsed else old_claim.lifetime.until
-                request = replace(request, until=format_utc(end) if end else None)
+            elif not (request.duration or old_claim.lifetime.lapsed) and (end := old_claim.lifetime.until):
+                request = replace(request, until=format_utc(end))
         claims[name] = request
     return Batch(
         claims, tuple(claim.name for uuid, claim in edited_claims.items() if uuid not in staying_uuids)

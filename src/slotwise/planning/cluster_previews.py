@@ -3,16 +3,21 @@
 import re
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from datetime import datetime
 from typing import NamedTuple
 from uuid import UUID
 
 from slotwise.formats.fields import Field
 from slotwise.formats.names import read_name
-from slotwise.ledger.claims import diff_batch, scheduling_problem_for
+from slotwise.formats.times import read_duration
+from slotwise.ledger.claims import NewClaim, diff_batch, scheduling_problem_for
 from slotwise.ledger.problems import SchedulingProblem, index_for
+from slotwise.ledger.terms import placement_term
 from slotwise.model.answers import Capacity, PlanAnswer, Shortfall
+from slotwise.model.bookings import Term
 from slotwise.model.claim_changes import Batch
+from slotwise.model.errors import BadInput
 from slotwise.model.records.consumers import Consumer
 from slotwise.model.requests import Attach, Request, ResourceKey
 from slotwise.model.segments import rank_at
@@ -149,6 +154,24 @@ def describe_shortfall(form: ClusterForm, shortfall: Shortfall) -> str:
     return f"{shortfall.claim} is {'' if shortfall.exact else 'up to '}{short} short. {why}".strip()
 
 
+def beside_pool(
+    fleet: Fleet,
+    project: str,
+    other_pools: SchedulingProblem,
+    pool: ClusterPool,
+    claim: Consumer | None,
+    now: datetime,
+) -> SchedulingProblem:
+    """Return the other pools' problem for the term of the whole batch, which lasts until its latest end."""
+    if claim is None:
+        duration = None
+        with suppress(BadInput):  # It is still being typed, and the verdict says so.
+            duration = read_duration(Field(pool.duration, ""))
+        claim = NewClaim(project, pool.name, Request(duration=duration), "", now).as_waiting
+    end = placement_term(fleet, [claim], now).end
+    return other_pools._replace(term=Term(end=max(end, other_pools.term.end) if other_pools.gangs else end))
+
+
 def device_choices(
     snapshot: Fleet,
     project: str,
@@ -204,7 +227,7 @@ class _OtherPools:
         freed = tuple(holding.allocation for holdings in problem.released.values() for holding in holdings)
         self.index, self._headroom = (
             index_for(snapshot.hosts, problem),
-            quota_headroom(snapshot, project, [freed]),
+            quota_headroom(snapshot, project, [freed], problem.term),
         )
         self._gangs = problem.gangs
         self._served_by_limits: dict[tuple[ResourceKey, ...], IncrementalCapacity] = {}
@@ -235,7 +258,7 @@ def _units_by_ware(claim: Consumer) -> Counter[Offering]:
 def _explain_none_left(index: HostIndex, gang: GangRequest, headroom: QuotaHeadroom) -> str:
     (demand,) = required_demands(index, [gang])
     if not capacity(index, demand, NO_LIMIT, Budget(_COUNT_STEPS)).fits:
-        return "its devices are in use, or out of service"
+        return f"its devices are in use, {'booked, ' if index.booked_hosts else ''}or out of service"
     if not capacity(index, demand, headroom, Budget(_COUNT_STEPS)).fits:
         return "the project's quota is used up"
     return "the other pools take it all"

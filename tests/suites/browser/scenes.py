@@ -70,6 +70,8 @@ def furnish_with_long_names(client):
     client.claim(f"{cluster}.workers", ask(vgpu=unit) | {"replicas": 2} | pinned)
     client.claim(f"{cluster}.head", ask(pgpu=GPU | {"where": {"product": unbroken}}))
     client.claim(f"{cluster}-2", ask(g=GPU | {"count": 3}) | {"queue": True} | pinned)
+    client.reserve(cluster, ask(g=GPU), start="+2d", until="+3d")
+    client.add_windows([name], start="+4d", until="+5d", reason=unbroken)
     client.set_fault(name, "0000:3b:00.0", "Xid 79: GPU has fallen off the bus")
     client.cordon(name)
     return {
@@ -79,6 +81,7 @@ def furnish_with_long_names(client):
         "fabric": f"fabric?project={project}&claim={cluster}.workers",
         "rack": f"fabric?in.rack={rack}",
         "import": "fabric/import",
+        "reservations": "reservations",
         "edit": f"cluster?project={project}&name={cluster}",
         "new": form(cluster, (unit["type"], 2)),
         "new-short": form(cluster, (unit["type"], 40)),

@@ -12,13 +12,14 @@ from slotwise.console.request_context import ConsoleContext
 from slotwise.console.route_declaration import ConsoleRoute, PageContent
 from slotwise.console.urls import url
 from slotwise.formats.names import read_name
+from slotwise.ledger.problems import SchedulingProblem
 from slotwise.model.answers import PlanAnswer
 from slotwise.model.errors import BadInput, NotFound, Refused
 from slotwise.model.fixes import Fix
 from slotwise.model.records.consumers import Consumer
 from slotwise.planning import cluster_form, cluster_previews
 from slotwise.planning.cluster_form import ClusterForm, ClusterPool
-from slotwise.planning.cluster_previews import ClusterChange, DeviceChoice
+from slotwise.planning.cluster_previews import DeviceChoice
 from slotwise.server import planning_queries
 from slotwise.server.http.roles import CLAIMANTS
 from slotwise.server.operations import now
@@ -89,8 +90,8 @@ async def _form_page(context: ConsoleContext, form: ClusterForm) -> PageContent:
     except (BadInput, Refused) as error:
         problem = error.detail
     complete_pools = [pool for pool in form.pools if _is_complete(pool)]
-    growths_without_pool = [
-        _growth_without_pool(context.fleet, form, existing, complete_pools, pool) for pool in form.pools
+    problems_without_pool = [
+        _problem_without_pool(context.fleet, form, existing, complete_pools, pool) for pool in form.pools
     ]
 
     # Fixes can be slow to find, so the page's script asks for them once the page is up.
@@ -105,11 +106,11 @@ async def _form_page(context: ConsoleContext, form: ClusterForm) -> PageContent:
         wares = sorted({*total_fleet(snapshot, form.project).offerings, *chosen_wares}, key=display_order)
         choices_by_pool = [
             cluster_previews.device_choices(
-                snapshot, form.project, pool, other_pools.problem, existing.get(pool.was), wares
+                snapshot, form.project, pool, other_pools, existing.get(pool.was), wares
             )
             if other_pools and not pool.fixed
             else [DeviceChoice(ware, None) for ware in wares]
-            for pool, other_pools in zip(form.pools, growths_without_pool, strict=True)
+            for pool, other_pools in zip(form.pools, problems_without_pool, strict=True)
         ]
         return choices_by_pool, cluster_previews.preview_placement(snapshot, growth) if growth else None
 
@@ -155,14 +156,14 @@ def _is_complete(pool: ClusterPool) -> bool:
     return False
 
 
-def _growth_without_pool(
+def _problem_without_pool(
     fleet: Fleet,
     form: ClusterForm,
     existing: dict[str, Consumer],
     complete_pools: list[ClusterPool],
     left_out: ClusterPool,
-) -> ClusterChange | None:
-    """Return what the other complete pools would change, in order to count what is left for this one.
+) -> SchedulingProblem | None:
+    """Return the problem that the other complete pools pose, in order to count what is left for this one.
 
     Counts must not wait for names to be typed, so new pools get placeholder names.
     """
@@ -172,13 +173,15 @@ def _growth_without_pool(
         if pool is not left_out
     ]
     with suppress(BadInput, Refused):
-        return cluster_previews.cluster_change_for(
+        change = cluster_previews.cluster_change_for(
             fleet,
             replace(form, name=form.name if existing else _PLACEHOLDER_NAME),
             other_pools,
             existing,
             now(),
         )
+        claim = existing.get(left_out.was)
+        return cluster_previews.beside_pool(fleet, form.project, change.problem, left_out, claim, now())
     return None
 
 
