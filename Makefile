@@ -83,6 +83,7 @@ bench: .venv/.dev  ## On a quiet machine. The console's needs Debian's chromium
 	$(BIN)/python -m benchmarks.fairness
 	$(BIN)/python -m benchmarks.packing
 	$(BIN)/python -m benchmarks.plans
+	$(BIN)/python -m benchmarks.batches
 	$(BIN)/python -m benchmarks.fabric
 	$(BIN)/python -m benchmarks.reservations
 	$(BIN)/python -m benchmarks.usage

@@ -17,6 +17,7 @@ from tests.support.generators import (
     request_for_gpus,
     request_with_cores,
     request_with_ratio,
+    request_with_written_pairs,
 )
 from tests.support.memory import Memory
 from tests.support.oracle import Oracle, attribute, keeping
@@ -107,3 +108,12 @@ def test_ratios_agree_with_the_oracle(first):
         print("seed", seed)
         outcomes.update(play(seed, host_with_few_switches, request_with_ratio))
     assert set(outcomes) >= {"granted", "relaxed", "refused"}
+
+
+@pytest.mark.parametrize("first", slow_after(0, range(0, SEEDS // 2, 25)))
+def test_written_out_pairs_agree_with_the_oracle(first):
+    outcomes = Counter()
+    for seed in range(first, first + 25):
+        print("seed", seed)
+        outcomes.update(play(seed, host_with_few_switches, request_with_written_pairs))
+    assert set(outcomes) >= {"granted", "refused"}

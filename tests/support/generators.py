@@ -123,6 +123,23 @@ def request_with_ratio(rng):
     return random_request(rng) | {"needs": needs, "rules": rules, "replicas": rng.choice([1, 1, 2])}
 
 
+def request_with_written_pairs(rng):
+    """Two pairs of needs have a `same` rule each. Most often the pairs are alike."""
+    kinds = [
+        {"class": rng.choice(["PGPU", "PGPU", "VGPU"])},
+        rng.choice([{"class": "SRIOV_NET_VF"}] * 4 + KINDS),
+    ]
+    rule = {"same": rng.choice(["pcie_switch", "pcie_switch", "numa"]), "strength": rng.choice(STRENGTHS[:2])}
+    needs, rules = {}, []
+    for pair in range(2):
+        both = {f"{side}{pair}": kind | {"count": 1} for side, kind in zip("ab", kinds, strict=True)}
+        both[f"a{pair}"] |= some(rng, 0.1, traits=[["CUSTOM_FAST"]])
+        needs |= both
+        rules.append(rule | {"needs": list(both)})
+    rules += [random_rule(rng, list(needs)) for _ in range(rng.choice([0, 0, 1]))]
+    return random_request(rng) | {"needs": needs, "rules": rules, "replicas": rng.choice([1, 1, 2])}
+
+
 def random_host(rng, name):
     nodes = rng.choice([[0, 1], [0, 1], [1, 4], [0]])
     return {

@@ -9,7 +9,7 @@ Callers ask `decisions.place` for the best placement, `fit_checks.find_placement
 - `alternatives` gives as many replicas as possible their first choice.
 - `rails` chooses the rails that all of a gang's replicas are on.
 - `within_quota` obeys quotas on types and products.
-- `multi_request` places several demands together, and falls back on `backtracking`.
+- `multi_request` places several demands together, and falls back on `exhaustive_search`.
 - `segment_placement` deals whole segments out over domains.
 - `gang_placement` places the replicas of one request, on hosts that `filters` pass and `ranking` orders.
 

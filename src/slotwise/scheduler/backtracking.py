@@ -1,10 +1,9 @@
-"""Searches exhaustively for what filling cannot decide: several demands, or crossing rules.
+"""Searches for each host's mix by trying one after another.
 
-The search visits the candidate hosts in a fixed order, and gives each a mix: a number of replicas for each
-column, where a column is one variant of one demand. It tries the fullest mixes first, and goes back when the
-remaining hosts cannot take the rest. For example, let demand A want a GPU and demand B a GPU with a NIC, on
-two hosts with a GPU each, of which only the first has a NIC. The first host's mix (1 A, 0 B) leaves B
-nowhere to go, so the search goes back and tries (0 A, 1 B).
+The search visits the candidate hosts in a fixed order, and gives each a mix. It tries the fullest mixes
+first, and goes back when the remaining hosts cannot take the rest. For example, let demand A want a GPU and
+demand B a GPU with a NIC, on two hosts with a GPU each, of which only the first has a NIC. The first host's
+mix (1 A, 0 B) leaves B nowhere to go, so the search goes back and tries (0 A, 1 B).
 
 Three things keep it small. A state that has failed is remembered. A state is dropped at once if counting
 shows that the remaining hosts hold too few. And a mix is skipped if an earlier one is at least as good in
@@ -16,25 +15,15 @@ replica yet are started in order, since any other order only swaps their names.
 
 from collections import Counter
 from collections.abc import Generator, Iterator, Sequence
+from functools import cached_property
 from itertools import accumulate, groupby, pairwise
 from operator import ge
-from typing import NamedTuple
 
 from slotwise.scheduler.demands import UNBOUNDED, Demand
-from slotwise.scheduler.filters import candidate_hosts
-from slotwise.scheduler.host_rule_tracker import BoundColumns, Counts, HostRuleTracker, ValueInUse
-from slotwise.scheduler.need_totals import quota_charges
-from slotwise.scheduler.quota_headroom import NO_LIMIT, QuotaHeadroom
-from slotwise.solver.budget import OutOfBudget, run_recursive_search
-from slotwise.solver.host_solver import HostSolver
-from slotwise.state.bitsets import union
+from slotwise.scheduler.host_mixes import CandidateHost, HostMixes, MixProblem
+from slotwise.scheduler.host_rule_tracker import BoundColumns, Counts, ValueInUse
+from slotwise.solver.budget import run_recursive_search
 from slotwise.state.host import HostState
-from slotwise.state.index.host_index import HostIndex
-
-_MAX_COLUMNS = 512  # A mix is built by recursion on its columns, and no search over more would end.
-
-HostMixes = list[tuple[HostState, Counts]]
-"""The hosts that are used, each with its replicas of each column."""
 
 # The search makes very many of the following, so they are plain tuples.
 _SearchState = tuple[int, Counts, Counts, frozenset[ValueInUse]]
@@ -43,47 +32,22 @@ _MixAndRest = tuple[Counts, Counts, Counts]
 """A mix, and the replicas and the headroom that it leaves."""
 
 
-class _CandidateHost(NamedTuple):
-    host: HostState
-    column_limits: Counts
-    """The most replicas of each column that the host holds, if it gets no others."""
+class BacktrackingSearch:
+    """The search for one problem. If its budget ends, a later call skips the states that have failed."""
 
+    def __init__(self, problem: MixProblem) -> None:
+        self._problem, self._solver, self._demands = problem, problem.solver, problem.demands
+        self._demand_of_column, self._rules = problem.demand_of_column, problem.rules
+        self._previous_twin = _previous_twins(problem.demands)
+        self._answers: dict[_SearchState, HostMixes | None] = {}
 
-def search(
-    index: HostIndex, solver: HostSolver, demands: Sequence[Demand], headroom: QuotaHeadroom = NO_LIMIT
-) -> HostMixes | None:
-    """Find mixes that place all the demands. None proves that there are none only while `solver.exact`.
+    def search(self) -> HostMixes | None:
+        """Return mixes that place all the demands, or None if there are none."""
+        replicas = tuple(demand.replicas for demand in self._demands)
+        start: _SearchState = (0, replicas, self._problem.headroom, frozenset())
+        return run_recursive_search(self._place_from, start, self._answers)
 
-    The solver's requests must be `all_variants(demands)`.
-    """
-    if len(solver.requests) > _MAX_COLUMNS:
-        raise OutOfBudget
-    replicas = tuple(demand.replicas for demand in demands)
-    start: _SearchState = (0, replicas, tuple(headroom.values()), frozenset())
-    return run_recursive_search(_BacktrackingSearch(index, solver, demands, headroom).place_from, start, {})
-
-
-class _BacktrackingSearch:
-    def __init__(
-        self, index: HostIndex, solver: HostSolver, demands: Sequence[Demand], headroom: QuotaHeadroom
-    ) -> None:
-        self._solver, self._demands = solver, demands
-        self._demand_of_column = [
-            position for position, demand in enumerate(demands) for _ in demand.variants
-        ]
-        self._charges_of_column = [
-            tuple(quota_charges(request.needs.values())[resource] for resource in headroom)
-            for request in solver.requests
-        ]
-        self._rules = HostRuleTracker(demands, self._demand_of_column)
-        requests = list(solver.requests)
-        self._first_equal_column = [requests.index(request) for request in requests]
-        self._previous_twin = _previous_twins(demands)
-        self._candidates = list(self._find_candidates(index))
-        self._most_from_position = self._upper_bounds()
-        self._shared_bounds = list(self._bounds_on_alike_demands())
-
-    def place_from(self, state: _SearchState) -> Generator[_SearchState, HostMixes | None, HostMixes | None]:
+    def _place_from(self, state: _SearchState) -> Generator[_SearchState, HostMixes | None, HostMixes | None]:
         """Place the replicas that are left on the remaining hosts. The caller answers each state yielded."""
         position, replicas_left, headroom, values_in_use = state
         self._solver.budget.spend(10 + len(values_in_use) // 4 + len(self._demand_of_column))
@@ -94,7 +58,7 @@ class _BacktrackingSearch:
         for alike, most_from_position in self._shared_bounds:
             if sum(replicas_left[demand] for demand in alike) > most_from_position[position]:
                 return None
-        host, column_limits = self._candidates[position]
+        host, column_limits = self._problem.candidates[position]
         barred = self._rules.columns_barred_from(host, values_in_use)
         limits = tuple(0 if column in barred else limit for column, limit in enumerate(column_limits))
         for mix, replicas_after, headroom_after in self._best_mixes(host, limits, replicas_left, headroom):
@@ -105,27 +69,6 @@ class _BacktrackingSearch:
             if later_mixes is not None:
                 return [(host, mix), *later_mixes] if any(mix) else later_mixes
         return None
-
-    def _find_candidates(self, index: HostIndex) -> Iterator[_CandidateHost]:
-        column_demands = [self._demands[position] for position in self._demand_of_column]
-        hosts_of_column = [
-            candidate_hosts(index, request) & demand.hosts
-            for request, demand in zip(self._solver.requests, column_demands, strict=True)
-        ]
-        for host in index.in_order(
-            union(hosts_of_column), [index.all_hosts ^ index.dedicated_hosts, index.sick_hosts]
-        ):
-            self._solver.budget.spend(len(column_demands))
-            one_per_host, bit = self._rules.limited_to_one(host), index.mask_of_host(host)
-            limits = [0] * len(column_demands)
-            for column, demand in enumerate(column_demands):
-                if bit & hosts_of_column[column]:
-                    ceiling = 1 if column in one_per_host else demand.replicas
-                    limits[column] = self._solver.count_replicas(
-                        host, ceiling, self._first_equal_column[column]
-                    )
-            if any(limits):
-                yield _CandidateHost(host, tuple(limits))
 
     def _best_mixes(
         self, host: HostState, limits: Counts, replicas_left: Counts, headroom: Counts
@@ -167,7 +110,7 @@ class _BacktrackingSearch:
             yield prefix, replicas_left, headroom
             return
         position = self._demand_of_column[column]
-        charges = self._charges_of_column[column]
+        charges = self._problem.charges_of_column[column]
         most = min(
             limits[column],
             replicas_left[position],
@@ -186,7 +129,7 @@ class _BacktrackingSearch:
         fits = not any(prefix)  # A column's limit is known to fit alone, and so is less of whatever fits.
         for count in range(most, -1, -1):
             self._solver.budget.spend(5)
-            fits = fits or not count or self._fits(host, (*prefix, count))
+            fits = fits or not count or self._problem.fits(host, (*prefix, count))
             if fits:
                 replicas_after = (
                     *replicas_left[:position],
@@ -206,32 +149,29 @@ class _BacktrackingSearch:
             count for count, owner in zip(prefix, self._demand_of_column, strict=False) if owner == demand
         )
 
-    def _fits(self, host: HostState, prefix: Counts) -> bool:
-        """Return whether the beginning of a mix fits. Equal columns are asked about as one."""
-        replicas = [0] * len(self._first_equal_column)
-        for column, count in zip(self._first_equal_column, prefix, strict=False):
-            replicas[column] += count
-        return self._solver.fits(host, replicas)
-
-    def _bounds_on_alike_demands(self) -> Iterator[tuple[list[int], list[int]]]:
-        """Yield the demands that have the same variants, with the room for them from each position on."""
+    @cached_property
+    def _shared_bounds(self) -> list[tuple[list[int], list[int]]]:
+        """The demands that have the same variants, with the room for them from each position on."""
         demands_by_columns: dict[Counts, list[int]] = {}
         for demand, columns in groupby(
             range(len(self._demand_of_column)), self._demand_of_column.__getitem__
         ):
-            equal_columns = tuple(self._first_equal_column[column] for column in columns)
+            equal_columns = tuple(self._problem.first_equal_column[column] for column in columns)
             demands_by_columns.setdefault(equal_columns, []).append(demand)
+        bounds = []
         for equal_columns, alike in demands_by_columns.items():
             if len(alike) > 1:
                 total = sum(self._demands[demand].replicas for demand in alike)
                 on_hosts = (
                     sum(self._solver.count_replicas(host, total, column) for column in equal_columns)
-                    for host, _ in reversed(self._candidates)
+                    for host, _ in reversed(self._problem.candidates)
                 )
-                yield alike, list(accumulate(on_hosts, initial=0))[::-1]
+                bounds.append((alike, list(accumulate(on_hosts, initial=0))[::-1]))
+        return bounds
 
-    def _upper_bounds(self) -> list[Counts]:
-        """Return the most replicas of each demand that the hosts from each position on could hold.
+    @cached_property
+    def _most_from_position(self) -> list[Counts]:
+        """The most replicas of each demand that the hosts from each position on could hold.
 
         That is the sum over those hosts. Under a `distinct` rule, only one host for each value counts.
         """
@@ -245,7 +185,7 @@ class _BacktrackingSearch:
         }
         values_seen: set[tuple[int, str, str | None]] = set()
         bounds = [tuple(sums)]
-        for candidate in reversed(self._candidates):
+        for candidate in reversed(self._problem.candidates):
             on_host = [self._most_of_demand(candidate, position) for position in positions]
             sums = [total + count for total, count in zip(sums, on_host, strict=True)]
             bound = sums.copy()
@@ -258,7 +198,7 @@ class _BacktrackingSearch:
             bounds.append(tuple(bound))
         return bounds[::-1]
 
-    def _most_of_demand(self, candidate: _CandidateHost, position: int) -> int:
+    def _most_of_demand(self, candidate: CandidateHost, position: int) -> int:
         """Return the most replicas of one demand that a host holds, in any mix of that demand's variants."""
         host, column_limits = candidate
         limits = tuple(
@@ -269,7 +209,7 @@ class _BacktrackingSearch:
             return max(limits)
         # With none left of the others, no twin limits this one.
         replicas = tuple(demand.replicas * (other == position) for other, demand in enumerate(self._demands))
-        no_limit = (UNBOUNDED,) * len(self._charges_of_column[0])
+        no_limit = (UNBOUNDED,) * len(self._problem.charges_of_column[0])
         mixes = self._fitting_mixes(host, (), limits, replicas, no_limit, self._rules.limited_to_one(host))
         return max(sum(mix) for mix, _, _ in mixes)
 

@@ -7,7 +7,7 @@ solver proves that it holds. Only rules across hosts complicate that:
 - A `distinct` rule allows one replica for each value. Taking a host rules out the others with its value.
 - Two `distinct` rules can cross, and then filling may go wrong. Take hosts a (rack 1, feed 1), b (rack 1,
   feed 2) and c (rack 2, feed 1). Filling takes a and is stuck, though b and c would do. Only in this case
-  is the backtracking search needed.
+  is the exhaustive search needed.
 """
 
 from collections import Counter
@@ -18,8 +18,8 @@ from typing import NamedTuple
 from slotwise.model.answers import Capacity
 from slotwise.model.requests import Request, Rule
 from slotwise.model.yield_points import with_yield_points
-from slotwise.scheduler import backtracking
 from slotwise.scheduler.demands import ALL_HOSTS, Demand
+from slotwise.scheduler.exhaustive_search import find_mixes
 from slotwise.scheduler.filters import candidate_hosts
 from slotwise.scheduler.need_totals import free_units_key
 from slotwise.scheduler.placements import ReplicaPlacement
@@ -67,7 +67,7 @@ class GangPlacer:
                 placements = self._spread(domain, wanted, Counter(existing_hosts))
             else:
                 placements = self._pack(domain, wanted)
-            if placements := placements or self._allocate(self._backtrack(domain, wanted)):
+            if placements := placements or self._allocate(self._search_exhaustively(domain, wanted)):
                 return placements
         if not self._solver.is_exact:
             raise OutOfBudget
@@ -87,7 +87,7 @@ class GangPlacer:
                     best = max(best, min(in_domain, ceiling))
                     if best == ceiling:
                         break
-                while best < upper_bound and self._backtrack(domain, best + 1):
+                while best < upper_bound and self._search_exhaustively(domain, best + 1):
                     best += 1
         except OutOfBudget:
             return Capacity(best, exact=False)
@@ -220,12 +220,12 @@ class GangPlacer:
         attributes = host.attributes
         return [(name, attributes[name]) for name in self._distinct_attributes if name in attributes]
 
-    def _backtrack(self, domain: int, wanted: int) -> list[_HostLoad]:
+    def _search_exhaustively(self, domain: int, wanted: int) -> list[_HostLoad]:
         """Search exhaustively if two `distinct` rules cross. Otherwise filling has missed nothing."""
         if len(self._exclusive_attributes) < 2:
             return []
         demand = Demand((self._request,), wanted, hosts=domain)
-        mixes = backtracking.search(self._index, self._solver, [demand])
+        mixes = find_mixes(self._index, self._solver, [demand])
         return [_HostLoad(host, counts[0]) for host, counts in mixes or ()]
 
     def _allocate(self, loads: list[_HostLoad]) -> list[ReplicaPlacement]:

@@ -1,4 +1,4 @@
-"""Follows the rules on hosts while `backtracking` gives one host after another its mix of replicas."""
+"""Says which columns the rules on hosts bind, and follows them while one host after another gets its mix."""
 
 from collections.abc import Sequence
 from typing import NamedTuple

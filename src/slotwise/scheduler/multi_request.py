@@ -6,8 +6,8 @@ Cheap proofs that they cannot fit come first, then placing them in turn, and onl
 from collections.abc import Iterable, Sequence
 
 from slotwise.model.yield_points import with_yield_points
-from slotwise.scheduler import backtracking
 from slotwise.scheduler.demands import Demand, all_variants, least_units, split_into_segments
+from slotwise.scheduler.exhaustive_search import find_mixes
 from slotwise.scheduler.filters import candidate_hosts
 from slotwise.scheduler.gang_placement import GangPlacer
 from slotwise.scheduler.need_totals import quota_charges
@@ -136,7 +136,7 @@ def _place_several(
     widest_first = narrowest_first[::-1]
     if len(demands) > 1 and (placed := _place_in_turn(index.copy(), demands, widest_first, headroom, budget)):
         return placed
-    return _place_by_backtracking(index, demands, headroom, budget)
+    return _place_exhaustively(index, demands, headroom, budget)
 
 
 def _may_fit_alone(index: HostIndex, demand: Demand, headroom: QuotaHeadroom, budget: Budget) -> bool:
@@ -189,11 +189,11 @@ def _place_in_turn(
     return placed
 
 
-def _place_by_backtracking(
+def _place_exhaustively(
     index: HostIndex, demands: list[Demand], headroom: QuotaHeadroom, budget: Budget
 ) -> GangPlacements | None:
     solver = HostSolver(all_variants(demands), index.forecast, budget)
-    mixes = backtracking.search(index, solver, demands, headroom)
+    mixes = find_mixes(index, solver, demands, headroom)
     if mixes is None:
         if not solver.is_exact:
             raise OutOfBudget

@@ -7,5 +7,7 @@ That search has two layers. `search` narrows which sources each unit may come fr
 whichever is picked. `packing` then decides whether the devices can serve those demands, and knows nothing of
 rules or replicas.
 
+`host_relaxation` states a host's room as linear constraints, for a search over many hosts at once.
+
 All of them count `PCPU` in threads, and `core_binding` then names the cores.
 """

@@ -1,7 +1,7 @@
 """Bounds a search. Work is counted in steps, not seconds, so that a decision is repeatable."""
 
 from collections.abc import Callable, Generator, Hashable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from typing import TypeVar
 
 from slotwise.model.yield_points import yield_point
@@ -23,7 +23,7 @@ class Budget:
         self.steps_left = steps
         self.was_exceeded = False
         """Whether any search has been cut short, also one that had only a fraction of the steps."""
-        self._reserved = 0  # The steps that `limit_to_fraction` holds back for later.
+        self._reserved = 0  # The steps that `limit_to` holds back for later.
         self._next_yield_at = steps
 
     @classmethod
@@ -41,11 +41,20 @@ class Budget:
             self._next_yield_at = self.steps_left - _STEPS_BETWEEN_YIELDS
             yield_point.get()()
 
-    @contextmanager
-    def limit_to_fraction(self, parts: int) -> Iterator[None]:
+    @property
+    def steps_available(self) -> int:
+        """The steps that are left within the current limit."""
+        return max(self.steps_left - self._reserved, 0)
+
+    def limit_to_fraction(self, parts: int) -> AbstractContextManager[None]:
         """Allow a block only one part in `parts` of what is left, so that it leaves steps for the next."""
+        return self.limit_to(self.steps_available // parts)
+
+    @contextmanager
+    def limit_to(self, steps: int) -> Iterator[None]:
+        """Allow a block at most so many of the steps that are left."""
         reserved_before = self._reserved
-        self._reserved = self.steps_left - max(self.steps_left - reserved_before, 0) // parts
+        self._reserved = self.steps_left - min(steps, self.steps_available)
         try:
             yield
         finally:

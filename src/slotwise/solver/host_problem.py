@@ -1,6 +1,6 @@
 """The exhaustive strategy: it sets up the search and the packer for one host, and reads their answers."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from slotwise.solver.bisection import find_largest
@@ -9,6 +9,8 @@ from slotwise.solver.compiled_request import CompiledNeed, CompiledRequest, tigh
 from slotwise.solver.constraints import Constraint, DistinctConstraint, SameConstraint
 from slotwise.solver.draws_to_allocations import Pick, distribute_draws
 from slotwise.solver.fabric_partitions import PartitionConstraint, is_fabric_gpu
+from slotwise.solver.host_relaxation import ReplicaVariables, RequestOutline, constrain_replicas
+from slotwise.solver.integer_program import IntegerProgram
 from slotwise.solver.iommu_groups import IommuConstraint, find_contested_groups
 from slotwise.solver.matching_offers import attribute_at, source_at
 from slotwise.solver.mixed_cores import MixedCores
@@ -17,6 +19,7 @@ from slotwise.solver.offer_ranking import rank_origins
 from slotwise.solver.packing import Packer
 from slotwise.solver.paired_constraint import PairedConstraint
 from slotwise.solver.paired_sides import paired_sides
+from slotwise.solver.repeated_rules import SameRule, same_constraints
 from slotwise.solver.search import Cohort, Cohorts, ReplicaSearch, RequestRules, cohort_demands
 from slotwise.solver.slot_choice import slot_choice_steps
 from slotwise.solver.supply import Stock
@@ -66,9 +69,12 @@ class HostProblem:
         self._packer = Packer(self._stock)
 
         self._parts_by_request = list(map(self._initial_parts, needs_by_request))
+        self._same_rules = list(map(self._list_same_rules, requests, needs_by_request))
         rules = [
-            RequestRules(tuple(self._constraints(compiled, request_needs)), compiled.for_vm)
-            for compiled, request_needs in zip(requests, needs_by_request, strict=True)
+            RequestRules(tuple(self._constraints(compiled, request_needs, same_rules)), compiled.for_vm)
+            for compiled, request_needs, same_rules in zip(
+                requests, needs_by_request, self._same_rules, strict=True
+            )
         ]
         contested_groups = list(find_contested_groups(host, self._origins, self._stock.sources))
         self._mixed_cores = None
@@ -111,6 +117,14 @@ class HostProblem:
         picks = distribute_draws(self._host, self._origins, self._need_names, cohorts, draws_by_demand)
         return self._mixed_cores.with_whole_cores(cohorts, picks) if self._mixed_cores else picks
 
+    def constrain_replicas(self, program: IntegerProgram, replicas: Mapping[int, ReplicaVariables]) -> None:
+        """Add constraints that all which fits here meets. `replicas` is by request."""
+        requests = [
+            (RequestOutline(self._parts_by_request[request], self._same_rules[request]), variables)
+            for request, variables in replicas.items()
+        ]
+        constrain_replicas(program, self._stock, requests)
+
     def _settle(self, replicas: Sequence[int]) -> Cohorts | None:
         search = self._search_for_several if sum(replicas) > 1 else self._search_for_one
         return search.settle(
@@ -130,7 +144,16 @@ class HostProblem:
             parts.append(NeedPart(number, self._sources_for(need), units, amount))
         return tuple(parts)
 
-    def _constraints(self, compiled: CompiledRequest, needs: _NumberedNeeds) -> Iterator[Constraint]:
+    def _list_same_rules(self, compiled: CompiledRequest, needs: _NumberedNeeds) -> list[SameRule]:
+        return [
+            SameRule(self._initial_parts(covered), self._attribute_by_source(covered, rule.attribute))
+            for position, rule in enumerate(compiled.request.rules)
+            if rule.same and (covered := _covered_needs(needs, position))
+        ]
+
+    def _constraints(
+        self, compiled: CompiledRequest, needs: _NumberedNeeds, same_rules: Sequence[SameRule]
+    ) -> Iterator[Constraint]:
         # Partitions narrow the most, and then `same` does, so they are split on first.
         request, host = compiled.request, self._host
         if compiled.needs_a_partition:
@@ -140,14 +163,13 @@ class HostProblem:
                 if is_fabric_gpu(host, origin)
             }
             yield PartitionConstraint(needs, gpu_by_source, host.shape.partitions, self._packer)
-        positions = sorted(range(len(request.rules)), key=lambda position: not request.rules[position].same)
-        for position in positions:
-            rule = request.rules[position]
-            covered = {number: need for number, need in needs.items() if position in need.rules}
-            value_by_source = self._attribute_by_source(covered, rule.attribute)
+        yield from same_constraints(same_rules, self._packer)
+        for position, rule in enumerate(request.rules):
             if rule.same:
-                yield SameConstraint(covered, value_by_source, self._packer)
-            elif rule.distinct:
+                continue
+            covered = _covered_needs(needs, position)
+            value_by_source = self._attribute_by_source(covered, rule.attribute)
+            if rule.distinct:
                 yield DistinctConstraint(covered, value_by_source, self._packer)
             else:
                 sides = paired_sides(rule, {number: need.name for number, need in covered.items()})
@@ -170,3 +192,7 @@ class HostProblem:
 
     def _sources_for(self, need: CompiledNeed) -> int:
         return mask_of(self._source_numbers[origin] for origin in need.origins)
+
+
+def _covered_needs(needs: _NumberedNeeds, rule_position: int) -> _NumberedNeeds:
+    return {number: need for number, need in needs.items() if rule_position in need.rules}

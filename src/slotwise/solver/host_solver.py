@@ -9,7 +9,7 @@ Three strategies stand behind it, and the cheapest that can give an exact answer
 Every rule that is given here binds. Dropping preferred rules is the scheduler's job.
 """
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from slotwise.model.iommu import GroupUse
@@ -23,6 +23,8 @@ from slotwise.solver.counting import count_replicas
 from slotwise.solver.draws_to_allocations import Pick, allocations_for
 from slotwise.solver.greedy import pick_greedily
 from slotwise.solver.host_problem import HostProblem, ReplicaCount
+from slotwise.solver.host_relaxation import ReplicaVariables
+from slotwise.solver.integer_program import IntegerProgram
 from slotwise.state.cost_model import CostModel
 from slotwise.state.host import HostState
 from slotwise.state.host_shape import HostShape, attributes_beyond_shape
@@ -123,6 +125,12 @@ class HostSolver:
         bound = bind_cores(host, shares, self.budget) if host.has_cores else shares
         assert bound is not None  # Every strategy picks amounts that whole cores add up to.
         return bound
+
+    def constrain_replicas(
+        self, host: HostState, program: IntegerProgram, replicas: Mapping[int, ReplicaVariables]
+    ) -> None:
+        """Add to a program constraints that all which fits on a host meets. `replicas` is by request."""
+        self._problem(host).constrain_replicas(program, replicas)
 
     def count_in_advance(self, hosts: Iterable[HostState]) -> None:
         """Count the only request on many hosts at once if possible, for `count_replicas` to look up."""

@@ -92,15 +92,7 @@ def _find_packing(stock: Stock, demands: Demands) -> DrawsByDemand | None:
     """Partition each place, and then match the lots to the demands."""
     if any(stock.max_units(sources) < units for sources, units in demands.items()):
         return None
-    wanted = list(demands.values())
-    demands_by_source = [0] * len(stock.sources)
-    for demand, sources in enumerate(demands):
-        stock.budget.spend(sources.bit_count())
-        for source in members(sources):
-            demands_by_source[source] |= 1 << demand
-    partitions_by_place = [
-        stock.partitions(place, demands_by_source, wanted) for place in stock.split_by_place(union(demands))
-    ]
+    wanted, partitions_by_place = list(demands.values()), stock.partitions_by_place(demands)
     if all(len(partitions) == 1 for partitions in partitions_by_place):
         lots: Sequence[Lot] | None = [lot for (partition,) in partitions_by_place for lot in partition]
     else:

@@ -1,6 +1,6 @@
 """The free units that a search draws on, and the ways in which one device can be partitioned."""
 
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from slotwise.solver.budget import Budget
@@ -71,7 +71,17 @@ class Stock:
             )
         return units
 
-    def partitions(
+    def partitions_by_place(self, demands: Mapping[int, int]) -> list[list[Partition]]:
+        """Return the best partitions of each place that could serve some units from some sets of sources."""
+        wanted, demands_by_source = list(demands.values()), [0] * len(self.sources)
+        for demand, sources in enumerate(demands):
+            self.budget.spend(sources.bit_count())
+            for source in members(sources):
+                demands_by_source[source] |= 1 << demand
+        places = self.split_by_place(union(demands))
+        return [self._partitions(place, demands_by_source, wanted) for place in places]
+
+    def _partitions(
         self, place: int, demands_by_source: Sequence[int], wanted: Sequence[int]
     ) -> list[Partition]:
         """Return the ways to use one place's sources that no other way in the same mode beats.
