@@ -67,7 +67,7 @@ MIXES = {
 
 
 def best_fit(ranking, hosts):
-    for tier in ranking._by_hole(hosts):
+    for tier in ranking._tiers_by_waste(hosts):
         yield from ranking._index.in_order(tier, ranking._fullest_first)
 
 

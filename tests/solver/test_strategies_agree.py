@@ -11,13 +11,15 @@ from slotwise import NoFit
 from slotwise.model.requests import variants_of
 from slotwise.scheduler import decisions
 from slotwise.scheduler.demand_building import GangRequest
+from slotwise.solver import search
 from slotwise.solver.budget import Budget
 from slotwise.solver.compiled_request import CompiledRequest
 from slotwise.solver.counting import count_replicas
 from slotwise.solver.greedy import pick_greedily
 from slotwise.solver.host_problem import HostProblem
 from slotwise.state.cost_model import NEUTRAL_COSTS
-from tests.support.generators import random_host, random_request
+from tests.scheduler.test_exactness import play
+from tests.support.generators import host_with_few_switches, random_host, random_request, request_with_ratio
 from tests.support.memory import GPU, MIG, VF, Memory, as_request, ask, device, gpus, host, vgpu
 
 STEPS = 10**8
@@ -110,3 +112,36 @@ def test_hosts_are_told_apart_by_an_attribute_that_their_shape_leaves_out():
     assert memory.capacity(ask({"same": "fan"}, g=GPU | {"count": 2})) == 2
     assert memory.capacity(ask(g=GPU | {"where": {"fan": "x"}})) == 3
     assert memory.capacity(ask(g=GPU | {"where": {"pcie_switch": "b"}})) == 2
+
+
+@pytest.mark.parametrize(
+    ("make_host", "make_request"),
+    [(random_host, random_request), (host_with_few_switches, request_with_ratio)],
+)
+def test_replicas_that_are_dealt_out_agree_with_the_oracle(monkeypatch, make_host, make_request):
+    dealt, deal_out = [], search.ReplicaSearch._deal_out
+    monkeypatch.setattr(search, "_FEWEST_DEALT_OUT", 1)
+    monkeypatch.setattr(
+        search.ReplicaSearch, "_deal_out", lambda *args: dealt.append(deal_out(*args)) or dealt[-1]
+    )
+    for seed in range(12):
+        list(play(seed, make_host, make_request))
+    assert any(dealt)
+
+
+@pytest.mark.parametrize("rule", [{"same": "pcie_switch"}, {"paired": "pcie_switch", "needs": ["g", "n"]}])
+def test_a_gang_on_one_large_host_takes_steps_in_proportion_to_its_size(rule):
+    def steps_for(replicas):
+        kinds = [
+            (f"{name}{i}", offer, i // 2)
+            for name, offer in (("g", GPU), ("n", VF))
+            for i in range(2 * replicas)
+        ]
+        state = Memory(
+            host("h", *(device(name, offer, pcie_switch=switch) for name, offer, switch in kinds))
+        ).fleet.hosts["h"]
+        budget, compiled = Budget(STEPS), CompiledRequest(one_replica(ask(rule, g=GPU, n=VF)), state)
+        assert len(HostProblem(state, [compiled], NEUTRAL_COSTS, budget).place([replicas])) == replicas
+        return STEPS - budget.steps_left
+
+    assert steps_for(256) < 15 * steps_for(26)

@@ -7,6 +7,8 @@ A part is *fixed* if all its sources have one value, and *loose* if it could sti
 from abc import ABC, abstractmethod
 from bisect import bisect_left
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
+from itertools import chain
+from typing import NamedTuple
 
 from slotwise.solver.matching import match_lots
 from slotwise.solver.need_parts import NeedPart, Parts, confined_amounts, total_demands
@@ -15,6 +17,13 @@ from slotwise.state.bitsets import lowest, union
 
 Split = tuple[NeedPart, int]  # The question whether any unit of a part comes from a set of sources.
 MaxUnits = Callable[[int], int]  # It gives an upper bound on the units that a set of sources has left.
+
+
+class Bundles(NamedTuple):
+    """Some of a replica's needs, as so many copies of the same parts."""
+
+    parts: list[NeedPart]
+    per_replica: int
 
 
 class Constraint(ABC):
@@ -39,6 +48,42 @@ class Constraint(ABC):
     @abstractmethod
     def may_allow(self, replicas: int, parts: Parts, max_units: MaxUnits) -> bool:
         """Return False if counting shows that so many replicas cannot all keep the rule."""
+
+    def bundles_of(self, parts: Parts) -> Bundles | None:
+        """Cut the covered parts into equal bundles that keep the rule if each is at one value, if it can."""
+        return None
+
+    def deal_out(self, replicas: int, parts: Parts) -> list[Parts] | None:
+        """Return parts for each replica that fill one value after another, or None if they are not found."""
+        if (bundles := self.bundles_of(parts)) is None:
+            return None
+        wanted, stock = replicas * bundles.per_replica, self._packer.stock
+        dealt: list[list[NeedPart]] = []
+        for value in self._values_among(bundles.parts[0].sources):
+            bundle = [part.within(value) for part in bundles.parts]
+            most = min(stock.max_units(part.sources) // (part.units * part.amount) for part in bundle)
+            dealt += [bundle] * self._count_packable(bundle, min(most, wanted - len(dealt)))
+            if len(dealt) == wanted:
+                break
+        else:
+            return None
+        self._budget.spend(wanted * len(parts))
+        covered = self._covered_parts(parts)
+        uncovered = [part for part in parts if part not in covered]
+        return [
+            (*uncovered, *chain.from_iterable(dealt[first : first + bundles.per_replica]))
+            for first in range(0, wanted, bundles.per_replica)
+        ]
+
+    def _count_packable(self, parts: list[NeedPart], ceiling: int) -> int:
+        """Return how many replicas of some parts the packer can serve, up to `ceiling`."""
+
+        def is_too_many(replicas: int) -> bool:
+            return not self._packer.fits(total_demands([(replicas, parts)]))
+
+        if not ceiling or not is_too_many(ceiling):
+            return ceiling
+        return bisect_left(range(1, ceiling), True, key=is_too_many)
 
     def _covered_parts(self, parts: Parts) -> list[NeedPart]:
         return [part for part in parts if part.need in self._needs and part.sources & self._with_value]
@@ -93,15 +138,8 @@ class SameConstraint(Constraint):
                 return True
         return False
 
-    def _count_packable(self, parts: list[NeedPart], ceiling: int) -> int:
-        """Return how many replicas of some parts the packer can serve, up to `ceiling`."""
-
-        def is_too_many(replicas: int) -> bool:
-            return not self._packer.fits(total_demands([(replicas, parts)]))
-
-        if not ceiling or not is_too_many(ceiling):
-            return ceiling
-        return bisect_left(range(1, ceiling), True, key=is_too_many)
+    def bundles_of(self, parts: Parts) -> Bundles | None:
+        return Bundles(self._covered_parts(parts), per_replica=1)
 
 
 class DistinctConstraint(Constraint):

@@ -16,7 +16,9 @@ from slotwise.solver.budget import Budget
 from slotwise.solver.host_solver import HostSolver
 from slotwise.solver.pool_shares import PlacedReplica, is_gpu
 from slotwise.state.cost_model import CostModel
+from slotwise.state.device import DeviceState
 from slotwise.state.host import HostState
+from slotwise.state.interning import derived
 
 # Where not all can be kept, the earlier wins: a link between GPUs carries more than the one between sockets.
 _ATTRIBUTES = ("nvlink_island", "xgmi_hive", "numa")
@@ -34,10 +36,11 @@ def locality_rules(host: HostState, replica: PlacedReplica) -> tuple[Rules, bool
     units = {unit.provider: unit for unit in allocations if unit.footprint}
     if len(units) < 2:
         return (), False
+    devices = _devices_by_provider(host)
     gpus = [
         device
-        for device in host.devices
-        if (unit := units.get(device.provider.uuid)) and is_gpu(device, unit.resource_class)
+        for uuid, unit in units.items()
+        if (device := devices.get(uuid)) and is_gpu(device, unit.resource_class)
     ]
     if len(gpus) < 2:
         return (), False
@@ -54,6 +57,11 @@ def locality_rules(host: HostState, replica: PlacedReplica) -> tuple[Rules, bool
             rules.append(Rule(same=attribute, needs=needs))
             is_scattered |= len(values) > 1
     return tuple(rules), is_scattered
+
+
+@derived
+def _devices_by_provider(host: HostState) -> dict[str, DeviceState]:
+    return {device.provider.uuid: device for device in host.devices}
 
 
 def with_rules(request: Request, rules: Rules) -> Request:

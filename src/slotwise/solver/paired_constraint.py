@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
-from slotwise.solver.constraints import Constraint, MaxUnits, Split
+from slotwise.solver.constraints import Bundles, Constraint, MaxUnits, Split
 from slotwise.solver.need_parts import NeedPart, Parts
 from slotwise.solver.packing import Packer
 from slotwise.solver.paired_sides import PairedSide
@@ -100,6 +100,16 @@ class PairedConstraint(Constraint):
             >= replicas * sum(part.units for part in side_parts)
             for side, side_parts, sources, amount in sides
         )
+
+    def bundles_of(self, parts: Parts) -> Bundles | None:
+        bundle, counts = [], set()
+        for side in self._sides:
+            side_parts = [part for part in self._covered_parts(parts) if part.need in side.needs]
+            if len(side_parts) != 1 or side_parts[0].units % side.units_per_bundle:
+                return None
+            bundle.append(side_parts[0]._replace(units=side.units_per_bundle))
+            counts.add(side_parts[0].units // side.units_per_bundle)
+        return Bundles(bundle, counts.pop()) if len(counts) == 1 else None
 
     def _tally(self, parts: Parts, side: PairedSide) -> _SideTally:
         tally = _SideTally(side.units_per_bundle, Counter(), [], self._with_value)

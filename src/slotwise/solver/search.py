@@ -45,6 +45,8 @@ from slotwise.solver.iommu_groups import IommuConstraint
 from slotwise.solver.need_parts import Parts, confined_amounts, merge_parts, total_demands
 from slotwise.solver.packing import Demands, Packer
 
+_FEWEST_DEALT_OUT = 16
+
 
 class RequestRules(NamedTuple):
     """What binds each replica of one request."""
@@ -93,7 +95,27 @@ class ReplicaSearch:
     def settle(self, cohorts: Iterable[Cohort]) -> Cohorts | None:
         """Return the replicas as settled cohorts that the packer can serve, or None if they do not fit."""
         normalised = self._normalise(cohorts)
-        return normalised and run_recursive_search(self._settle, normalised, self._answers)
+        if not normalised:
+            return None
+        if dealt := self._deal_out(normalised):
+            return dealt
+        return run_recursive_search(self._settle, normalised, self._answers)
+
+    def _deal_out(self, cohorts: Cohorts) -> Cohorts | None:
+        """Try to settle a large cohort in one pass, where a split for each value would recount all others."""
+        request, replicas, parts = cohorts[0]
+        if (
+            len(cohorts) > 1
+            or replicas < _FEWEST_DEALT_OUT
+            or len(splits := self._open_splits(cohorts[0])) != 1
+        ):
+            return None
+        rule, _ = splits[0]
+        parts_by_replica = rule.deal_out(replicas, parts) if isinstance(rule, Constraint) else None
+        dealt = self._normalise(Cohort(request, 1, dealt_parts) for dealt_parts in parts_by_replica or ())
+        if not dealt or any(map(self._open_splits, dealt)):
+            return None
+        return run_recursive_search(self._settle, dealt, self._answers)
 
     def _settle(self, cohorts: Cohorts) -> _Settling:
         self._budget.spend(20 + 3 * sum(len(cohort.parts) for cohort in cohorts))
