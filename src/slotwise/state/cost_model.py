@@ -12,7 +12,7 @@ class CostModel:
     """How much each model of device is worth keeping free. It is 1 for any that is not listed."""
 
     def waste(self, resource_key: ResourceKey, free_units: int, taken_units: int) -> float:
-        """Return how many more units of a device will never be used, once some of its free ones are taken."""
+        """Return how much less likely a device is to be used up, once some of its free units are taken."""
         return 0
 
 

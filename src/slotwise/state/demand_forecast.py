@@ -5,20 +5,18 @@ Sums of fractions use `fsum`, so that they do not depend on the order in which c
 
 from collections import Counter
 from collections.abc import Mapping
-from functools import lru_cache
-from math import fsum
-from operator import mul
+from math import ceil, fsum
 
 from slotwise.model.requests import ResourceKey, has_traits
 from slotwise.state.cost_model import CostModel
 from slotwise.state.device import DeviceState
+from slotwise.state.fill_odds import log_odds_by_free_units
 from slotwise.state.workload_histogram import ANY_MODEL, Bins, ModelFilter, PoolUse, RequestSize
 
 _SIZE_RESOLUTION = 128  # How often a size is asked for is rounded to one part in so many.
 _FILTER_RESOLUTION = 1024  # A filter that is used less than once in so many requests is left out.
 _FILTERS_REMEMBERED = 1024
-_ODDS_OF_NO_MORE_REQUESTS = 1 / 16  # These are the odds that no further request comes to a device.
-_MAX_UNITS_FORECAST = 1024  # A device's free units beyond these are not expected to be wasted.
+_MAX_STEPS_ON_A_DEVICE = 256  # The units of a device that has more are forecast in steps of several.
 
 
 class DeviceModels:
@@ -90,7 +88,7 @@ class Forecast(CostModel):
         self.worth = self._rate_models()
         self._models_by_worth: dict[ResourceKey, list[str]] = {}
         self._usual_amounts: dict[str, dict[str, float]] = {}
-        self._leftover_tables: dict[ResourceKey, list[float]] = {}
+        self._log_odds: dict[ResourceKey, list[float]] = {}
 
     def models_by_worth(self, resource_key: ResourceKey) -> list[str]:
         """Return the models that offer a class and type, the cheapest first."""
@@ -118,13 +116,14 @@ class Forecast(CostModel):
         return self._usual_amounts[device_class]
 
     def waste(self, resource_key: ResourceKey, free_units: int, taken_units: int) -> float:
-        leftovers = self._leftover_tables.get(resource_key)
-        if leftovers is None:
-            most_units = min(self.models.max_units_per_device.get(resource_key, 0), _MAX_UNITS_FORECAST)
-            leftovers = _expected_leftovers(self._size_weights(resource_key), most_units)
-            self._leftover_tables[resource_key] = leftovers
-        last = len(leftovers) - 1
-        return leftovers[min(free_units - taken_units, last)] - leftovers[min(free_units, last)]
+        most_units = self.models.max_units_per_device.get(resource_key, 1)
+        step = ceil(most_units / _MAX_STEPS_ON_A_DEVICE)
+        log_odds = self._log_odds.get(resource_key)
+        if log_odds is None:
+            log_odds = log_odds_by_free_units(self._size_weights(resource_key, step), most_units // step)
+            self._log_odds[resource_key] = log_odds
+        free_steps = min(free_units, most_units) // step
+        return log_odds[free_steps] - log_odds[max(free_steps - ceil(taken_units / step), 0)]
 
     def _count_devices_in_use(self) -> dict[str, float]:
         """Return, for each class, how many of the devices that offer it the claims add up to."""
@@ -138,13 +137,13 @@ class Forecast(CostModel):
             for name, related in self.models.related_classes.items()
         }
 
-    def _size_weights(self, resource_key: ResourceKey) -> tuple[tuple[int, int], ...]:
-        """Return each number of units that is asked of one device, the smallest first, with its weight."""
+    def _size_weights(self, resource_key: ResourceKey, step: int) -> tuple[tuple[int, int], ...]:
+        """Return each number of steps that is asked of one device, the smallest first, with its weight."""
         resource_class, unit_type = resource_key
         times_by_units: Counter[int] = Counter()
         for size, times in self._times_by_size.items():
             if size.resource_class == resource_class and unit_type in (None, size.type):
-                times_by_units[size.units] += times
+                times_by_units[ceil(size.units / step)] += times
         total = times_by_units.total()
         weights = (
             (units, round(_SIZE_RESOLUTION * times / total))
@@ -180,20 +179,3 @@ class Forecast(CostModel):
                 for model in serving:
                     loads[model].append(models.in_devices(resource_key, units) / devices)
         return {model: fsum(model_loads) for model, model_loads in loads.items()}
-
-
-@lru_cache(maxsize=64)
-def _expected_leftovers(size_weights: tuple[tuple[int, int], ...], most_units: int) -> list[float]:
-    """Return, for each number of free units on a device, how many are expected to be left in the end.
-
-    Either no more requests come, and all are left, or one comes of a size that fits, by its weight.
-    """
-    sizes, weights = [size for size, _ in size_weights], [weight for _, weight in size_weights]
-    stop_weight = _ODDS_OF_NO_MORE_REQUESTS * _SIZE_RESOLUTION
-    leftovers: list[float] = []
-    for free in range(most_units + 1):
-        after_each_size = [leftovers[free - size] for size in sizes if size <= free]
-        weighted_sum = stop_weight * free + sum(map(mul, after_each_size, weights))
-        leftovers.append(weighted_sum / (stop_weight + sum(weights[: len(after_each_size)])))
-    # They are rounded so that equal differences compare as equal.
-    return [round(units * 1024) / 1024 for units in leftovers]
