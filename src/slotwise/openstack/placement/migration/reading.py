@@ -10,7 +10,7 @@ from typing import Any
 
 import msgspec
 
-from slotwise.model.errors import Refused
+from slotwise.model.errors import NotFound, Refused
 from slotwise.model.placement import Amounts, ConsumerCopy, ProviderCopy, Snapshot
 from slotwise.model.records.allocations import Inventory
 from slotwise.openstack.placement.migration.placement_client import Service
@@ -62,7 +62,7 @@ def _read_provider(client: Service, listing: _Document) -> tuple[ProviderCopy, d
     def read_subresource(name: str) -> Any:
         try:
             document = client.get(f"/resource_providers/{uuid}/{name}")
-        except Refused:
+        except NotFound:
             raise _build_changed_error(f"provider {uuid}") from None
         if document["resource_provider_generation"] != generation:
             raise _build_changed_error(f"provider {uuid}")

@@ -104,4 +104,5 @@ def _create_consumer(client: Service, consumer: ConsumerCopy) -> None:
         client.send("PUT", path, body | {"consumer_type": consumer.type})
     else:
         # Only an older microversion takes a consumer without a type.
-        client.send("PUT", path, body, min(client.microversion, CONSUMER_TYPES_MICROVERSION - 1))
+        microversion = min(client.microversion, CONSUMER_TYPES_MICROVERSION - 1)
+        client.send("PUT", path, body, f"placement 1.{microversion}")
