@@ -22,6 +22,8 @@ from slotwise.state.placement_view import ResourceProvider
 Inventories = Mapping[str, Inventory]  # The keys are resource classes.
 
 INVENTORY_IN_USE = "inventory.inuse"
+# Nova quotes this error whole when a compute node cannot start, and its tests match these words.
+_IN_USE_OPENING = "There was a conflict when trying to complete your request.\n\n update conflict: "
 _STALE_GENERATION = "resource provider generation conflict: read the provider again."
 
 
@@ -99,7 +101,7 @@ def with_inventories(
     if dropped := [name for name in used_classes if name not in inventories]:
         standard_first = dict.fromkeys([*(name for name in standard_classes() if name in dropped), *dropped])
         detail = f"Inventory for '{', '.join(standard_first)}' on resource provider '{node.uuid}' in use."
-        raise PlacementError(409, detail, in_use_code)
+        raise PlacementError(409, _IN_USE_OPENING + detail, in_use_code)
     if not node.record.reported:
         return replace(node.record, inventories=dict(inventories))
     if inventories != inventories_of(node):
