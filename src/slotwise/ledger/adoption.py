@@ -23,7 +23,18 @@ from slotwise.state.host import HostState
 
 def adopt(fleet: Fleet, name: str, project: str, adoption: Adoption, seed: UUID, now: datetime) -> Change:
     """Make claims of a host's occupied units. One that conflicts with a held unit stays occupied."""
-    host = find_host(fleet, name)
+    claims = []
+    for claim_name, share in adoptable_shares(find_host(fleet, name), adoption).items():
+        if (project, claim_name) in fleet.claims:
+            raise NameTaken(f"Project {project!r} has a claim named {claim_name!r}. Give another name.")
+        uuid, request = str(uuid5(seed, claim_name)), _request_for(share, adoption)
+        claims.append(Consumer(uuid, project, claim_name, "granted", now, request, (), (tuple(share),)))
+    providers = (unit.provider for claim in claims for unit in claim.allocations)
+    return Change(consumers=by_uuid(claims), generations=next_generations(fleet, providers))
+
+
+def adoptable_shares(host: HostState, adoption: Adoption) -> dict[str, list[Allocation]]:
+    """Return the occupied units that the adoption would take, by the name of their claim."""
     chosen_uuids = {find_device(host, device_id).uuid for device_id in adoption.devices}
     devices = [
         device
@@ -32,15 +43,7 @@ def adopt(fleet: Fleet, name: str, project: str, adoption: Adoption, seed: UUID,
         and (not chosen_uuids or device.provider.uuid in chosen_uuids)
     ]
     units = _clear_of_claims(host, [unit for device in devices for unit in _occupied_units(device, adoption)])
-    claims = []
-    for claim_name, share in _group_into_claims(host, units, adoption.name).items():
-        if (project, claim_name) in fleet.claims:
-            raise NameTaken(f"Project {project!r} has a claim named {claim_name!r}. Give another name.")
-        uuid, request = str(uuid5(seed, claim_name)), _request_for(share, adoption)
-        claims.append(Consumer(uuid, project, claim_name, "granted", now, request, (), (tuple(share),)))
-    return Change(
-        consumers=by_uuid(claims), generations=next_generations(fleet, (unit.provider for unit in units))
-    )
+    return _group_into_claims(host, units, adoption.name)
 
 
 def _group_into_claims(

@@ -264,11 +264,14 @@ def assignments_of(
         if offer.type == allocation.type and mode_of(offer) == footprint.mode
     ]
     offers.sort(key=lambda offer: offer.resource_class != allocation.resource_class)
+    adopted_uuids = dict(footprint.uuids)
     for slot in footprint.slots:
         offer = next((offer for offer in offers if slot in offer.slots), None)
         missing = provider.missing or (offer is None and not footprint.nominal)
         # Where a missing unit was last seen, there may now be another tenant's device.
         handle = handle_of(host, provider, offer, slot) if offer and not missing else None
+        if handle and slot in adopted_uuids:  # The agent may not have heard of the adoption yet.
+            handle = replace(handle, uuid=adopted_uuids[slot])
         if handle and not for_vm:
             # A container takes device nodes, and VFIO's are among them.
             is_reachable = bool(handle.device_nodes or handle.interfaces or handle.location)
