@@ -51,7 +51,7 @@ test-faults: .venv/.dev  ## Needs PostgreSQL and root. SEED, OPERATIONS and FAUL
 test-placement: .venv/peers/.ready  ## Against real Placement, Keystone, Nova and the OpenStack clients
 	$(BIN)/pytest -q -o addopts= tests/suites/openstack --ignore tests/suites/openstack/devices
 
-test-openstack: .venv/peers/.ready  ## Nova's and Zun's device code, and the accelerator API's clients
+test-openstack: .venv/peers/.ready  ## Nova's services, Cyborg, Nova's and Zun's device code, and the accelerator API's clients
 	$(BIN)/pytest -q -o addopts= tests/suites/openstack/devices
 
 test-kubernetes: .venv/.dev $(KUBERNETES)/bin/helm  ## On a real control plane, which micromamba installs

@@ -71,3 +71,4 @@ GROUPS_IN_A_QUERY = 256
 CANDIDATES = 100_000
 CANDIDATES_WITHOUT_A_LIMIT = 10_000
 IMPORT_BYTES = 256 * 2**20
+CYBORG_RECORDS = 200_000  # An import takes so many of Cyborg's requests, and as many of its deployables.

@@ -211,6 +211,7 @@ def test_the_default_policy(tmp_path):
         "arq:all_projects": ["admin"],
         "device:get_all": ["manager", "admin"],
         "device_profile:create": ["admin"],
+        "import": ["admin"],
     }.items():
         project = {"project_id": "p"}
         assert [
@@ -227,7 +228,7 @@ def test_only_an_event_that_nova_could_still_use_is_sent_again(tmp_path):
             with suppress(Unavailable):
                 sender.send_bind_events("vm", {"request": False})
                 told.append(door.code)
-    assert told == [200, 422]
+    assert told == [200, 404, 422]
     assert door.taken == [
         {"name": "accelerator-request-bound", "server_uuid": "vm", "tag": "request", "status": "failed"}
     ]

@@ -48,6 +48,29 @@ def import_placement(
         return _print_comparison("Imported", original, differences(original, imported), as_json)
 
 
+@import_app.command(name="cyborg")
+def import_cyborg(
+    source: Annotated[str, Parameter(name="CYBORG_URL")], /, *, to: str, as_json: JsonFlag = False
+) -> None:
+    """Take over Cyborg's device profiles, and the devices of its guests: all of them, or none.
+
+    Args:
+        source: The credentials for both services come from OS_* variables, or OS_TOKEN.
+        to: The URL of Slotwise's accelerator API, such as https://slotwise.example.net:7568/accelerator
+    """
+    from slotwise.openstack.cyborg.migration import copy_cyborg
+
+    result = copy_cyborg(source, to)
+    if as_json:
+        print_json(result)
+        return
+    print_line(f"Device profiles imported: {result.device_profiles}")
+    print_line(f"Requests imported: {result.requests}")
+    print_line(f"Guests that kept their devices: {result.guests}")
+    print_line(f"Providers of Cyborg's removed: {result.removed_providers}")
+    _print_left_out(result.left_out)
+
+
 @import_app.command(name="nova")
 def import_nova(
     *config: Path,
@@ -134,13 +157,17 @@ def _print_conversion(written: Collection[Path], left_out: list[str], warnings: 
         print_line(
             "Nothing can be converted." if left_out else "There is no device, alias or flavor to convert."
         )
+    _print_left_out(left_out)
+    for warning in warnings:
+        warn(f"warning: {warning}")
+
+
+def _print_left_out(left_out: list[str]) -> None:
     if left_out:
         print_line()
         print_line("Not carried over:")
     for line in left_out:
         print_line(f"  {line}")
-    for warning in warnings:
-        warn(f"warning: {warning}")
 
 
 def _write_files(files: dict[Path, str], *, force: bool) -> None:

@@ -38,7 +38,11 @@ def read_device_profile(body: Field, default_uuid: str, now: datetime) -> Device
     """Read the list of exactly one profile that Cyborg's clients send."""
     if not isinstance(body.value, list) or len(body.value) != 1:
         raise body.error('must be a list of one profile. Write [{"name": ..., "groups": [...]}].')
-    field = body.items()[0].allow_only_keys("name", "groups", "description", "uuid")
+    return read_profile(body.items()[0], default_uuid, now)
+
+
+def read_profile(field: Field, default_uuid: str, now: datetime) -> DeviceProfile:
+    field.allow_only_keys("name", "groups", "description", "uuid")
     if not _PROFILE_NAME.fullmatch(name := field["name"].text()) or as_uuid(name):
         raise field["name"].error(
             f"{quoted(name)} is not a valid name. Use up to 255 letters, digits, '_' and '-', and no UUID."

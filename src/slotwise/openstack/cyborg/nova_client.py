@@ -3,15 +3,19 @@
 from collections.abc import Mapping
 
 import msgspec
+import structlog
 from keystoneauth1 import exceptions
 from keystoneauth1.adapter import Adapter
 
 from slotwise.model.errors import Unavailable
 
 _MICROVERSION = "2.82"  # It is the first that has this event.
-# 422 is for a guest that has no host yet. Its compute node looks at the requests before it waits.
-_ACCEPTED_CODES = (200, 422)
+_UNKNOWN_GUEST = 404  # Nova says this of a guest that is gone, and to a sender who may not see it.
+_GUEST_WITHOUT_A_HOST = 422  # Its compute node will look at the requests before it waits.
+_FINAL_CODES = (200, _UNKNOWN_GUEST, _GUEST_WITHOUT_A_HOST)
 _HTTP_CALLS_PER_SEND = 3  # They are for a token, the version document and the events.
+
+_log = structlog.get_logger()
 
 
 class _EventResult(msgspec.Struct):
@@ -43,5 +47,11 @@ class NovaClient:
             results = msgspec.json.decode(response.content, type=_EventResults).events
         except (exceptions.ClientException, OSError, ValueError, msgspec.DecodeError) as error:
             raise Unavailable(str(error)) from None
-        if refusal_codes := [result.code for result in results if result.code not in _ACCEPTED_CODES]:
+        if refusal_codes := [result.code for result in results if result.code not in _FINAL_CODES]:
             raise Unavailable(f"it answered {refusal_codes[0]} for the event")
+        if any(result.code == _UNKNOWN_GUEST for result in results):
+            _log.warning(
+                "Nova does not know the guest of a bind. If it exists, give the role admin to the user who "
+                "sends events",
+                instance=instance,
+            )

@@ -3,20 +3,19 @@
 import json
 import shlex
 import subprocess
-import threading
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import ExitStack
 from pathlib import Path
+
+import pytest
 
 from slotwise import Client
 from slotwise.agent import workers
 from slotwise.agent.config import read_config
-from slotwise.agent.loop import Agent
-from slotwise.agent.order_sources import LedgerSource
-from slotwise.client.agent_client import AgentClient
 from slotwise.formats.fields import Field
 from slotwise.openstack.nova.config.ini import IniConfig
 from slotwise.openstack.nova.conversion.convert import Conversion
 from tests.suites.openstack.conftest import PEERS, listener, peer
+from tests.suites.openstack.devices.agents import running_agent
 from tests.support.accelerators import Cyborg, config_for
 from tests.support.bench import Kernel
 from tests.support.memory import GPU, device, host
@@ -29,9 +28,7 @@ HERE = Path(__file__).parent
 PREPARE = 'while [ -e "$0/hold" ]; do sleep 0.05; done; [ ! -e "$0/fail" ]'
 
 
-@contextmanager
 def agent(owner, hands, monkeypatch):
-    """The real one, in this process, since its hands only play the kernel."""
     rules = [
         {"match": {"vendor_id": "1002"}, "prepare": ["sh", "-c", PREPARE, str(owner.home)]},
         {"match": {"vendor_id": "10de"}, "offer": "vgpus", "class": "CUSTOM_VGPU"},
@@ -42,21 +39,13 @@ def agent(owner, hands, monkeypatch):
         "manage": True,
         "cdi_folder": str(hands.root / "cdi"),
     }
-    config, stop = read_config(Field(settings | {"devices": rules}, "config")), threading.Event()
-    monkeypatch.setenv("XDG_STATE_HOME", str(hands.root))
-    with closing(AgentClient(owner.url, owner.token)) as link:
-        thread = threading.Thread(
-            target=Agent(hands.root, lambda: config, LedgerSource(link)).run, args=(1, stop)
-        )
-        thread.start()
-        try:
-            yield
-        finally:
-            stop.set()
-            thread.join()
+    config = read_config(Field(settings | {"devices": rules}, "config"))
+    return running_agent(owner, hands, config, monkeypatch)
 
 
-def test_nova_boots_moves_and_deletes_guests(owner, monkeypatch):
+# The first calls parts of Nova, so that it can time them against the agents. The second runs all of Nova.
+@pytest.mark.parametrize("script", ["drive_guests.py", "drive_cloud.py"])
+def test_nova_boots_moves_and_deletes_guests(owner, monkeypatch, script):
     first, second = Driver(Sysfs(owner.home / "cn1"), monkeypatch), Kernel(Sysfs(owner.home / "cn2"))
     first.add(types=L4, layout="gpu")
     for hands, address in ((first, "0000:5e:00.0"), (second, "0000:86:00.0")):
@@ -84,13 +73,13 @@ def test_nova_boots_moves_and_deletes_guests(owner, monkeypatch):
         words = (
             PEERS / "python",
             "-Wignore",
-            HERE / "drive_guests.py",
+            HERE / script,
             owner.url,
             str(door.fileno()),
             owner.home,
         )
         done = subprocess.run(words, pass_fds=[door.fileno()], capture_output=True, text=True)
-        assert "Nova is satisfied" in done.stdout, done.stderr
+        assert "Nova is satisfied" in done.stdout, done.stdout + done.stderr
 
         def states():
             return sorted(device.state for device in client.devices())

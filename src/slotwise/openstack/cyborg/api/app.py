@@ -68,7 +68,7 @@ class CyborgApi(OpenStackApi[CyborgContext]):
         query = Field({name: text for name, text in context.query_params.items() if text}, "query")
         if query.value and not route.parameters:
             raise BadInput("This route takes no parameters. Leave them out.")
-        context.body = await context.read_body()
+        context.body = await context.read_body(route.max_body_bytes)
         await self._ledger.catch_up()
         context.query = query.allow_only_keys(*route.parameters)
         return await route.handler(context)

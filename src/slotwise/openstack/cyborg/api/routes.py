@@ -2,7 +2,8 @@
 
 from dataclasses import dataclass
 
-from slotwise.openstack.cyborg.api import devices, profiles, requests
+from slotwise.model import limits
+from slotwise.openstack.cyborg.api import devices, imports, profiles, requests
 from slotwise.openstack.cyborg.api.request_context import CyborgContext
 from slotwise.server.http.replies import Reply
 from slotwise.server.http.routing import Route
@@ -19,6 +20,7 @@ class CyborgRoute(Route[CyborgContext, Reply]):
     action: str
     default_check: str
     parameters: tuple[str, ...] = ()
+    max_body_bytes: int = limits.BODY_BYTES
 
 
 ALL_PROJECTS = "cyborg:arq:all_projects"
@@ -52,6 +54,8 @@ ROUTES = (
     CyborgRoute("GET", "/attributes", devices.list_attributes, "attribute:get_all", _MANAGER,
                 ("deployable_id", "key")),
     CyborgRoute("GET", "/attributes/{key}", devices.show_attribute, "attribute:get_one", _MANAGER),
+
+    CyborgRoute("POST", "/import", imports.import_cyborg, "import", _ADMIN, (), limits.IMPORT_BYTES),
 )
 # fmt: on
 

@@ -52,9 +52,14 @@ def attach_handle_of(fleet: Fleet, request: AcceleratorRequest) -> AttachHandle 
     """Return how Nova attaches the request's unit, or else a sentence that says why it cannot."""
     if (allocation := allocation_of(fleet, request)) is None or request.slot is None:
         return "the instance's allocation no longer holds the device"
+    return attach_handle_of_slot(fleet, allocation, request.slot)
+
+
+def attach_handle_of_slot(fleet: Fleet, allocation: Allocation, slot: int) -> AttachHandle | str:
+    """Return how Nova attaches one slot of an allocation, or else a sentence that says why it cannot."""
     provider = fleet.providers[allocation.provider]
     host = fleet.host_name(allocation.provider)
-    (unit,) = assignments_of(host, provider, allocation.with_slots((request.slot,)), for_vm=True)
+    (unit,) = assignments_of(host, provider, allocation.with_slots((slot,)), for_vm=True)
     if unit.missing:
         return f"{provider.name} is missing from its host's report"
     if (handle := unit.handle) is None:
@@ -64,4 +69,4 @@ def attach_handle_of(fleet: Fleet, request: AcceleratorRequest) -> AttachHandle 
         return f"Nova attaches only PCI functions and their mdevs, and {provider.name} gives neither"
     if handle.keep_driver:
         return f"{address} must keep its driver, and Nova has libvirt rebind each accelerator"
-    return AttachHandle(handle, address, request.slot, provider.attributes.get("physical_network"))
+    return AttachHandle(handle, address, slot, provider.attributes.get("physical_network"))
