@@ -232,3 +232,18 @@ def test_a_profile_never_replaces_another():
 def test_a_record_that_cannot_be_read_is_named(requests, profiles, reason):
     with pytest.raises(BadInput, match=reason):
         Cloud().take_over(*requests, profiles=profiles)
+
+
+def test_bookings_do_not_stop_it_and_move_to_the_agents_devices():
+    cloud = Cloud(device(FIRST, BUSY), device(SECOND, GPU))
+    request = cloud.boot("a", FIRST)
+    for name in ("one", "two"):  # Until the import, the free card counts twice.
+        cloud.reserve(ask(gpu=GPU), 1, 2, name)
+    cloud.close("cn1", 3, 4)
+    cloud.take_over(request)
+    cloud.repair_reservations()
+    sound = [each for each in cloud.fleet.reservations.values() if not each.risk]
+    assert [unit.provider for each in sound for unit in each.room.allocations] == [
+        cloud.uuid(f"cn1_dev_{SECOND}")
+    ]
+    assert cloud.handles("a") == [FIRST]

@@ -319,3 +319,14 @@ class TestUnderNovasRoot:
         assert client.get_host("cn1").waiting
         new = api.ok("POST", "/resource_providers", {"name": "cn1"})["uuid"]
         assert api.get(f"/resource_providers/{card}")["root_provider_uuid"] == new != root
+
+
+def test_an_inventory_in_use_is_refused_in_the_words_that_nova_looks_for(api):
+    provider = api.provider("root", VCPU=4, VGPU=1)
+    assert api.allocate("vm", {provider: {"VGPU": 1}}) == 204
+    (error,) = api.put(provider, "inventories", {"VCPU": {"total": 4}}).json()["errors"]
+    assert (error["status"], error["code"]) == (409, "placement.inventory.inuse")
+    assert error["detail"].startswith("There was a conflict when trying to complete your request.")
+    assert (
+        f"update conflict: Inventory for 'VGPU' on resource provider '{provider}' in use." in error["detail"]
+    )
