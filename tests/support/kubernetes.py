@@ -6,15 +6,16 @@ import os
 import re
 import secrets
 import socket
+import ssl
 import subprocess
 from contextlib import ExitStack
 from pathlib import Path
 
 import httpx
-import trustme
 from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 
+from tests.support.authorities import authority_without_key_usage
 from tests.support.paths import CHECKOUT
 from tests.support.processes import eventually
 
@@ -33,6 +34,8 @@ _PATHS = {
     "nodes": "/api/v1/nodes",
     "pods": "/api/v1/namespaces/default/pods",
     "claims": f"{_DRA}/namespaces/default/resourceclaims",
+    "templates": f"{_DRA}/namespaces/default/resourceclaimtemplates",
+    "volumes": "/api/v1/persistentvolumes",
     "slices": f"{_DRA}/resourceslices",
     "topologies": "/apis/topology.node.k8s.io/v1alpha2/noderesourcetopologies",
 }
@@ -57,7 +60,7 @@ class ControlPlane(ExitStack):
         self.folder, self.gates, self._processes = folder, gates, {}
         self.port, self._etcd, self._peer = free_ports(3)
         self.url, self.token = f"https://127.0.0.1:{self.port}", secrets.token_hex(16)
-        self.ca = trustme.CA()
+        self.ca = authority_without_key_usage()
         self.ca.cert_pem.write_to_path(folder / "ca.pem")
         certificate = self.ca.issue_cert(
             "127.0.0.1", "localhost", SERVICE_ADDRESS, common_name="api", organization_name="system:masters"
@@ -71,7 +74,7 @@ class ControlPlane(ExitStack):
         self.http = self.enter_context(self.client(self.token))
 
     def client(self, token):
-        self.ca.configure_trust(trusted := httpx.create_ssl_context(trust_env=False))
+        self.ca.configure_trust(trusted := ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT))
         headers = {"Authorization": f"Bearer {token}"}
         return httpx.Client(base_url=self.url, verify=trusted, headers=headers, trust_env=False, timeout=60)
 
@@ -89,7 +92,7 @@ class ControlPlane(ExitStack):
         path.chmod(0o600)
         return path
 
-    def start(self):
+    def start(self, *more_controllers):
         etcd, peer = f"http://127.0.0.1:{self._etcd}", f"http://127.0.0.1:{self._peer}"
         self.launch(
             "etcd --data-dir=etcd --unsafe-no-fsync --log-level=warn",
@@ -98,7 +101,7 @@ class ControlPlane(ExitStack):
         )
         self.start_api()
         common = f"--kubeconfig=kubeconfig --secure-port=0 --leader-elect=false --feature-gates={self.gates}"
-        controllers = ",".join(f"{name}-controller" for name in _CONTROLLERS)
+        controllers = ",".join(f"{name}-controller" for name in (*_CONTROLLERS, *more_controllers))
         self.launch("kube-scheduler", common)
         self.launch(
             f"kube-controller-manager --controllers={controllers} --root-ca-file=ca.pem",

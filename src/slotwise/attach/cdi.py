@@ -24,6 +24,7 @@ from slotwise.attach.handle_addresses import list_device_nodes
 from slotwise.model.handles import NVIDIA_CONTROL_NODE, RDMA_CM_NODE, Handle, has_rdma_verbs
 
 CDI_KIND = "slotwise.local/claim"
+CDI_VERSION = "0.5.0"
 CdiVariant = Literal["net", "only"]
 """The variants that a Kubernetes claim can ask for."""
 
@@ -114,7 +115,7 @@ def cdi_spec(
     elif not find_unnamed_gpus(handles):
         edits_by_name[variant_name(name, "only")] = with_lists
     spec: dict[str, Any] = {
-        "cdiVersion": "0.5.0",
+        "cdiVersion": CDI_VERSION,
         "kind": CDI_KIND,
         "devices": [
             {"name": device_name, "containerEdits": _to_json_value(device_edits)}

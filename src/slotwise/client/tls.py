@@ -12,10 +12,21 @@ def context_trusting_authorities(ca_file: CaFile) -> ssl.SSLContext:
     """Return a context that trusts the authorities in `ca_file` or SLOTWISE_CA_FILE, or the system's."""
     ca_file = ca_file or os.environ.get("SLOTWISE_CA_FILE") or None
     try:
-        return ssl.create_default_context(cafile=ca_file)
+        context = ssl.create_default_context(cafile=ca_file)
     except OSError as error:
         cause = "it has no readable certificate" if isinstance(error, ssl.SSLError) else error.strerror
         raise BadInput(f"{ca_file}: cannot be the CA file: {cause}. Name the issuer's PEM file.") from None
+    accept_older_authorities(context)
+    return context
+
+
+def accept_older_authorities(context: ssl.SSLContext) -> None:
+    """Let the context trust a CA that has no key usage extension, as Go and curl do.
+
+    Python refuses such a CA from 3.13 on, but older clusters have them, and `openssl req -x509` makes them.
+    Signatures, names, dates and any key usage that a certificate does state are still checked.
+    """
+    context.verify_flags &= ~ssl.VERIFY_X509_STRICT
 
 
 def context_trusting_certificate(certificate: bytes) -> ssl.SSLContext:

@@ -4,17 +4,20 @@ lightkube only reads the kubeconfig and signs in. Its own watch has no read time
 on a connection that died in silence.
 """
 
+import time
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
+from http import HTTPStatus
 from pathlib import Path
 from typing import NoReturn
 from urllib.parse import quote
 
 import httpx2
 import msgspec
-from lightkube import KubeConfig
+from lightkube import ConfigError, KubeConfig
 from lightkube.config import client_adapter
 
+from slotwise.client import tls
 from slotwise.kubernetes.api_types import (
     CamelCaseValue,
     KubernetesObject,
@@ -28,6 +31,7 @@ from slotwise.model.errors import BadInput, Forbidden, NotFound, Refused, Unavai
 _PAGE_SIZE = 100
 _TIMEOUT_SECONDS = 10
 _WATCH_SECONDS = 300
+_LONGEST_RETRY_AFTER_SECONDS = 60
 _ERRORS_BY_STATUS = {401: Forbidden, 403: Forbidden, 404: NotFound, 410: Refused, 422: BadInput}
 
 _Query = dict[str, str | int]
@@ -57,6 +61,7 @@ class ApiServerClient:
     """A connection to the API server.
 
     Its calls raise `Unavailable` if the server is away, and `BadInput` for an object that it finds invalid.
+    After a 429, no call is sent until the server's `Retry-After` has passed.
     """
 
     def __init__(self, kubeconfig: Path | None) -> None:
@@ -64,12 +69,15 @@ class ApiServerClient:
             config = (KubeConfig.from_file(kubeconfig) if kubeconfig else KubeConfig.from_env()).get()
             if config is None:
                 raise ValueError("it has no current-context")
-            self._http = client_adapter.Client(config, client_adapter.ConnectionParams())
+            connection = client_adapter.ConnectionParams().httpx_params(config)
+            tls.accept_older_authorities(connection["verify"])
+            self._http = httpx2.Client(**connection)
         except Exception as error:  # lightkube has no one error for a malformed file.
             raise BadInput(
                 f"{kubeconfig or 'The kubeconfig'} cannot be used: {' '.join(str(error).split())[:300]}. "
                 "Run in a pod, or give --kubeconfig."
             ) from None
+        self._paused_until = 0.0
 
     def close(self) -> None:
         self._http.close()
@@ -141,15 +149,43 @@ class ApiServerClient:
         """Yield a successful reply as a stream. A failure to read or decode it becomes `Unavailable` too."""
         headers = {"Content-Type": f"application/{patch_type}"} if body else {}
         timeout = httpx2.Timeout(_TIMEOUT_SECONDS, read=read_seconds)
+        request = self._http.build_request(
+            method, path, params=query, content=body, headers=headers, timeout=timeout
+        )
         try:
-            with self._http.stream(
-                method, path, params=query, content=body, headers=headers, timeout=timeout
-            ) as reply:
+            with closing(self._send_when_allowed(request)) as reply:
                 if not reply.is_success:
                     _raise_api_error(reply.read(), reply.status_code, path)
                 yield reply
         except (httpx2.HTTPError, msgspec.DecodeError) as error:
             raise Unavailable(f"no answer from the API server at {self._http.base_url}: {error}") from None
+
+    def _send_when_allowed(self, request: httpx2.Request) -> httpx2.Response:
+        """Send a request, and again after each 429. Raise rather than wait for longer than the timeout."""
+        deadline = time.monotonic() + _TIMEOUT_SECONDS
+        while self._paused_until <= deadline:
+            time.sleep(max(self._paused_until - time.monotonic(), 0))
+            try:
+                reply = self._http.send(request, stream=True)
+            except (ConfigError, OSError, ValueError, KeyError) as error:
+                # lightkube reads the token's file, or runs a credential plugin, only now.
+                raise Unavailable(
+                    f"cannot sign in to the API server: {' '.join(str(error).split())[:300]}. "
+                    "Check the pod's service account, or the kubeconfig's user."
+                ) from None
+            if reply.status_code != HTTPStatus.TOO_MANY_REQUESTS:
+                return reply
+            reply.close()
+            self._paused_until = max(self._paused_until, time.monotonic() + _read_retry_after(reply))
+        raise Unavailable("the API server has too many requests, and has asked for a pause")
+
+
+def _read_retry_after(reply: httpx2.Response) -> int:
+    """Return the seconds to wait after a 429. The API server always gives a number, but a proxy may not."""
+    try:
+        return min(max(int(reply.headers["Retry-After"]), 1), _LONGEST_RETRY_AFTER_SECONDS)
+    except (KeyError, ValueError):
+        return 1
 
 
 def _raise_api_error(body: bytes, default_code: int, subject: str) -> NoReturn:

@@ -137,8 +137,13 @@ class DraClaimStatus(CamelCaseValue, frozen=True):
     allocation: AllocationResult | None = None
 
 
+class DraClaimMeta(ObjectMeta, frozen=True):
+    annotations: dict[str, str] = {}
+
+
 class DraClaim(KubernetesObject, frozen=True):
     API_VERSION, KIND, PLURAL = "resource.k8s.io/v1", "ResourceClaim", "resourceclaims"
+    metadata: DraClaimMeta = DraClaimMeta()
     status: DraClaimStatus = DraClaimStatus()
 
 

@@ -10,6 +10,7 @@ from slotwise.kubernetes.dra import health_service
 from slotwise.kubernetes.dra.admission import admit_claim
 from slotwise.kubernetes.dra.checkpoint_file import DriverFiles
 from slotwise.kubernetes.dra.driver import DraDriver
+from slotwise.kubernetes.dra.metadata_files import MetadataFiles
 from slotwise.kubernetes.dra.plugin import KubeletPlugin
 from slotwise.kubernetes.dra.unit_health import HealthSnapshot
 from slotwise.kubernetes.protocols.dra_health_pb2 import HEALTHY, UNHEALTHY, UNKNOWN
@@ -25,7 +26,7 @@ HELD_DEVICE, FREE_DEVICE = PAIR.devices
 def driver(tmp_path):
     files = DriverFiles(tmp_path)
     files.write_checkpoint(HOLDING)
-    return DraDriver("n", None, files, None)
+    return DraDriver("n", None, files, MetadataFiles(tmp_path, tmp_path), None)
 
 
 @pytest.fixture

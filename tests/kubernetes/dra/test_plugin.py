@@ -9,7 +9,7 @@ from slotwise.model.orders import Order, Unit
 from slotwise.model.records.allocations import Footprint
 from tests.support.kubelet import Kubelet
 
-UNIT = Unit("grant", "gpu", 0, "PGPU")
+UNIT = Unit("grant", "gpu", 0, "PGPU", attach="container")
 ORDER = Order("prepare", UNIT, Footprint("whole:PGPU:", (0,)), cdi_name="uid-gpus", request="gpus")
 
 

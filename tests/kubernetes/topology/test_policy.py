@@ -6,13 +6,14 @@ from datetime import UTC, datetime
 from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
-import trustme
 
 from slotwise import Unavailable
 from slotwise.cli.commands.kubernetes import TopologyOptions
 from slotwise.kubernetes.topology.policy import read_policy
+from tests.support.authorities import authority_without_key_usage
 
-CLUSTER, STRANGER = trustme.CA(), trustme.CA()
+pytestmark = pytest.mark.usefixtures("strict_tls")
+CLUSTER, STRANGER = authority_without_key_usage(), authority_without_key_usage()
 LONG_AGO = {"not_before": datetime(2001, 1, 1, tzinfo=UTC), "not_after": datetime(2002, 1, 1, tzinfo=UTC)}
 SELF_MADE = STRANGER.issue_cert("node-1", **LONG_AGO)
 SELF_MADE.cert_chain_pems.append(STRANGER.cert_pem)  # A kubelet serves its own issuer too.

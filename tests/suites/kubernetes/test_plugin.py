@@ -8,6 +8,7 @@ import pytest
 from slotwise import Client, Refused
 from tests.support.agents import WIDGET, Widgets
 from tests.support.kubernetes import probe, request
+from tests.support.kubevirt import METADATA_FOLDER, read_mounted_files
 from tests.support.processes import eventually
 
 
@@ -179,3 +180,16 @@ def test_a_device_class_of_the_chart_chooses_the_variants_of_the_cdi_device(node
         (prepared,) = answer.devices
         assert [name.rpartition("-")[2] for name in prepared.cdi_device_ids] == ["it.net", "it.only"]
         assert set(environment(box, answer)) == {"SLOTWISE_IT_LOCATIONS=port0"}
+
+
+def test_a_vms_claim_has_its_metadata_until_it_is_unprepared(node, box):
+    node.cluster.install({"deviceClasses": {"vfio": {"attach": "vm"}}}, "--reuse-values")
+    with node.agent():
+        node.offers("w0", "w1")
+        claim = node.place(request("it", "vfio", "device == 'w0'"))
+        (prepared,) = node.kubelet.prepare(claim).devices
+        assert list(read_mounted_files(box.cdi, prepared.cdi_device_ids)) == [
+            f"{METADATA_FOLDER}/resourceclaims/{claim['metadata']['name']}/it/slotwise.local-metadata.json"
+        ]
+        assert not node.kubelet.unprepare(claim).error
+        assert not list(node.user.home.rglob("slotwise-metadata-*"))

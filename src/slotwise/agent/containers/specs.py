@@ -7,6 +7,7 @@ from typing import Any
 import msgspec
 from msgspec.structs import replace
 
+from slotwise.agent.containers.file_sets import write_file_set
 from slotwise.agent.containers.nvidia_toolkit import ToolkitSpec, find_toolkit_spec, select_edits
 from slotwise.agent.journal import JournalEntry
 from slotwise.attach.cdi import HostEdits, cdi_marker, cdi_spec, lacks_rdma_cm, needs_nvidia_libraries
@@ -66,18 +67,7 @@ def find_missing_node(root: Path, handle: Handle) -> str | None:
 
 def write_specs(folder: Path, specs: Mapping[str, dict[str, Any]]) -> None:
     """Make Slotwise's files in the folder hold these specs, by name, and leave all other files alone."""
-    contents = {f"{_FILE_PREFIX}{name}.json": msgspec.json.encode(spec) for name, spec in specs.items()}
-    for path in folder.glob(f"{_FILE_PREFIX}*.json"):
-        if path.name not in contents:
-            path.unlink()
-    for file_name, spec in contents.items():
-        path = folder / file_name
-        if not path.exists() or path.read_bytes() != spec:
-            folder.mkdir(parents=True, exist_ok=True)
-            # Runtimes watch the folder, and must never read half a spec.
-            draft = folder / f".{_FILE_PREFIX}draft"
-            draft.write_bytes(spec)
-            draft.replace(path)
+    write_file_set(folder, _FILE_PREFIX, {name: msgspec.json.encode(spec) for name, spec in specs.items()})
 
 
 def require_no_container(root: Path, entry: JournalEntry) -> None:

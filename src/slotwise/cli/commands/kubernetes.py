@@ -136,7 +136,7 @@ def agent(
     """
     with requiring_extra("kubernetes", "The DRA driver"):
         from slotwise.kubernetes.api_client import ApiServerClient
-        from slotwise.kubernetes.dra.plugin import KubeletPlugin
+        from slotwise.kubernetes.dra.plugin import KubeletPlugin, plugin_folder
         from slotwise.kubernetes.topology.exporter import TopologyExporter
     from msgspec.structs import replace
 
@@ -147,6 +147,7 @@ def agent(
     from slotwise.kubernetes.api_types import ResourceSlice
     from slotwise.kubernetes.dra.checkpoint_file import DriverFiles
     from slotwise.kubernetes.dra.driver import DraDriver
+    from slotwise.kubernetes.dra.metadata_files import MetadataFiles
     from slotwise.kubernetes.informer import Informer
 
     def read_config() -> "AgentConfig":
@@ -163,7 +164,8 @@ def agent(
             if url
             else None
         )
-        driver = DraDriver(name, cluster, DriverFiles(agent_folder()), ledger)
+        metadata_files = MetadataFiles(plugin_folder(kubelet_dir), Path(read_config().cdi_folder))
+        driver = DraDriver(name, cluster, DriverFiles(agent_folder()), metadata_files, ledger)
         node_agent = Agent(machine.root, read_config, driver)
         slices = Informer(cluster, ResourceSlice, f"spec.nodeName={name}")
         slices.listeners.append(driver.publisher.loop.wake)

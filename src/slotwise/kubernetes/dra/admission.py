@@ -1,5 +1,6 @@
 """Decides whether the units that kube-scheduler gave a claim may be prepared. Its slices may be stale."""
 
+import re
 from collections.abc import Iterable
 from typing import Any, NamedTuple, get_args
 
@@ -20,6 +21,8 @@ from slotwise.model.records.allocations import mode_name
 from slotwise.model.requests import Attach
 
 _RESCHEDULE_ADVICE = "Delete the pod, so that it is scheduled again"
+_POD_CLAIM_NAME_ANNOTATION = "resource.kubernetes.io/pod-claim-name"
+_DNS_LABEL = re.compile(r"[a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?")
 _PARAMETER_READERS: KeyReaders = {
     "attach": lambda field: field.choice(get_args(Attach)),
     "cdi": lambda field: tuple(sorted({item.choice(get_args(CdiVariant)) for item in field.items()})),
@@ -65,7 +68,8 @@ def admit_claim(
         parameters = _read_parameters(allocation, allocated)
         order = _build_order(unit, _main_request(allocated), reference, parameters.attach, grant)
         _require_no_conflict(order, holds)
-        holds.append(HeldUnit(reference, unit.name, order, place=unit.location, cdi_variants=parameters.cdi))
+        hold = HeldUnit(reference, unit.name, order, place=unit.location, cdi_variants=parameters.cdi)
+        holds.append(replace(hold, pod_claim_name=_read_pod_claim_name(claim)) if hold.is_for_vm else hold)
         if parameters.attach == "vm" and unit.offer.whole:
             whole_vm_devices.append(unit.device.attributes)
     if refusal := find_switch_refusal(whole_vm_devices, "KubeVirt"):
@@ -76,6 +80,14 @@ def admit_claim(
 def _main_request(allocated: AllocatedDevice) -> str:
     """Return the name of the request that a device is for, without that of a subrequest."""
     return allocated.request.partition("/")[0]
+
+
+def _read_pod_claim_name(claim: DraClaim) -> str | None:
+    """Return the pod's name for a claim that a template has made. It goes into a path, so it is checked."""
+    name = claim.metadata.annotations.get(_POD_CLAIM_NAME_ANNOTATION)
+    if name and not _DNS_LABEL.fullmatch(name):
+        raise Refused(f"the claim's annotation {_POD_CLAIM_NAME_ANNOTATION} is no DNS label. Remove it")
+    return name or None
 
 
 def _build_order(unit: DraUnit, request: str, claim: ClaimReference, attach: Attach, grant: str) -> Order:

@@ -23,6 +23,7 @@ from slotwise.model.hosts import Device, Host
 from slotwise.model.kubernetes import HoldState, ResourceClaim
 from slotwise.model.orders import Order, Orders, Outcome, UnitKey
 
+METADATA_CDI_KIND = "slotwise.local/metadata"
 _STATES_BY_GOAL: dict[str, HoldState] = {"prepare": "held", "leave": "quarantined"}
 
 
@@ -47,12 +48,18 @@ class HeldUnit(Value, frozen=True):
     reason: str | None = None  # This says why it is unclean, or could not be prepared.
     place: str | None = None  # This is its address, UUID or node, which stays if its device is renamed.
     cdi_variants: tuple[CdiVariant, ...] = ()  # Its claim asks for these variants of its CDI device.
+    pod_claim_name: str | None = None  # A VM's pod has this name for a claim that a template has made.
 
     @property
     def cdi_devices(self) -> list[str]:
         """The CDI devices that the kubelet is to give to the containers which use the unit."""
         name = f"{CDI_KIND}={self.order.cdi_name}"
-        return [variant_name(name, variant) for variant in self.cdi_variants] or [name]
+        names = [variant_name(name, variant) for variant in self.cdi_variants] or [name]
+        return [*names, f"{METADATA_CDI_KIND}={self.order.cdi_name}"] if self.is_for_vm else names
+
+    @property
+    def is_for_vm(self) -> bool:
+        return self.order.unit.attach == "vm"
 
     @property
     def state(self) -> HoldState:

@@ -25,7 +25,9 @@ from slotwise.kubernetes.dra.checkpoint import (
     with_ownership,
 )
 from slotwise.kubernetes.dra.checkpoint_file import DriverFiles
+from slotwise.kubernetes.dra.device_metadata import build_metadata
 from slotwise.kubernetes.dra.ledger_sync import LedgerSync
+from slotwise.kubernetes.dra.metadata_files import MetadataFiles
 from slotwise.kubernetes.dra.publisher import SlicePublisher
 from slotwise.kubernetes.dra.unit_health import HealthSnapshot, find_unit_faults
 from slotwise.kubernetes.retry_loop import RetryLoop
@@ -50,9 +52,15 @@ class DraDriver:
     """
 
     def __init__(
-        self, node_name: str, cluster: ApiServerClient, files: DriverFiles, ledger: OrderSource | None
+        self,
+        node_name: str,
+        cluster: ApiServerClient,
+        files: DriverFiles,
+        metadata_files: MetadataFiles,
+        ledger: OrderSource | None,
     ) -> None:
         self._node_name, self._cluster, self._files = node_name, cluster, files
+        self._metadata_files = metadata_files
         self._checkpoint = files.read_checkpoint()
         self._state_changed = threading.Condition()
         self._wake_agent: Callable[[], object] = lambda: None
@@ -190,6 +198,8 @@ class DraDriver:
                 raise NotYet(f"{unit.device}: {outcome.reason if outcome else _NO_OUTCOME_YET}")
             if outcome.result != "done":
                 raise Refused(f"{unit.device} cannot be prepared: {outcome.reason}")
+            if hold.is_for_vm and self._metadata_files.problem:
+                raise NotYet(self._metadata_files.problem)
         return holds
 
     def _holds_stale_units(self, reference: ClaimReference, claim: DraClaim) -> bool:
@@ -231,11 +241,13 @@ class DraDriver:
         return _SWEEP_INTERVAL_SECONDS
 
     def _commit(self, checkpoint: Checkpoint) -> None:
-        """Store the checkpoint, and then tell the agent, the publisher and the calls that are waiting."""
+        """Store the checkpoint, and then bring all that follows from it up to date."""
         if checkpoint != self._checkpoint:
             self._files.write_checkpoint(checkpoint)
             self._checkpoint = checkpoint
             self._wake_agent()
         if self._host:
             self.publisher.set_devices(devices_to_publish(checkpoint, self._host))
+            if self._host.managed:
+                self._metadata_files.write(build_metadata(checkpoint, self._host, self._node_name))
         self._state_changed.notify_all()

@@ -24,6 +24,11 @@ _SOCKET_CHECK_SECONDS = 2
 _log = structlog.get_logger()
 
 
+def plugin_folder(kubelet_folder: Path) -> Path:
+    """Return the driver's own folder within the kubelet's."""
+    return kubelet_folder.absolute() / "plugins" / DRIVER_NAME
+
+
 class KubeletPlugin:
     """Keeps the driver's gRPC server running on its sockets, where a new kubelet finds it by itself.
 
@@ -31,7 +36,7 @@ class KubeletPlugin:
     """
 
     def __init__(self, kubelet_folder: Path, node_name: str, driver: DraDriver) -> None:
-        self._dra_socket = kubelet_folder.absolute() / "plugins" / DRIVER_NAME / "dra.sock"
+        self._dra_socket = plugin_folder(kubelet_folder) / "dra.sock"
         self._registration_socket = kubelet_folder.absolute() / "plugins_registry" / f"{DRIVER_NAME}-reg.sock"
         self._dra_service = _DraService(node_name, driver)
         self._health_service = HealthService(node_name, driver)

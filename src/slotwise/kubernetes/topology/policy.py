@@ -74,8 +74,5 @@ def _tls_contexts(settings: ExporterSettings) -> Iterator[ssl.SSLContext]:
             pinned_context = tls.context_trusting_certificate(ssl.PEM_cert_to_DER_cert(certificate[0]))
             pinned_context.verify_flags |= _IGNORE_DATES  # A kubelet never renews one that it has signed.
             yield pinned_context
-    with suppress(OSError):
-        # The default context is strict from Python 3.13, and refuses some clusters' CAs.
-        cluster_context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
-        cluster_context.load_verify_locations(settings.token_file.with_name("ca.crt"))
-        yield cluster_context
+    with suppress(BadInput):
+        yield tls.context_trusting_authorities(settings.token_file.with_name("ca.crt"))
