@@ -130,7 +130,7 @@ def test_a_file_as_people_save_it_reads_the_same(sysfs, saved):
         ('device_spec = {"resource_class": "custom_a-b"}', ":2: .*Placement refuses"),
         ('device_spec = {"traits": ["a"]}', ":2: .*commas"),
         ('device_spec = {"devname": "$nic"}', ":2: .*names no option"),
-        ("device_spec = " + "[" * 9000, ":2: .*too deep"),
+        pytest.param("device_spec = " + "[" * 100_000, ":2: .*too deep", id="deep"),
         ("password s3cret", ":2: is not `key = value`. If it continues the line above, indent it.$"),
         ("[devices]\nenabled_mdev_types = nvidia-610 # A2", ":3: .*no comment"),
         ("[slotwise]\nmanaged = true", ":3: managed: unknown key. Did you mean 'manage'"),

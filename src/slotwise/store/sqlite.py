@@ -135,7 +135,9 @@ def _server_lock(path: Path) -> Iterator[None]:
 
 
 def _open(path: Path) -> sqlite3.Connection:
-    connection = sqlite3.connect(path, _LOCK_TIMEOUT_SECONDS, isolation_level=None, check_same_thread=False)
+    connection = sqlite3.connect(
+        path, timeout=_LOCK_TIMEOUT_SECONDS, isolation_level=None, check_same_thread=False
+    )
     connection.text_factory = bytes.decode  # The default reports bad text like an outage, and quotes it all.
     try:
         connection.execute("PRAGMA foreign_keys = ON")
