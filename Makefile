@@ -13,7 +13,7 @@ PYTEST_IN_GUEST := $(RIG)/boot.sh $(GUEST) $(BIN)/pytest -xv -o addopts= --disab
 LIBVIRT_TESTS := tests/suites/hardware/served/test_libvirt.py
 # Named by content, so that several checkouts can share one GUEST.
 GUEST_BUILT := $(GUEST)/.built-$(firstword $(shell cat $(RIG)/build.sh $(RIG)/initramfs.sh | cksum))
-NODE_BUILT := $(NODE)/.built-$(firstword $(shell cat tests/suites/kubelet/rig/build.sh requirements/run.txt | cksum))
+NODE_BUILT := $(NODE)/.built-$(firstword $(shell cat tests/suites/kubelet/rig/build.sh | cksum))
 
 .PHONY: run test lint test-lowest test-system test-faults test-placement test-openstack test-kubernetes test-kubelet test-hardware test-libvirt test-machine test-browser screenshot bench protocols lock clean
 
@@ -57,7 +57,9 @@ test-openstack: .venv/peers/.ready  ## Nova's and Zun's device code, and the acc
 test-kubernetes: .venv/.dev $(KUBERNETES)/bin/helm  ## On a real control plane, which micromamba installs
 	KUBERNETES=$(KUBERNETES) $(BIN)/pytest -q -o addopts= tests/suites/kubernetes $(ARGS)
 
-test-kubelet: .venv/.dev $(NODE_BUILT)  ## The chart under a real kubelet, in a guest. Needs qemu-system-x86
+test-kubelet: .venv/.dev $(NODE_BUILT)  ## The image and the chart under a real kubelet, in a guest. Needs root, qemu-system-x86, buildah and debootstrap
+	tests/suites/kubelet/rig/image.sh $(NODE)
+	tests/suites/kubelet/rig/disk.sh $(NODE)
 	KUBERNETES=$(KUBERNETES) NODE=$(NODE) $(BIN)/pytest -v -s -o addopts= tests/suites/kubelet $(ARGS)
 
 test-hardware: .venv/.dev $(GUEST_BUILT)  ## As root in a QEMU guest with emulated devices. ARGS go to pytest
@@ -124,6 +126,6 @@ $(GUEST_BUILT):
 $(KUBERNETES)/bin/helm:
 	micromamba create --quiet --yes --prefix $(abspath $(KUBERNETES)) --override-channels -c conda-forge --file requirements/kubernetes.txt
 
-$(NODE_BUILT): | .venv/.dev $(KUBERNETES)/bin/helm
+$(NODE_BUILT): | $(KUBERNETES)/bin/helm
 	tests/suites/kubelet/rig/build.sh $(NODE) $(KUBERNETES)/bin/kubelet
 	@touch $@

@@ -63,6 +63,8 @@ def parse(block):
         case "yaml kubernetes":
             document = yaml.safe_load(block.text)
             assert codecs.from_dict(document).to_dict() == document, f"{block}: has an unknown key"
+        case "yaml kubevirt":
+            _parse_kubevirt_vm(block)
         case _:
             raise AssertionError(f"{block}: ```{block.info} is neither run nor parsed on this page")
 
@@ -109,6 +111,12 @@ def _parse_chart_values(block):
     values = _merged(yaml.safe_load((_CHART / "values.yaml").read_text()), yaml.safe_load(block.text))
     jsonschema.validate(values, json.loads((_CHART / "values.schema.json").read_text()))
     read_config(Field(values["driver"]["config"], str(block)))
+
+
+def _parse_kubevirt_vm(block):
+    spec = yaml.safe_load(block.text)["spec"]
+    used_claims = {gpu["claimName"] for gpu in spec["domain"]["devices"]["gpus"]}
+    assert used_claims == {claim["name"] for claim in spec["resourceClaims"]}, f"{block}: its claims differ"
 
 
 def _merged(defaults, given):

@@ -1,4 +1,4 @@
-"""A QEMU guest with two NUMA nodes, an NVMe drive on the second, and a real kubelet."""
+"""A QEMU guest with two NUMA nodes, an IOMMU, an NVMe drive on the second, and a real kubelet."""
 
 import hashlib
 import io
@@ -8,7 +8,6 @@ import shutil
 import subprocess
 import tarfile
 from contextlib import contextmanager
-from importlib.metadata import version
 from pathlib import Path
 from uuid import uuid4
 
@@ -17,7 +16,7 @@ from tests.support.paths import CHECKOUT
 from tests.support.processes import eventually
 
 BUILT = Path(os.environ.get("NODE", CHECKOUT / ".venv/node")).absolute()
-NAME, IMAGE = "localhost", "localhost/slotwise:0.1.0"
+NAME, BUSYBOX = "localhost", "localhost/busybox:1"
 KUBELET = {
     "apiVersion": "kubelet.config.k8s.io/v1beta1",
     "kind": "KubeletConfiguration",
@@ -25,6 +24,7 @@ KUBELET = {
     "containerRuntimeEndpoint": "unix:///run/containerd/containerd.sock",
     "authentication": {"x509": {"clientCAFile": "/share/ca.pem"}},
     "makeIPTablesUtilChains": False,
+    "localStorageCapacityIsolation": False,
     "cpuManagerPolicy": "static",
     "reservedSystemCPUs": "0,1",
     "memoryManagerPolicy": "Static",
@@ -33,17 +33,11 @@ KUBELET = {
     "reservedMemory": [{"numaNode": 0, "limits": {"memory": "300Mi"}}],
     "topologyManagerPolicy": "single-numa-node",
 }
-# The image is only busybox and a script. Python and Slotwise are the guest's, mounted into the chart's pod.
-MOUNTS = {
-    "volumes": [{"name": "usr", "hostPath": {"path": "/usr"}}],
-    "volumeMounts": [{"name": "usr", "mountPath": "/usr", "readOnly": True}],
-}
-_ENTRYPOINT = b"""#!/bin/sh
-[ $# -gt 0 ] || exec sleep 999999  # as a pod's sandbox
-exec /usr/lib/x86_64-linux-gnu/ld-linux-x86-64.so.2 /usr/bin/python3 -m slotwise "$@"
-"""
+_KERNEL_ARGUMENTS = "console=ttyS0 quiet mitigations=off no_timer_check panic=-1 intel_iommu=on iommu=pt"
+# With a thread each, the four CPUs would spend a busy host's time in waiting for each other.
 _MACHINE = """
-    -machine q35 -accel tcg -cpu Nehalem -m 3G -smp 4,sockets=2,cores=2 -nodefaults -display none -no-reboot
+    -machine q35,kernel-irqchip=split -accel tcg,thread=single -cpu Nehalem -m 3G -smp 4,sockets=2,cores=2
+    -nodefaults -display none -no-reboot -device intel-iommu,intremap=on,caching-mode=on
     -object memory-backend-ram,id=m0,size=1536M -numa node,nodeid=0,cpus=0-1,memdev=m0
     -object memory-backend-ram,id=m1,size=1536M -numa node,nodeid=1,cpus=2-3,memdev=m1
     -numa dist,src=0,dst=1,val=21 -serial file:console.log
@@ -68,16 +62,17 @@ def _archive(files, links=()):
     return data.getvalue()
 
 
-def _image():
-    links = {f"bin/{name}": "busybox" for name in ("sh", "sleep", "env", "ls", "head", "wc")}
-    layer = _archive({"bin/busybox": (BUILT / "busybox").read_bytes(), "bin/slotwise": _ENTRYPOINT}, links)
+def _busybox_image():
+    """The image of the pods' sandboxes, and of the pods that are given devices."""
+    links = {f"bin/{name}": "busybox" for name in ("sh", "sleep", "cat", "ls", "head", "wc")}
+    layer = _archive({"bin/busybox": (BUILT / "busybox").read_bytes()}, links)
     config = {
         "architecture": "amd64",
         "os": "linux",
-        "config": {"Entrypoint": ["slotwise"], "Env": ["PATH=/bin"]},
+        "config": {"Entrypoint": ["sleep", "999999"], "Env": ["PATH=/bin"]},
         "rootfs": {"type": "layers", "diff_ids": [f"sha256:{hashlib.sha256(layer).hexdigest()}"]},
     }
-    manifest = [{"Config": "config.json", "RepoTags": [IMAGE], "Layers": ["layer.tar"]}]
+    manifest = [{"Config": "config.json", "RepoTags": [BUSYBOX], "Layers": ["layer.tar"]}]
     return _archive(
         {
             "layer.tar": layer,
@@ -85,20 +80,6 @@ def _image():
             "manifest.json": json.dumps(manifest).encode(),
         }
     )
-
-
-def _package(folder):
-    shutil.copytree(
-        CHECKOUT / "src/slotwise", folder / "slotwise", ignore=shutil.ignore_patterns("__pycache__")
-    )
-    (about := folder / "slotwise-0.dist-info").mkdir()
-    (about / "METADATA").write_text(
-        f"Metadata-Version: 2.1\nName: slotwise\nVersion: {version('slotwise')}\n"
-    )
-    subprocess.run(
-        [BUILT / "python", "-m", "compileall", "-q", "--invalidation-mode=unchecked-hash", folder], check=True
-    )
-    return shutil.make_archive(folder, "tar", folder)
 
 
 class Guest:
@@ -111,13 +92,9 @@ class Guest:
         """It can reach the API server and the ledger's port, and nothing else."""
         cluster, share = self.cluster, self.share
         (share / "jobs").mkdir(parents=True)
-        for path in (
-            Path(__file__).parent / "rig/init.sh",
-            cluster.folder / "ca.pem",
-            _package(cluster.folder / "slotwise"),
-        ):
+        for path in (Path(__file__).parent / "rig/init.sh", cluster.folder / "ca.pem"):
             shutil.copy(path, share)
-        (share / "image.tar").write_bytes(_image())
+        (share / "busybox.tar").write_bytes(_busybox_image())
         (share / "kubelet.json").write_text(json.dumps(KUBELET | {"port": self.kubelet_port}))
         cluster.write_kubeconfig(share / "kubeconfig", cluster.token, f"https://{SERVICE_ADDRESS}")
         network = (
@@ -129,7 +106,7 @@ class Guest:
         command = ["qemu-system-x86_64", *_MACHINE.split(), "-netdev", ",".join(network)]
         command += ["-kernel", BUILT / "kernel", "-initrd", BUILT / "initramfs"]
         command += ["-drive", f"file={BUILT}/disk,format=raw,if=none,id=root,snapshot=on"]
-        command += ["-append", "console=ttyS0 quiet mitigations=off no_timer_check panic=-1"]
+        command += ["-append", _KERNEL_ARGUMENTS]
         with subprocess.Popen(command, cwd=cluster.folder) as qemu:
             try:
 

@@ -1,4 +1,4 @@
-"""The chart's own DaemonSet, under a real kubelet and containerd."""
+"""The image, in the chart's own DaemonSet and Deployment, under a real kubelet and containerd."""
 
 import json
 import re
@@ -8,8 +8,9 @@ import time
 import pytest
 
 from slotwise import Client
-from tests.suites.kubelet.guest import IMAGE, MOUNTS, NAME, Guest
+from tests.suites.kubelet.guest import BUSYBOX, NAME, Guest
 from tests.support.kubernetes import ControlPlane, request
+from tests.support.kubevirt import METADATA_FOLDER, find_host_device
 from tests.support.processes import User, eventually
 
 CPU, MEMORY = ("node-1", "cpu"), ("node-1", "memory")
@@ -24,7 +25,8 @@ def slowly(probe):
 @pytest.fixture(scope="module")
 def guest(tmp_path_factory):
     with ControlPlane(tmp_path_factory.mktemp("cluster"), "DRAPartitionableDevices=true") as cluster:
-        vm, user = Guest(cluster.start()), User(tmp_path_factory.mktemp("home"))
+        cluster.start("deployment", "replicaset", "persistentvolume-binder")
+        vm, user = Guest(cluster), User(tmp_path_factory.mktemp("home"))
         user.environment["SLOTWISE_AGENTS_TOKEN"] = "for-agents"
         cluster.run("kubectl", "create", "namespace", "slotwise")
         cluster.run(
@@ -45,7 +47,6 @@ def guest(tmp_path_factory):
         values = {
             "driver": {"config": {"devices": rules}},
             "topology": {"kubeletPort": vm.kubelet_port, "sleepInterval": 0},
-            "nodes": MOUNTS,
             "ledger": {"url": "http://10.96.0.100:7568", "tokenSecret": "ledger"},
         }
         with (
@@ -60,8 +61,13 @@ def guest(tmp_path_factory):
 
 
 def agent_pod(cluster):
+    return ready_pod(cluster, "node")
+
+
+def ready_pod(cluster, component):
     """Its name, once it is ready."""
-    for listed in cluster.http.get("/api/v1/namespaces/slotwise/pods").json()["items"]:
+    selector = {"labelSelector": f"app.kubernetes.io/component={component}"}
+    for listed in cluster.http.get("/api/v1/namespaces/slotwise/pods", params=selector).json()["items"]:
         statuses = listed["status"].get("containerStatuses", ())
         assert not any(each["restartCount"] for each in statuses), json.dumps(statuses, indent=1)
         if statuses and statuses[0]["ready"] and "deletionTimestamp" not in listed["metadata"]:
@@ -74,8 +80,12 @@ def log_of(cluster, pod):
     return cluster.http.get(f"/api/v1/namespaces/slotwise/pods/{pod}/log").text
 
 
+def run_in(cluster, pod, *words):
+    return cluster.run("kubectl", "-n", "slotwise", "exec", pod, "--", *words)
+
+
 def start(cluster, name, resources, **more):
-    container = {"name": "main", "image": IMAGE, "resources": resources}
+    container = {"name": "main", "image": BUSYBOX, "resources": resources}
     cluster.create(
         "pods",
         name,
@@ -172,6 +182,81 @@ def test_a_pod_keeps_its_device_while_the_driver_and_the_kubelet_restart(guest):
     print(f"\nThe driver and exporter: {memory(guest)}")
 
 
+@pytest.mark.parametrize("source", ["resourceClaimName", "resourceClaimTemplateName"])
+def test_a_vms_pod_finds_its_vfio_node_and_the_metadata_that_kubevirt_reads(guest, source):
+    cluster, name, pod_claim = guest.cluster, source.lower(), {"name": "devices", source: "for-vm"}
+    devices = {
+        "requests": [request("drive", "device", "kind == 'nvme'")],
+        "config": [{"opaque": {"driver": "slotwise.local", "parameters": {"attach": "vm"}}}],
+    }
+    if source == "resourceClaimName":
+        cluster.create("claims", "for-vm", spec={"devices": devices})
+    else:
+        cluster.create("templates", "for-vm", spec={"spec": {"devices": devices}})
+
+    def in_pod(script):
+        return cluster.run("kubectl", "exec", name, "--", "sh", "-c", script)
+
+    def read_link(link):
+        return guest.run(f"basename $(readlink /sys/bus/pci/devices/0000:81:00.0/{link})").strip()
+
+    # KubeVirt's pods name the request, and run as this user.
+    claims = {"claims": [{"name": "devices", "request": "drive"}]}
+    start(cluster, name, claims, resourceClaims=[pod_claim], securityContext={"runAsUser": 107})
+    slowly(lambda: cluster.is_ready("pods", name))
+    assert read_link("driver") == "vfio-pci"
+    assert in_pod("ls /dev/vfio").split() == [group := read_link("iommu_group"), "vfio"]
+    assert in_pod(f"exec 3<> /dev/vfio/vfio 4<> /dev/vfio/{group} && echo opened") == "opened\n"
+    files = {path: in_pod(f"cat {path}") for path in in_pod(f"ls {METADATA_FOLDER}/*/*/*/*").split()}
+    print(f"\n{json.dumps(files)}")
+    assert find_host_device(files, pod_claim, "drive") == ("pci", "0000:81:00.0")
+
+    end(cluster, name)
+    slowly(lambda: cluster.zones(NAME).get(DRIVE) == (1, 1, 1))
+    assert read_link("driver") == "nvme"
+    assert guest.run("find /run/cdi /var/lib/kubelet/plugins/slotwise.local -type f") == ""
+
+
+def test_the_drivers_pod_has_its_programs_and_runs_the_hosts_sriov_manage(guest):
+    cluster, pod = guest.cluster, agent_pod(guest.cluster)
+    run_in(cluster, pod, "sh", "-ec", "for name in ip mknod modprobe nvme; do command -v $name; done")
+    guest.run(
+        "mkdir /usr/lib/nvidia && cd /usr/lib/nvidia && touch sriov-manage && chmod +x sriov-manage && "
+        "printf '#!/bin/sh\\nls /usr/bin/kubelet' > sriov-manage"
+    )
+    program = (
+        "import pathlib, subprocess; from slotwise.hardware.nvidia.sriov_manage import find_command;"
+        "subprocess.run(find_command(pathlib.Path('/')), check=True)"
+    )
+    assert run_in(cluster, pod, "python", "-c", program) == "/usr/bin/kubelet\n"
+
+
+def test_the_servers_pod_hears_from_the_driver_and_keeps_its_ledger(guest):
+    cluster = guest.cluster
+    guest.run("mkdir /var/lib/ledger")
+    this_node = {"key": "kubernetes.io/hostname", "operator": "In", "values": [NAME]}
+    volume = {
+        "capacity": {"storage": "10Gi"},
+        "accessModes": ["ReadWriteOnce"],
+        "local": {"path": "/var/lib/ledger"},
+        "nodeAffinity": {"required": {"nodeSelectorTerms": [{"matchExpressions": [this_node]}]}},
+    }
+    cluster.create("volumes", "ledger", spec=volume)
+    old_agent = agent_pod(cluster)
+    cluster.install({"server": {"enabled": True}, "ledger": {"url": ""}}, "--reuse-values")
+    server = slowly(lambda: ready_pod(cluster, "server"))
+    slowly(lambda: agent_pod(cluster) not in (None, old_agent))
+
+    def slotwise(pod, *words):
+        settings = "SLOTWISE_URL=https://localhost:7568", "SLOTWISE_CA_FILE=/etc/slotwise-tls/ca.crt"
+        return run_in(cluster, pod, "env", *settings, "slotwise", *words)
+
+    slowly(lambda: "0000:81:00.0" in slotwise(server, "devices", "--json"))
+    slotwise(server, "hosts", "label", NAME, "rack=kept")
+    cluster.run("kubectl", "-n", "slotwise", "delete", "pod", server)
+    assert "kept" in slotwise(slowly(lambda: ready_pod(cluster, "server")), "hosts", "show", NAME)
+
+
 def test_the_exporter_alone_needs_no_privilege(guest):
     cluster = guest.cluster
     old = agent_pod(cluster)
@@ -182,7 +267,7 @@ def test_the_exporter_alone_needs_no_privilege(guest):
                 "kubeletPort": guest.kubelet_port,
                 "kubeletCertificate": "/var/lib/kubelet/pki/kubelet.crt",
             },
-            "nodes": MOUNTS | {"hostNetwork": True},
+            "nodes": {"hostNetwork": True},
         }
     )
     slowly(lambda: agent_pod(cluster) not in (None, old))

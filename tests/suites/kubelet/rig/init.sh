@@ -6,16 +6,17 @@ mount -t proc proc /proc
 mount -t sysfs sysfs /sys
 mount -t cgroup2 cgroup2 /sys/fs/cgroup
 mount -t tmpfs tmpfs /run
-mkdir -p /dev/pts /dev/shm /etc/containerd /etc/cni/net.d /lib/modules /var/lib/kubelet
+mkdir -p /dev/pts /dev/shm /etc/containerd /etc/cni/net.d /var/lib/kubelet
 ln -sfn /run /var/run
 mount -t devpts devpts /dev/pts
 mount -t tmpfs tmpfs /dev/shm
 mount --make-rshared /
-tar -xf /share/slotwise.tar -C /usr/lib/python3/dist-packages
 
 # Under this name, the API server reaches the kubelet through the forwarded port.
 hostname localhost
 echo '127.0.0.1 localhost' > /etc/hosts
+# There is no DNS and no kube-proxy, so the Service's name leads straight to the one address that a pod can get.
+echo '10.244.0.2 slotwise.slotwise.svc' >> /etc/hosts
 : > /etc/resolv.conf
 echo 'root:x:0:0::/root:/bin/sh' > /etc/passwd
 echo 'root:x:0:' > /etc/group
@@ -29,17 +30,20 @@ echo 16 > /sys/devices/system/node/node1/hugepages/hugepages-2048kB/nr_hugepages
 cat > /etc/containerd/config.toml <<'END'
 version = 2
 [plugins."io.containerd.grpc.v1.cri"]
-sandbox_image = "localhost/slotwise:0.1.0"
+sandbox_image = "localhost/busybox:1"
 enable_cdi = true
 disable_apparmor = true
+cni.bin_dir = "/usr/lib/cni"
 END
-# Enough for the node to be ready. There is no CNI program, so pods need hostNetwork.
-echo '{"cniVersion": "1.0.0", "name": "none", "plugins": [{"type": "loopback"}]}' > /etc/cni/net.d/none.conflist
+cat > /etc/cni/net.d/pods.conflist <<'END'
+{"cniVersion": "1.0.0", "name": "pods", "plugins": [{"type": "ptp", "ipam": {"type": "host-local", "subnet": "10.244.0.0/30"}}]}
+END
 containerd > /share/containerd.log 2>&1 &
-until ctr -n k8s.io images import /share/image.tar; do sleep 1; done
+until ctr -n k8s.io images import /share/busybox.tar; do sleep 1; done
 
 while :; do
-    kubelet --config=/share/kubelet.json --kubeconfig=/share/kubeconfig --node-ip=10.96.0.15 -v=2 >> /share/kubelet.log 2>&1 &
+    kubelet --config=/share/kubelet.json --kubeconfig=/share/kubeconfig --node-ip=10.96.0.15 --housekeeping-interval=1m \
+        -v=2 >> /share/kubelet.log 2>&1 &
     echo $! > /run/kubelet.pid
     wait $!
 done &
