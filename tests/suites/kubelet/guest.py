@@ -34,9 +34,9 @@ KUBELET = {
     "topologyManagerPolicy": "single-numa-node",
 }
 _KERNEL_ARGUMENTS = "console=ttyS0 quiet mitigations=off no_timer_check panic=-1 intel_iommu=on iommu=pt"
-# With a thread each, the four CPUs would spend a busy host's time in waiting for each other.
+# With -icount the guest's clock slows down on a busy host, where the kubelet's timers would starve the pods.
 _MACHINE = """
-    -machine q35,kernel-irqchip=split -accel tcg,thread=single -cpu Nehalem -m 3G -smp 4,sockets=2,cores=2
+    -machine q35,kernel-irqchip=split -accel tcg -icount shift=2 -cpu Nehalem -m 3G -smp 4,sockets=2,cores=2
     -nodefaults -display none -no-reboot -device intel-iommu,intremap=on,caching-mode=on
     -object memory-backend-ram,id=m0,size=1536M -numa node,nodeid=0,cpus=0-1,memdev=m0
     -object memory-backend-ram,id=m1,size=1536M -numa node,nodeid=1,cpus=2-3,memdev=m1

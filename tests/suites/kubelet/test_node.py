@@ -244,6 +244,9 @@ def test_the_servers_pod_hears_from_the_driver_and_keeps_its_ledger(guest):
     cluster.create("volumes", "ledger", spec=volume)
     old_agent = agent_pod(cluster)
     cluster.install({"server": {"enabled": True}, "ledger": {"url": ""}}, "--reuse-values")
+    guest.run(
+        f"date -s @{int(time.time()) + 1}"
+    )  # Its clock lags, and the new certificate is valid from now.
     server = slowly(lambda: ready_pod(cluster, "server"))
     slowly(lambda: agent_pod(cluster) not in (None, old_agent))
 

@@ -38,6 +38,7 @@ END
 cat > /etc/cni/net.d/pods.conflist <<'END'
 {"cniVersion": "1.0.0", "name": "pods", "plugins": [{"type": "ptp", "ipam": {"type": "host-local", "subnet": "10.244.0.0/30"}}]}
 END
+export GOMAXPROCS=1  # Go's idle threads spin, which is costly under emulation.
 containerd > /share/containerd.log 2>&1 &
 until ctr -n k8s.io images import /share/busybox.tar; do sleep 1; done
 
@@ -48,7 +49,7 @@ while :; do
     wait $!
 done &
 
-while sleep 0.5; do
+while sleep 2; do
     for job in /share/jobs/*.sh; do
         [ -f "$job" ] || continue
         mv "$job" "$job.taken"
