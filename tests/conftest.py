@@ -1,3 +1,4 @@
+import ssl
 from uuid import uuid4
 
 import pytest
@@ -61,3 +62,16 @@ def client(server):
 def api(server, client):
     with Api(f"{server.url}/placement", server.token) as own:
         yield own
+
+
+@pytest.fixture
+def strict_tls(monkeypatch):
+    """Gives any Python the default TLS context of 3.13, which the image has."""
+    create = ssl.create_default_context
+
+    def create_strict(*arguments, **options):
+        context = create(*arguments, **options)
+        context.verify_flags |= ssl.VERIFY_X509_STRICT | ssl.VERIFY_X509_PARTIAL_CHAIN
+        return context
+
+    monkeypatch.setattr(ssl, "create_default_context", create_strict)

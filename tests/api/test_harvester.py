@@ -4,7 +4,9 @@ import json
 
 import httpx
 import pytest
+import yaml
 
+from tests.support.markdown import blocks_of
 from tests.support.memory import ask, device, host, vgpu
 
 SMALL, LARGE = "nvidia.com/NVIDIA_A2-2Q", "nvidia.com/NVIDIA_A2-16Q"
@@ -57,6 +59,16 @@ def test_each_listed_type_is_spelt_as_its_count_is(rancher, client, server):
     listed = rancher.get(f"{server.url}/v1/devices.harvesterhci.io.vgpudevice").json()["data"]
     counts = rancher.get("clusters/local?link=deviceCapacity").json()
     assert [counts[f"nvidia.com/{entry['spec']['vGPUTypeName']}"] for entry in listed] == ["2", "8", "12"]
+
+
+def test_the_fleet_file_in_the_docs_gives_its_counts(rancher, client):
+    (fleet_file,) = blocks_of("docs/rancher.md")
+    client.remove_host("node1")
+    for report in yaml.safe_load(fleet_file.text)["hosts"]:
+        client.report(report)
+    assert (
+        rancher.get("clusters/local?link=deviceCapacity").json().items() >= {SMALL: "8", LARGE: "1"}.items()
+    )
 
 
 def test_the_annotation_of_each_machine(rancher, client):

@@ -11,6 +11,7 @@ import httpx
 import tenacity
 
 from slotwise.client.local_files import checked_token
+from slotwise.client.tls import accept_older_authorities
 from slotwise.client.transport import parse_url
 from slotwise.model.backoff import backoff_seconds
 from slotwise.model.errors import BadInput, NotFound, Refused, Unauthorized, Unavailable, requiring_extra
@@ -91,9 +92,11 @@ def _load_trusted_cas() -> ssl.SSLContext | bool:
     if not path:
         return True
     try:
-        return ssl.create_default_context(cafile=path)
+        context = ssl.create_default_context(cafile=path)
     except OSError as error:
         raise BadInput(f"OS_CACERT: cannot be read: {error}. Check the path.") from None
+    accept_older_authorities(context)
+    return context
 
 
 def _build_token_source() -> Callable[[], str]:

@@ -121,7 +121,8 @@ def test_a_stopped_guests_card_stays_held_once_the_agent_no_longer_calls_it_occu
 def test_all_that_is_left_out_is_named():
     cloud = Cloud(device(FIRST, BUSY), device(SECOND, GPU))
     cloud.add_provider("fpga", {"FPGA": Inventory(1)})
-    cloud.add_provider("marked", {"PGPU": Inventory(1)}, traits=("CUSTOM_FAST", "CUSTOM_UNUSED"))
+    cloud.add_provider("marked", {"PGPU": Inventory(1)}, traits=("CUSTOM_FAST", "CUSTOM_OLD", "OWNER_CYBORG"))
+    cloud.deployables.append({"rp_uuid": ident("unknown")})
     fast = PROFILE | {"groups": [{"resources:PGPU": "1", "trait:CUSTOM_FAST": "required"}]}
     failed, leaked, reused = bound("x", SECOND, state="BindFailed"), bound("y", SECOND), bound("z", FIRST)
     result = cloud.take_over(failed, leaked, reused, cloud.boot("a", FIRST), profiles=[fast])
@@ -129,8 +130,11 @@ def test_all_that_is_left_out_is_named():
         f"request {failed['uuid']}: it is BindFailed, and not Bound",
         f"request {leaked['uuid']}: instance {ident('y')} has no allocation",
         f"request {reused['uuid']}: instance {ident('z')} has no allocation",
-        "provider cn1_fpga: no agent's device on cn1 has FPGA",
-        "provider cn1_marked: no agent's device on cn1 has CUSTOM_FAST, PGPU",
+        f"provider {ident('unknown')}: the ledger lacks it",
+        "host cn1: FPGA was on 1 of Cyborg's providers, and is on 0 of the agent's devices",
+        "host cn1: PGPU was on 3 of Cyborg's providers, and is on 2 of the agent's devices",
+        "host cn1: PGPU with CUSTOM_FAST was on 1 of Cyborg's providers, and is on 0 of the agent's devices",
+        "host cn1: PGPU with CUSTOM_OLD was on 1 of Cyborg's providers, and is on 0 of the agent's devices",
     }
     assert cloud.handles("a") == [FIRST]
 
@@ -161,10 +165,18 @@ def test_requests_must_agree_with_allocations():
         ([first, second | {"state": "BindStarted"}], "is allocated 1 .* lists 0 as bound"),
         ([first, second, bound("a", SECOND)], "is allocated 0 .* lists 1 as bound"),
         ([first, second | {"attach_handle_info": first["attach_handle_info"]}], "is bound twice"),
-        ([each | {"hostname": "cn9"} for each in (first, second)], "import placement"),
+        ([first, second | {"device_rp_uuid": ident("unknown")}], "provider that Cyborg does not list"),
     ):
         with pytest.raises(Refused, match=reason):
             cloud.take_over(*requests)
+
+
+def test_placement_must_be_imported_first_but_cyborg_may_call_a_host_otherwise():
+    (empty := Cloud()).deployables.append({"rp_uuid": ident(FIRST)})
+    with pytest.raises(Refused, match="import placement"):
+        empty.take_over()
+    cloud = Cloud(device(FIRST, BUSY))
+    assert cloud.take_over(cloud.boot("a", FIRST) | {"hostname": "cn1.example.net"}).requests == 1
 
 
 def test_two_guests_cannot_share_an_iommu_group_but_one_may_have_it_all():
@@ -215,7 +227,7 @@ def test_only_idle_and_enabled_providers_of_cyborgs_are_removed():
 def test_a_profile_never_replaces_another():
     (cloud := Cloud()).take_over()
     assert cloud.take_over(profiles=[PROFILE | {"uuid": ident("twin")}]).device_profiles == 0
-    with pytest.raises(Refused, match="Device profile gpu exists"):
+    with pytest.raises(Refused, match="Nothing was imported: Slotwise has another device profile named gpu"):
         cloud.take_over(profiles=[PROFILE | {"groups": [{"resources:PGPU": "2"}]}])
 
 

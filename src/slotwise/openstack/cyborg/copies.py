@@ -8,6 +8,7 @@ from slotwise.formats.fields import Field, quoted
 from slotwise.model import limits
 from slotwise.model.accelerators import UNITS_IN_A_PROFILE, BindTarget, DeviceProfile
 from slotwise.model.base import Value
+from slotwise.model.errors import BadInput
 from slotwise.model.handles import pci_address
 from slotwise.openstack.cyborg.bodies import read_profile, read_uuid
 
@@ -67,7 +68,12 @@ def _read_profile(field: Field, now: datetime) -> DeviceProfile:
     # The operator never sees this body, so an error must name the profile.
     known = {key: field[key].value for key in ("uuid", "name", "description", "groups")}
     named = Field(known, f"Cyborg's device profile {quoted(field['name'].text())}")
-    return read_profile(named, read_uuid(named["uuid"]), now)
+    try:
+        return read_profile(named, read_uuid(named["uuid"]), now)
+    except BadInput as error:
+        raise BadInput(
+            f"{error.detail} To change the profile, delete it in Cyborg and create it again."
+        ) from None
 
 
 def _read_bound_request(uuid: str, field: Field) -> BoundRequest:

@@ -17,6 +17,8 @@ _PATHS_BY_LIST = {
 def copy_cyborg(source_url: str, target_url: str) -> ImportResult:
     """Read Cyborg's lists, and have Slotwise import them. Each URL may end in /v2, as in the catalog."""
     with _connect(source_url) as source, _connect(target_url) as target:
+        if source.url == target.url:
+            raise BadInput("The two URLs are the same. Give Cyborg's first, and Slotwise's after --to.")
         try:
             lists = {name: source.get(path)[name] for name, path in _PATHS_BY_LIST.items()}
         except (LookupError, TypeError, NotFound):

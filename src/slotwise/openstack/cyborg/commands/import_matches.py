@@ -96,6 +96,14 @@ def _require_same_as_allocations(fleet: Fleet, live: list[BoundRequest], provide
         ],
         "Nova has used Slotwise for it since. Delete its requests in Cyborg, or shelve it.",
     )
+    refuse_import(
+        [
+            f"{_describe(request)} is on a provider that Cyborg does not list, or that the ledger lacks"
+            for request in live
+            if request.target.provider not in providers
+        ],
+        "Let Cyborg's agent on that host report again and import Placement anew, or shelve the guest.",
+    )
     bound = Counter((request.target.instance, request.target.provider) for request in live)
     allocated: Counter[tuple[str, str]] = Counter()
     for guest in holders:
@@ -104,7 +112,8 @@ def _require_same_as_allocations(fleet: Fleet, live: list[BoundRequest], provide
                 allocated[guest.uuid, allocation.provider] += allocation.amount
     refuse_import(
         [
-            f"instance {instance} is allocated {allocated[instance, provider]} of provider {provider}, "
+            f"instance {instance} is allocated {allocated[instance, provider]} of "
+            f"{fleet.providers[provider].name}, "
             f"but Cyborg lists {bound[instance, provider]} as bound"
             for instance, provider in allocated | bound
             if allocated[instance, provider] != bound[instance, provider]

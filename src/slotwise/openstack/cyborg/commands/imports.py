@@ -4,7 +4,6 @@ A guest's allocation is on a provider that Cyborg made, which only counts. It mo
 guest has, which an agent reports as occupied. Cyborg's providers then go, since nothing could bind them.
 """
 
-from collections.abc import Iterator
 from datetime import datetime, timedelta
 
 from msgspec.structs import replace
@@ -18,17 +17,18 @@ from slotwise.model.records.consumers import Consumer
 from slotwise.model.records.providers import Provider
 from slotwise.model.records.registry import Change, by_uuid, deleting
 from slotwise.openstack.cyborg.commands import profiles
+from slotwise.openstack.cyborg.commands.import_losses import describe_losses
 from slotwise.openstack.cyborg.commands.import_matches import Match, match_units, refuse_import
 from slotwise.openstack.cyborg.copies import CyborgCopy, ImportResult
 from slotwise.state.fleet import Fleet
-from slotwise.state.placement_view import resource_providers
 
 
 def import_copy(fleet: Fleet, copy: CyborgCopy, now: datetime) -> tuple[Change, ImportResult]:
     """Add all of the copy that the ledger lacks, or refuse."""
-    if copy.bound and not any(fleet.hosts.get(request.target.host) for request in copy.bound):
-        refuse_import(["the ledger has no host of Cyborg's guests"], "Run `slotwise import placement` first.")
     providers = {uuid: fleet.providers[uuid] for uuid in sorted(copy.providers & fleet.providers.keys())}
+    is_repeat = any(profile.name in fleet.device_profiles for profile in copy.profiles)
+    if copy.providers and not (providers or is_repeat):
+        refuse_import(["the ledger has none of Cyborg's providers"], "Run `slotwise import placement` first.")
     _require_removable(fleet, providers)
     new_requests = [request for request in copy.bound if request.uuid not in fleet.accelerator_requests]
     matches_by_guest = match_units(fleet, new_requests, providers.keys())
@@ -54,7 +54,13 @@ def import_copy(fleet: Fleet, copy: CyborgCopy, now: datetime) -> tuple[Change, 
             for request in new_requests
             if request.uuid not in change.accelerator_requests
         ),
-        *_describe_unreplaced(fleet, providers, copy.profiles),
+        # If none is left, an earlier import has removed them.
+        *(
+            f"provider {uuid}: the ledger lacks it"
+            for uuid in sorted(copy.providers - providers.keys())
+            if providers
+        ),
+        *describe_losses(fleet, providers.values()),
     ]
     return change, ImportResult(
         len(change.device_profiles), len(matches), len(matches_by_guest), len(providers), left_out
@@ -87,7 +93,16 @@ def _add_profiles(fleet: Fleet, copied: list[DeviceProfile]) -> Change:
         present = fleet.device_profiles.get(profile.name)
         return present is not None and present.groups == profile.groups
 
-    additions = [profiles.add(fleet, profile) for profile in copied if not is_present(profile)]
+    new_profiles = [profile for profile in copied if not is_present(profile)]
+    refuse_import(
+        [
+            f"Slotwise has another device profile named {new.name}"
+            for new in new_profiles
+            if new.name in fleet.device_profiles
+        ],
+        "Delete Slotwise's, or Cyborg's if no guest has it.",
+    )
+    additions = [profiles.add(fleet, profile) for profile in new_profiles]
     if len(fleet.device_profiles) + len(additions) > limits.PROFILES:
         raise Refused(f"There would be over {limits.PROFILES:,} device profiles. Delete some.")
     return Change(
@@ -121,17 +136,3 @@ def _bound_request(fleet: Fleet, match: Match, created_at: datetime) -> Accelera
         patched_at=created_at,
         slot=unit.slots[0],
     )
-
-
-def _describe_unreplaced(
-    fleet: Fleet, providers: dict[str, Provider], copied: list[DeviceProfile]
-) -> Iterator[str]:
-    """Yield a sentence for each provider whose host has no agent's device that profiles would take for it."""
-    keys = (key for profile in copied for group in profile.groups for key in group)
-    traits_in_profiles = {key.removeprefix("trait:") for key in keys if key.startswith("trait:")}
-    for provider in providers.values():
-        host = fleet.host_of(provider.uuid)
-        names = {*provider.inventories, *traits_in_profiles.intersection(provider.traits)}
-        devices = (node for node in resource_providers(host).values() if node.device)
-        if not any(names <= {*device.inventories, *device.traits} for device in devices):
-            yield f"provider {provider.name}: no agent's device on {host.name} has {', '.join(sorted(names))}"
