@@ -2,6 +2,7 @@
 
 import random
 from collections import Counter
+from contextlib import suppress
 
 import pytest
 
@@ -11,7 +12,7 @@ from slotwise.scheduler.backtracking import BacktrackingSearch
 from slotwise.scheduler.demand_building import required_demands, separate_gangs
 from slotwise.scheduler.demands import all_variants
 from slotwise.scheduler.host_mixes import MixProblem
-from slotwise.solver.budget import Budget
+from slotwise.solver.budget import Budget, OutOfBudget
 from slotwise.solver.host_solver import HostSolver
 from tests.scheduler.test_exactness import SEEDS
 from tests.support import generators
@@ -121,3 +122,47 @@ def test_written_out_pairs_are_counted_as_paired_ones_are():
     with pytest.raises(NoFit):
         memory.claim(written_out | {"replicas": fits + 1})
     assert len(memory.claim(written_out | {"replicas": fits})["replicas"]) == fits
+
+
+def test_large_amounts_that_only_just_fit_are_not_refused():
+    amounts_on_hosts = [(621651102, 799999998), (1317148347, 1799999997), (725824252, 999999998)]
+    memory = Memory(
+        *(
+            host(f"h{i}", resources={"CUSTOM_A": a, "CUSTOM_B": b})
+            for i, (a, b) in enumerate(amounts_on_hosts)
+        )
+    )
+    requests = [
+        ask(a={"class": "CUSTOM_A", "count": a}, b={"class": "CUSTOM_B", "count": b}) | {"replicas": replicas}
+        for replicas, a, b in [
+            (7, 182601653, 199999999),
+            (5, 152274646, 200000000),
+            (6, 104173150, 200000000),
+        ]
+    ]
+    with suppress(OutOfBudget):
+        assert mix_program.search(problem_of(memory, requests, {}))
+    assert memory.plan(requests) is True
+
+
+def test_large_amounts_do_not_pass_a_quota_by_rounding():
+    memory = Memory(
+        *(host(f"h{i}", resources={"CUSTOM_A": 2 * 10**9, "CUSTOM_B": 2 * 10**9}) for i in range(6))
+    )
+    needs = {
+        name: [{"class": "CUSTOM_A", "count": a}, {"class": "CUSTOM_B", "count": b}]
+        for name, a, b in [("n0", 88198625, 54235027), ("n1", 57913390, 83248085)]
+    }
+    limits = {"CUSTOM_A": 496249434, "CUSTOM_B": 329201251}
+    memory.limit(limits)
+    memory.claim(ask(**needs) | {"replicas": 6})
+    assert all(memory.fleet.usage["default"][name, None] <= limit for name, limit in limits.items())
+
+
+def test_slices_that_do_not_fit_are_refused_though_they_ask_for_much_memory():
+    cards = gpus(8, *MIG, WHOLE_CARD_SLICE)
+    memory = Memory(*(host(f"h{number}", *cards, resources={"MEMORY_MB": 2**23}) for number in range(4)))
+    pools = mig_pools(4, more_1g=1)
+    for pool in pools:
+        pool["needs"]["memory"] = {"class": "MEMORY_MB", "count": 65536}
+    assert mix_program.search(problem_of(memory, pools, {})) is None

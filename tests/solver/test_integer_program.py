@@ -43,3 +43,18 @@ def test_a_hard_program_ends_when_its_caller_goes():
     with pytest.raises(ConnectionAbortedError):
         program.solve()
     yield_point.reset(token)
+
+
+@pytest.mark.parametrize("answers", [[[2]], [[-1]], [None, [0]]], ids=["a row", "a bound", "a refusal"])
+def test_an_answer_that_rounding_may_have_spoilt_is_not_passed_on(monkeypatch, answers):
+    program, answers = IntegerProgram(Budget.unlimited()), iter(answers)
+    program.require([(program.new_variable(2), 10**8)], at_most=2 * 10**8 - 1)
+    monkeypatch.setattr(program, "_run_highs", lambda _: next(answers))
+    with pytest.raises(OutOfBudget):
+        program.solve()
+
+
+def test_too_large_a_program_is_given_up_while_it_is_built():
+    program = IntegerProgram(Budget.unlimited())
+    with pytest.raises(OutOfBudget):
+        program.require([(program.new_variable(1), 1) for _ in range(20_001)], at_most=1)

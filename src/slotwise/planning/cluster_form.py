@@ -381,17 +381,21 @@ def batch_of(form: ClusterForm, pools: Sequence[ClusterPool], edited_claims: Map
             raise BadInput(f"Two pools are named {pool.name!r}. Rename one.")
         if (old_claim := claims_by_name.get(name)) and (old_request := old_claim.request):
             request = replace(request, labels=old_request.labels)
-            resized = replace(old_request, replicas=request.replicas)
-            if resized == replace(
-                request, until=resized.until, duration=request.duration or resized.duration
-            ):
-                request = resized
+            if _differs_only_in_size(old_request, request):
+                request = replace(old_request, replicas=request.replicas)
                 staying_uuids.add(old_claim.uuid)
             elif not (request.duration or old_claim.lifetime.lapsed) and (end := old_claim.lifetime.until):
                 request = replace(request, until=format_utc(end))
         claims[name] = request
     return Batch(
         claims, tuple(claim.name for uuid, claim in edited_claims.items() if uuid not in staying_uuids)
+    )
+
+
+def _differs_only_in_size(old: Request, typed: Request) -> bool:
+    """Return whether a pool asks for what its claim did. One with no duration keeps the claim's end."""
+    return old == replace(
+        typed, replicas=old.replicas, until=old.until, duration=typed.duration or old.duration
     )
 
 

@@ -120,6 +120,7 @@ class _MixProgram:
             if count:
                 limit = candidate.column_limits[column]
                 are_fewer.append(is_fewer := self._program.new_variable(1))
+                # Where `is_fewer` is 1, this lowers the column's limit to one less than the count.
                 self._program.require([(variables[column], 1), (is_fewer, limit - count + 1)], at_most=limit)
         self._program.require(sum_of(are_fewer), at_least=1)
 

@@ -36,7 +36,10 @@ class ReplicaVariables(NamedTuple):
 def constrain_replicas(
     program: IntegerProgram, stock: Stock, requests: Sequence[tuple[RequestOutline, ReplicaVariables]]
 ) -> None:
-    """Add the constraints under which a stock has units for the replicas of some requests."""
+    """Add the constraints under which a stock has units for the replicas of some requests.
+
+    As in the packer, a demand is the units wanted from one set of sources, and is known by its position.
+    """
     terms_by_sources: dict[int, list[Term]] = {}
     most_units: Counter[int] = Counter()
     for outline, (variables, upper_bound) in requests:
@@ -54,8 +57,8 @@ def constrain_replicas(
         program.require(sum_of(served) + partition_terms, at_most=fixed_units)
         for demand, variable in zip(members(demands), served, strict=True):
             served_by_demand[demand].append(variable)
-    for terms, served in zip(terms_by_sources.values(), served_by_demand, strict=True):
-        program.require(terms + sum_of(served, -1), at_most=0)
+    for sources, served in zip(most_units, served_by_demand, strict=True):
+        program.require(terms_by_sources[sources] + sum_of(served, -1), at_most=0)
 
 
 def _choices_of_parts(outline: RequestOutline) -> Iterator[list[Parts]]:

@@ -45,7 +45,7 @@ from slotwise.solver.iommu_groups import IommuConstraint
 from slotwise.solver.need_parts import Parts, confined_amounts, merge_parts, total_demands
 from slotwise.solver.packing import Demands, Packer
 
-_FEWEST_DEALT_OUT = 16
+_FEWEST_DEALT_OUT = 16  # For fewer replicas, splitting is as quick.
 
 
 class RequestRules(NamedTuple):

@@ -122,8 +122,8 @@ class Forecast(CostModel):
         if log_odds is None:
             log_odds = log_odds_by_free_units(self._size_weights(resource_key, step), most_units // step)
             self._log_odds[resource_key] = log_odds
-        free_steps = min(free_units, most_units) // step
-        return log_odds[free_steps] - log_odds[max(free_steps - ceil(taken_units / step), 0)]
+        free_units = min(free_units, most_units)
+        return log_odds[free_units // step] - log_odds[max(free_units - taken_units, 0) // step]
 
     def _count_devices_in_use(self) -> dict[str, float]:
         """Return, for each class, how many of the devices that offer it the claims add up to."""
@@ -143,7 +143,8 @@ class Forecast(CostModel):
         times_by_units: Counter[int] = Counter()
         for size, times in self._times_by_size.items():
             if size.resource_class == resource_class and unit_type in (None, size.type):
-                times_by_units[ceil(size.units / step)] += times
+                # Rounding down keeps together the sizes that exactly fill a device.
+                times_by_units[max(size.units // step, 1)] += times
         total = times_by_units.total()
         weights = (
             (units, round(_SIZE_RESOLUTION * times / total))

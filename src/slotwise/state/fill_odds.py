@@ -30,7 +30,8 @@ def log_odds_by_free_units(size_weights: tuple[tuple[int, int], ...], most_units
     decay_per_unit = _rounded(_DECAY_OVER_A_DEVICE / most_units)
     score_by_units_left = [exp(-decay_per_unit * units) for units in range(most_units + 1)]
     for _ in range(_CORRECTION_ROUNDS):
-        # Summing twice gives the odds of all that can come before a size and after it.
+        # Summing twice scores all that can come before a size and after it. That, times the size's weight,
+        # is in proportion to how often the size is drawn.
         around = _sum_over_sequences(sizes, weights, _sum_over_sequences(sizes, weights, score_by_units_left))
         # Each weight goes only half of the way, since all of them change at once.
         weights = _as_shares(
