@@ -149,6 +149,7 @@ def applied(client, requests, fix):
     return requests | changed
 
 
+@pytest.mark.slow
 def test_each_fix_from_the_api_works(client):
     tried = Counter()
     for seed in range(SEEDS):

@@ -44,7 +44,7 @@ from tests.support.seeds import slow_after
 ONE_GPU = as_request(ask(g=GPU))
 
 
-@pytest.mark.parametrize("seed", slow_after(3, range(6)))
+@pytest.mark.parametrize("seed", slow_after(1, range(6)))
 def test_memory_equals_the_database_after_every_step(seed, store):
     async def history():
         rng, most = random.Random(seed), 0

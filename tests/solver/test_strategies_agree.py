@@ -37,6 +37,7 @@ def one_replica(document):
     return variants_of(as_request(document))[0]
 
 
+@pytest.mark.slow
 def test_counting_and_the_greedy_pass_agree_with_the_search_on_random_hosts():
     outcomes = Counter()
     for seed in range(250):

@@ -7,6 +7,7 @@ import pytest
 from slotwise import NoFit
 from slotwise.state.fill_odds import log_odds_by_free_units
 from tests.support.memory import Memory, ask, gpus, host
+from tests.support.seeds import slow_after
 
 
 def test_room_that_the_usual_sizes_fill_has_better_odds_than_less_room_that_they_do_not():
@@ -27,7 +28,7 @@ def test_the_odds_are_finite_for_any_sizes():
         assert all(map(math.isfinite, log_odds_by_free_units(weights, most_units)))
 
 
-@pytest.mark.parametrize("units_per_percent", [1, 40])
+@pytest.mark.parametrize("units_per_percent", slow_after(1, [1, 40]))
 def test_pack_keeps_up_with_first_fit_when_the_size_that_fills_gaps_is_scarce(units_per_percent):
     share = {"class": "CUSTOM_SHARE", "count": 100 * units_per_percent}
     memory = Memory(*(host(f"h{number}", *gpus(8, share)) for number in range(10)))

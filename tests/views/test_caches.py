@@ -61,6 +61,7 @@ def _ask_why_claims_would_wait(server, rng):
         assert server.accepts("DELETE", "/v1/claims/probe")
 
 
+@pytest.mark.slow
 def test_no_cache_changes_an_answer():
     unreached, cached = {*_TO_BE_FILLED, *_FROM_WHAT_IFS}, []
     for seed in seeds(1, unreached):

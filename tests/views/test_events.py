@@ -2,6 +2,8 @@
 
 from collections import Counter
 
+import pytest
+
 from tests.views.facts import sort_of
 from tests.views.histories import History, seeds
 from tests.views.server import serving
@@ -10,6 +12,7 @@ _CHANGES = ("resize", "move", "end_move", "batch", "allocate", "adopt", "wait")
 _SIGNS = {"claim.granted": 1, "claim.released": -1}
 
 
+@pytest.mark.slow
 def test_the_events_add_up_to_what_is_held():
     unreached = {
         *_CHANGES,

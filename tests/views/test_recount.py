@@ -2,6 +2,8 @@
 
 import random
 
+import pytest
+
 from tests.views import api_views, console_views
 from tests.views.histories import STEPS, History, seeds
 from tests.views.recount import Recount
@@ -9,6 +11,7 @@ from tests.views.server import serving
 from tests.views.situations import SITUATIONS, situations_in
 
 
+@pytest.mark.slow
 def test_every_view_agrees_with_a_recount():
     unreached = {*SITUATIONS, *STEPS}
     for seed in seeds(4, unreached):

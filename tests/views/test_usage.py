@@ -5,6 +5,8 @@ from collections import Counter
 from datetime import datetime, timedelta
 from itertools import pairwise
 
+import pytest
+
 from tests.views.histories import History, seeds
 from tests.views.server import serving
 
@@ -73,6 +75,7 @@ def _from_events(server, start):
     return {key: total for key, total in totals.items() if total}
 
 
+@pytest.mark.slow
 def test_usage_is_what_was_held():
     unreached = {*_CHANGES, "a held device became another model", "a claim changed project"}
     for seed in seeds(2, unreached):

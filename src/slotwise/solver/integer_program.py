@@ -27,7 +27,7 @@ def sum_of(variables: Iterable[int], coefficient: int = 1) -> list[Term]:
     return [(variable, coefficient) for variable in variables]
 
 
-class _Row(NamedTuple):
+class _LinearRow(NamedTuple):
     """A constraint: bounds on the sum of some terms."""
 
     terms: list[Term]
@@ -54,7 +54,7 @@ class IntegerProgram:
     def __init__(self, budget: Budget) -> None:
         self._budget, self._term_count = budget, 0
         self._upper_bounds: list[int] = []
-        self._rows: list[_Row] = []
+        self._rows: list[_LinearRow] = []
 
     def new_variable(self, upper_bound: int) -> int:
         """Return a variable for a whole number from 0 to `upper_bound`."""
@@ -64,7 +64,7 @@ class IntegerProgram:
     def require(self, terms: list[Term], *, at_least: float = -math.inf, at_most: float = math.inf) -> None:
         """Bound the sum of some terms, each of which has a different variable."""
         self._budget.spend(_STEPS_TO_ADD_A_TERM * (1 + len(terms)))
-        self._rows.append(_Row(terms, at_least, at_most))
+        self._rows.append(_LinearRow(terms, at_least, at_most))
         self._term_count += len(terms)
         if self._term_count > _MAX_TERMS:
             raise OutOfBudget
@@ -83,7 +83,7 @@ class IntegerProgram:
             raise OutOfBudget
         return None
 
-    def _run_highs(self, rows: list[_Row]) -> list[int] | None:
+    def _run_highs(self, rows: list[_LinearRow]) -> list[int] | None:
         self._budget.spend(_STEPS_TO_START + _STEPS_TO_START_PER_TERM * self._term_count)
         import highspy  # It loads NumPy, which most servers never need.
 
@@ -112,7 +112,7 @@ class IntegerProgram:
             raise OutOfBudget
         return [round(value) for value in highs.getSolution().col_value]
 
-    def _load_into(self, highs: Any, rows: list[_Row]) -> None:
+    def _load_into(self, highs: Any, rows: list[_LinearRow]) -> None:
         count = len(self._upper_bounds)
         highs.addVars(count, [0] * count, self._upper_bounds)
         highs.changeColsIntegrality(count, range(count), [1] * count)

@@ -187,7 +187,7 @@ def random_trace(rng, rows):
     return trace
 
 
-@pytest.mark.parametrize("seed", slow_after(2, range(12)))
+@pytest.mark.parametrize("seed", slow_after(1, range(12)))
 def test_no_waiting_claim_starts_later_than_it_was_told(seed):
     rng = random.Random(seed)
     memory = Memory(*(host(f"h{number}", *gpus(4, GPU, vgpu("4Q", 4)), cpus=8) for number in range(3)))

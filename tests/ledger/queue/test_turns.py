@@ -51,7 +51,7 @@ def test_small_claims_pass_a_gang_but_not_onto_what_it_keeps():
     assert memory.capacity(ONE) == 5
 
 
-@pytest.mark.parametrize("seed", slow_after(1, range(2)))
+@pytest.mark.parametrize("seed", slow_after(0, range(2)))
 def test_a_gang_of_64_starts_within_one_lifetime_under_a_stream_of_small_claims(seed):
     """The stream asks for more than the fleet has, so without what the gang keeps it would never start."""
     rng, longest = random.Random(seed), 600
