@@ -62,7 +62,7 @@ def test_each_listed_type_is_spelt_as_its_count_is(rancher, client, server):
 
 
 def test_the_fleet_file_in_the_docs_gives_its_counts(rancher, client):
-    (fleet_file,) = blocks_of("docs/rancher.md")
+    fleet_file, _ = blocks_of("docs/rancher.md")
     client.remove_host("node1")
     for report in yaml.safe_load(fleet_file.text)["hosts"]:
         client.report(report)
