@@ -185,10 +185,12 @@ def random_form(http, rng):
 def followed(client, form, advice):
     """Does what a line of the preview says, going by its words alone. Gives the form as it then is."""
     if button := re.search(r'data-set="([^"]*)"', advice):
-        return form | {f"p{p}.machines": size for p, size in re.findall(r"machines-(\d)=(\d+)", button[1])}
+        sizes = {f"p{p}.machines": size for p, size in re.findall(r"machines-(\d)=(\d+)", button[1])}
+        preferred = {
+            f"p{p}.prefer.{rule}": "on" for p, rule in re.findall(r"prefer-(\d)-(\w+)=on", button[1])
+        }
+        return form | sizes | preferred
     words = html.unescape(advice)
-    if dropped := re.match(r"Drop `same numa` from 'c\.pool(\d)'", words):
-        return {key: value for key, value in form.items() if key != f"p{dropped[1]}.numa"}
     if words.startswith("Raise"):
         raise_quota(client, {key: int(more) for key, more in re.findall(r"(\S+) by (\d+)", words)})
     for name, flags in re.findall(r"default/([\w.]*\w)(?: \((.*?)\))?", words):
@@ -212,7 +214,7 @@ def test_each_fix_in_the_consoles_preview_works(server, client):
             with crowded(client, seed) as rng:
                 page = http.get("new", params=random_form(http, rng) | {"fixes": "yes"}).text
             for advice in re.findall(
-                r"<li>(.*?)</li>", page.partition("would make it fit")[2].partition("</ul>")[0]
+                r"(?s)<li>(.*?)</li>", page.partition("would make it fit")[2].partition("</ul>")[0]
             ):
                 with crowded(client, seed) as rng:
                     form = followed(client, random_form(http, rng), advice)
