@@ -21,6 +21,7 @@ def start_up(user, at_home, monkeypatch):
 
 
 @pytest.mark.parametrize("page", sorted({block.page for block in RUN} - {TUTORIAL}))
+@pytest.mark.slow
 def test_a_page_runs_as_written_after_make_run(page, start_up, user):
     assert_start_up(start_up, user.url)
     run_blocks([block for block in RUN if block.page == page], start_up)

@@ -80,10 +80,11 @@ def test_a_link_and_a_sign_in_expire_and_a_late_action_is_said_to_be_undone(site
         assert client.get_host("example-gpu-01").cordon is None
 
 
-@pytest.mark.parametrize("view", ["claim?project=default&name=secret", "usage?by=claim"])
+@pytest.mark.parametrize("view", ["claim?name=secret", "usage?by=claim"])
 def test_a_tab_forgets_what_it_showed_when_the_user_changes(page, client, cards, view):
+    client.project = str(uuid4())  # The usage of other tests' claims would fill the first page.
     client.claim("secret", ask(g=vgpu(SMALL)))
-    page.goto(view)
+    page.goto(f"{view}&project={client.project}")
     expect(page.get_by_role("main")).to_contain_text("secret")
     other_tab = page.context.new_page()
     other_tab.goto("sign-in")

@@ -268,6 +268,7 @@ def test_a_strangers_vm_is_adopted_untouched(bench):
         )
 
 
+@pytest.mark.slow
 def test_pointed_at_an_empty_database_the_agent_erases_and_unbinds_nothing(bench):
     bench.claim("container", disk=NVME)
     bench.client.claim("vm", {"needs": {"vf": VF, "card": CARD, "port": MDEV}})
@@ -289,6 +290,7 @@ def test_pointed_at_an_empty_database_the_agent_erases_and_unbinds_nothing(bench
         bench.serve("ledger.db")
 
 
+@pytest.mark.slow
 def test_after_a_reboot_vfs_and_mdevs_come_back_unchanged_without_a_server(bench):
     variables = bench.claim(vf=VF, port=MDEV).variables
     prepared = guest.snapshot()
@@ -308,6 +310,7 @@ def test_after_a_reboot_vfs_and_mdevs_come_back_unchanged_without_a_server(bench
         bench.serve("ledger.db")
 
 
+@pytest.mark.slow
 def test_the_agent_is_killed_at_each_step_and_converges(bench):
     """Each life makes one write. So every write is followed by a death, in preparing and in cleaning."""
     found, normal = guest.snapshot(), bench.user.command
