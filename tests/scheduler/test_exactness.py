@@ -88,7 +88,7 @@ def test_every_answer_agrees_with_the_oracle(first):
     assert set(outcomes) == {"granted", "relaxed", "refused", "plan True", "plan False"}
 
 
-@pytest.mark.parametrize("first", slow_after(1, range(0, SEEDS, 15)))
+@pytest.mark.parametrize("first", slow_after(0, range(0, SEEDS, 15)))
 @pytest.mark.parametrize(
     ("make_host", "make_request"),
     [(host_with_cores, request_with_cores), (host_with_partitions, request_for_gpus)],
@@ -101,7 +101,7 @@ def test_cores_and_fabric_partitions_agree_with_the_oracle(make_host, make_reque
     assert set(outcomes) >= {"granted", "refused"}
 
 
-@pytest.mark.parametrize("first", slow_after(1, range(0, SEEDS, 25)))
+@pytest.mark.parametrize("first", slow_after(0, range(0, SEEDS, 25)))
 def test_ratios_agree_with_the_oracle(first):
     outcomes = Counter()
     for seed in range(first, first + 25):

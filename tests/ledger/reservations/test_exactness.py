@@ -162,7 +162,7 @@ FAMILIES = {
 
 
 @pytest.mark.parametrize("family", FAMILIES)
-@pytest.mark.parametrize("first_seed", slow_after(1, range(0, SEEDS, 10)))
+@pytest.mark.parametrize("first_seed", slow_after(0, range(0, SEEDS, 10)))
 def test_a_reservation_is_accepted_exactly_when_a_schedule_exists(family, first_seed):
     for seed in range(first_seed, first_seed + 10):
         assert list(play(seed, *FAMILIES[family]))

@@ -180,7 +180,7 @@ def inventories(fleet):
     }
 
 
-@pytest.mark.parametrize("seed", slow_after(1, range(5)))
+@pytest.mark.parametrize("seed", slow_after(0, range(5)))
 def test_both_apis_keep_one_truth(seed, store):
     async def history():
         rng = random.Random(seed)

@@ -151,7 +151,7 @@ class History:
                 yield self.count() if roll > 0.85 else self.claim(f"c{step}")
 
 
-@pytest.mark.parametrize("first", slow_after(1, range(0, SEEDS, 40)))
+@pytest.mark.parametrize("first", slow_after(0, range(0, SEEDS, 40)))
 def test_every_span_agrees_with_the_oracle(first):
     outcomes = Counter()
     for seed in range(first, first + 40):
