@@ -76,9 +76,9 @@ def find_lapsed_blockers(snapshot: Fleet) -> Iterator[tuple[Consumer, Consumer]]
 def _units_without(snapshot: Fleet, waiting: Consumer, lapsed: list[Consumer]) -> list[Allocation]:
     """Return what a waiting claim would get if the lapsed claims were released, if that is found quickly."""
     if waiting.request:
-        own = [claim for claim in lapsed if claim.project == waiting.project]
+        lapsed_in_project = [claim for claim in lapsed if claim.project == waiting.project]
         with suppress(BadInput, Refused):
-            problem = plan_problem(snapshot, waiting.project, [waiting.request], own)._replace(
+            problem = plan_problem(snapshot, waiting.project, [waiting.request], lapsed_in_project)._replace(
                 released=snapshot.holdings_by_host(lapsed), may_use_kept=True, may_borrow=False
             )
             (grant,) = find_grants(snapshot.hosts, problem, _STEPS_PER_CLAIM)

@@ -15,7 +15,7 @@ from slotwise.scheduler.host_mixes import CandidateHost, HostMixes, MixProblem
 from slotwise.scheduler.host_rule_tracker import BoundColumns, Counts
 from slotwise.solver.bisection import find_largest
 from slotwise.solver.host_relaxation import ReplicaVariables
-from slotwise.solver.integer_program import IntegerProgram, Term, sum_of
+from slotwise.solver.integer_program import IntegerProgram, LinearTerm, sum_of
 from slotwise.state.host import HostState
 
 _Variables = dict[int, int]  # For each column that a host can take, the variable of its replicas there.
@@ -71,7 +71,7 @@ class _MixProgram:
             self._problem.solver.constrain_replicas(host, self._program, replicas_by_request)
         return variables
 
-    def _fleet_terms(self, weight_by_column: list[int] | list[bool]) -> list[Term]:
+    def _fleet_terms(self, weight_by_column: list[int] | list[bool]) -> list[LinearTerm]:
         self._problem.solver.budget.spend(len(self._hosts))
         return [
             (variable, int(weight_by_column[column]))

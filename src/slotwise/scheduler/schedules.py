@@ -158,16 +158,18 @@ class ScheduleSearch:
 
     def _has_overfull_moment(self, newcomer: str) -> bool:
         """Return whether it is proved that the gangs which run at some moment of its term cannot all fit."""
-        own = self._gangs[newcomer]
+        arriving = self._gangs[newcomer]
         starts = {
-            timed.starts_at for timed in self._gangs.values() if own.starts_at <= timed.starts_at < own.until
+            timed.starts_at
+            for timed in self._gangs.values()
+            if arriving.starts_at <= timed.starts_at < arriving.until
         }
         with suppress(OutOfBudget), self._budget.limit_to_fraction(2):
             for moment in sorted(starts):
                 running = [timed for timed in self._gangs.values() if timed.starts_at <= moment < timed.until]
                 gangs = [timed.gang._replace(gang_id=number) for number, timed in enumerate(running)]
                 view = self._cleared_view(moment, moment + timedelta(seconds=1))
-                if _is_short_of_units(view, own.gang, gangs):
+                if _is_short_of_units(view, arriving.gang, gangs):
                     return True
                 with suppress(OutOfBudget), self._budget.limit_to_fraction(4):
                     is_small = len(gangs) <= limits.REQUESTS_IN_A_PLAN

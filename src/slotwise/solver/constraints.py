@@ -19,6 +19,14 @@ Split = tuple[NeedPart, int]  # The question whether any unit of a part comes fr
 MaxUnits = Callable[[int], int]  # It gives an upper bound on the units that a set of sources has left.
 
 
+def group_sources(value_by_source: Mapping[int, Hashable]) -> dict[Hashable, int]:
+    """Return the mask of the sources that have each value."""
+    sources_by_value: dict[Hashable, int] = {}
+    for source, value in value_by_source.items():
+        sources_by_value[value] = sources_by_value.get(value, 0) | 1 << source
+    return sources_by_value
+
+
 class Bundles(NamedTuple):
     """Some of a replica's needs, as so many copies of the same parts."""
 
@@ -31,9 +39,7 @@ class Constraint(ABC):
 
     def __init__(self, needs: Iterable[int], value_by_source: Mapping[int, Hashable], packer: Packer) -> None:
         self._needs, self._packer, self._budget = frozenset(needs), packer, packer.stock.budget
-        sources_by_value: dict[Hashable, int] = {}
-        for source, value in value_by_source.items():
-            sources_by_value[value] = sources_by_value.get(value, 0) | 1 << source
+        sources_by_value = group_sources(value_by_source)
         self._value_of = {source: sources_by_value[value] for source, value in value_by_source.items()}
         self._with_value = union(sources_by_value.values())
 

@@ -10,7 +10,8 @@ from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
-from slotwise.solver.integer_program import IntegerProgram, Term, sum_of
+from slotwise.solver.constraints import group_sources
+from slotwise.solver.integer_program import IntegerProgram, LinearTerm, sum_of
 from slotwise.solver.need_parts import Parts, total_demands
 from slotwise.solver.repeated_rules import SameRule
 from slotwise.solver.supply import Stock
@@ -40,7 +41,7 @@ def constrain_replicas(
 
     As in the packer, a demand is the units wanted from one set of sources, and is known by its position.
     """
-    terms_by_sources: dict[int, list[Term]] = {}
+    terms_by_sources: dict[int, list[LinearTerm]] = {}
     most_units: Counter[int] = Counter()
     for outline, (variables, upper_bound) in requests:
         for choices in _choices_of_parts(outline):
@@ -69,7 +70,7 @@ def _choices_of_parts(outline: RequestOutline) -> Iterator[list[Parts]]:
     unbound = set(outline.parts)
     for rule in outline.same_rules:
         parts = [part for part in rule.parts if part in unbound]
-        values = _sources_by_value(rule.value_by_source)
+        values = group_sources(rule.value_by_source).values()
         if parts and values:
             unbound.difference_update(parts)
             without_value = ~union(values)
@@ -78,19 +79,12 @@ def _choices_of_parts(outline: RequestOutline) -> Iterator[list[Parts]]:
         yield [tuple(sorted(unbound))]
 
 
-def _sources_by_value(value_by_source: Mapping[int, object]) -> list[int]:
-    sources_by_value: dict[object, int] = {}
-    for source, value in value_by_source.items():
-        sources_by_value[value] = sources_by_value.get(value, 0) | 1 << source
-    return list(sources_by_value.values())
-
-
 def _supply_by_demands(
     program: IntegerProgram, stock: Stock, most_units: Mapping[int, int]
-) -> dict[int, tuple[int, list[Term]]]:
+) -> dict[int, tuple[int, list[LinearTerm]]]:
     """Return for each mask of demands the units that are certain, and terms that subtract the other units."""
     fixed_units: Counter[int] = Counter()
-    terms: dict[int, list[Term]] = {}
+    terms: dict[int, list[LinearTerm]] = {}
     for yields, places in _count_alike_places(stock, most_units).items():
         if len(yields) == 1:
             fixed_units.update({demands: places * units for demands, units in yields[0]})

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 from slotwise.solver.budget import Budget, OutOfBudget
 
-Term = tuple[int, int]  # A variable and its coefficient.
+LinearTerm = tuple[int, int]  # A variable and its coefficient.
 
 _LARGEST_TRUSTED_NUMBER = 50_000
 _MAX_TERMS = 20_000  # With more, HiGHS can work for many seconds before it asks whether to stop.
@@ -23,14 +23,14 @@ _STEPS_TO_START, _STEPS_TO_START_PER_TERM = 20_000, 40
 _OPTIONS: dict[str, Any] = {"output_flag": False, "threads": 1, "presolve": "off"}
 
 
-def sum_of(variables: Iterable[int], coefficient: int = 1) -> list[Term]:
+def sum_of(variables: Iterable[int], coefficient: int = 1) -> list[LinearTerm]:
     return [(variable, coefficient) for variable in variables]
 
 
 class _LinearRow(NamedTuple):
     """A constraint: bounds on the sum of some terms."""
 
-    terms: list[Term]
+    terms: list[LinearTerm]
     at_least: float
     at_most: float
 
@@ -61,7 +61,9 @@ class IntegerProgram:
         self._upper_bounds.append(upper_bound)
         return len(self._upper_bounds) - 1
 
-    def require(self, terms: list[Term], *, at_least: float = -math.inf, at_most: float = math.inf) -> None:
+    def require(
+        self, terms: list[LinearTerm], *, at_least: float = -math.inf, at_most: float = math.inf
+    ) -> None:
         """Bound the sum of some terms, each of which has a different variable."""
         self._budget.spend(_STEPS_TO_ADD_A_TERM * (1 + len(terms)))
         self._rows.append(_LinearRow(terms, at_least, at_most))

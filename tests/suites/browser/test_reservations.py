@@ -35,7 +35,7 @@ def test_an_admin_on_a_phone_reserves_closes_the_host_and_undoes_both(page, clie
     fill(page, {"Hosts": "h", "Closes (UTC)": "+6h", "Opens (UTC)": "+7h"})
     press(page, "Add the window")
     expect(page.get_by_text("at risk", exact=True)).to_be_visible()
-    page.evaluate("document.querySelectorAll('details').forEach((own) => (own.open = true))")
+    page.evaluate("document.querySelectorAll('details').forEach((part) => (part.open = true))")
     assert page.evaluate("document.documentElement.scrollWidth") == 375
     assert [fault["id"] for fault in Axe().run(page).response["violations"]] == []
 
