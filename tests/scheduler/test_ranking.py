@@ -322,7 +322,7 @@ def test_a_whole_fleet_is_compared_with_a_line_to_within_its_rounding(seed):
     amounts = [round((base + rate * room) * rng.uniform(0.5, 1.5)) for room in rooms]
     for position, pair in enumerate(zip(amounts, rooms, strict=True)):
         for key, number in zip(("amount", "room"), pair, strict=True):
-            quantities.change(key, 1 << position, 0, number)
+            quantities.flip([(key, number)], 1 << position)
     below = quantities.below("amount", base, rate, "room", 2**200 - 1)
     for position, (amount, room) in enumerate(zip(amounts, rooms, strict=True)):
         line = base + rate * room

@@ -55,14 +55,15 @@ def test_memory_equals_the_database_after_every_step(seed, store):
                 fresh = Ledger(store).fleet
                 assert picture(ledger.fleet) == picture(fresh) == picture(ledger._writer._draft)
                 held = {
-                    (allocation.provider, cell, allocation.footprint.mode, consumer.uuid)
+                    (allocation.provider, cell, allocation.footprint.mode)
                     for consumer in fresh.consumers.values()
                     for allocation in consumer.allocations
                     for cell in (allocation.footprint.cells if allocation.footprint else ())
                 }
-                assert set(rows(store, "SELECT device, cell, mode, consumer FROM cells")) == held
-                assert set(rows(store, "SELECT device, mode FROM modes")) == {
-                    (row[0], row[2]) for row in held
+                with store.unlocked():
+                    assert store.held_cells() == held
+                assert set(rows(store, "SELECT device, mode FROM held_cells")) == {
+                    (device, mode) for device, _, mode in held
                 }
                 most = max(most, len(held))
         return most
@@ -187,10 +188,9 @@ def test_a_device_and_a_name_may_change_hands_within_one_batch(store):
             )
             assert ledger.version.revision == before + 1
             assert picture(ledger.fleet) == picture(Ledger(store).fleet)
-            return ledger.fleet.claims["default", "b"].uuid
 
-    uuid = asyncio.run(scenario())
-    assert rows(store, "SELECT mode, consumer FROM cells") == [("whole:PGPU:", uuid)]
+    asyncio.run(scenario())
+    assert rows(store, "SELECT mode, bits FROM held_cells") == [("whole:PGPU:", 1)]
 
 
 def test_long_searches_that_race_never_share_a_device(store, monkeypatch):

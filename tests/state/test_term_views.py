@@ -9,7 +9,7 @@ from slotwise import Refused
 from slotwise.model.bookings import FOREVER, LONG_AGO, Term
 from slotwise.model.records.registry import Change
 from slotwise.state.fleet import Fleet
-from slotwise.state.index import index_keys
+from slotwise.state.index import host_entries
 from slotwise.state.index.term_views import index_during
 from tests.ledger.reservations.test_exactness import host_of_few_kinds, small_request
 from tests.support.memory import Memory, at_hour, hour
@@ -22,9 +22,9 @@ def summary(index, hosts):
         mask = index.mask_of_host(host)
         assert all(
             index.quantities.total(key, mask) == amount
-            for key, amount in index_keys.all_quantities(host).items()
+            for key, amount in host_entries.all_quantities(host).items()
         )
-        assert all(index.facts.hosts(*fact) & mask for fact in index_keys.all_facts(host))
+        assert all(index.facts.hosts(*fact) & mask for fact in host_entries.all_facts(host))
         assert bool(index.booked_hosts & mask) == bool(host.bookings)
         found[host.name] = (
             host.free,

@@ -35,7 +35,7 @@ def used(store):
 
     asyncio.run(history())
     add_trait(store, "CUSTOM_EARLY")
-    assert rows(store, "SELECT * FROM cells")
+    assert rows(store, "SELECT * FROM held_cells")
     return store
 
 

@@ -90,7 +90,7 @@ def test_who_held_it_is_known_for_as_long_as_events_are_kept(store, location):
 @pytest.mark.parametrize(
     ("damage", "fault"),
     [
-        ("DELETE FROM cells", "is held, but has no row"),
+        ("DELETE FROM held_cells", "is held, but has no row"),
         ("UPDATE providers SET generation = 77", "memory differs from the database in generations"),
         (
             "UPDATE consumers SET body = replace(body, '\"amount\":1', '\"amount\":2')",

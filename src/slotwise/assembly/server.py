@@ -47,6 +47,7 @@ from slotwise.server.authentication import TokenAuthenticator
 from slotwise.server.background.outage_check import OutageCheck
 from slotwise.server.background.queue_dispatcher import dispatch
 from slotwise.server.background.reservation_keeper import ReservationKeeper
+from slotwise.server.background.snapshot_keeper import SnapshotKeeper
 from slotwise.server.background.watchdog import Watchdog
 from slotwise.server.bookmarks import Bookmarks
 from slotwise.server.database_reader import DatabaseReader
@@ -229,6 +230,7 @@ async def _run_background_work(services: Services, binder: Binder) -> None:
         services.watchdog.run(),
         dispatch(services.ledger),
         ReservationKeeper(services.ledger).run(),
+        SnapshotKeeper(services.ledger).run(),
         binder.run(),
     )
 

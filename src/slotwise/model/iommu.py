@@ -70,3 +70,6 @@ class GroupsInUse(Value, frozen=True):
 
     def __or__(self, other: "GroupsInUse") -> "GroupsInUse":
         return GroupsInUse(self.busy | other.busy, self.taken | other.taken) if other.busy else self
+
+
+NO_GROUPS = GroupsInUse()

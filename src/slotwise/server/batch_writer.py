@@ -16,6 +16,7 @@ from slotwise.model.records.registry import Change
 from slotwise.model.usage import UsagePeriod
 from slotwise.server.disconnects import HungUp, Presence, always_present
 from slotwise.server.idempotency import check_repeat, claims_in, is_final
+from slotwise.server.snapshots import load_fleet
 from slotwise.server.write_lock_shares import LONG_SECONDS, Stopwatch
 from slotwise.state.fleet import DerivedState, Fleet
 from slotwise.store.restore_detection import Version
@@ -95,6 +96,14 @@ class BatchWriter:
             return committed
         return committed._replace(derived_state=self._draft.copy_derived_state())
 
+    def start_again_from(self, durable: Fleet, version: Version) -> None:
+        """Replace a draft that a failed commit has spoilt, so that the log brings it up to date.
+
+        Otherwise the next batch reloads everything. `durable` must not change during this call.
+        """
+        if self._draft_version is None:
+            self._draft, self._draft_version = durable.copy(), version
+
     def _commit(
         self, writes: Sequence[Write], had_failed: bool, is_time_up: Callable[[], bool]
     ) -> CommitResult:
@@ -109,7 +118,7 @@ class BatchWriter:
         with self._store.locked() as version:
             if had_failed:
                 self._store.check_schema()
-            # If anything from here on fails, even the commit itself, the next batch reloads.
+            # If anything from here on fails, even the commit itself, the draft may be ahead of the database.
             known_version, self._draft_version = self._draft_version, None
             reloaded, missed_changes = self._catch_up(known_version, version)
             keys = [write.idempotency.receipt.key for write in writes if write.idempotency]
@@ -137,8 +146,7 @@ class BatchWriter:
         Return either a copy of it, if it was reloaded, or the changes applied.
         """
         if (missed_changes := known_version and self._store.changes_between(known_version, version)) is None:
-            self._draft = Fleet()
-            self._draft.apply(self._store.load_checked_records())
+            self._draft = load_fleet(self._store)
             return self._draft.copy(), []
         self._apply_to_draft(missed_changes)
         return None, missed_changes

@@ -31,6 +31,7 @@ from slotwise.server.write_lock_shares import WritePacing
 from slotwise.state.fleet import Fleet
 from slotwise.state.index.host_index import HostIndex
 from slotwise.state.what_ifs import WhatIfs
+from slotwise.store.damage import Damaged
 from slotwise.store.store import Store
 
 T = TypeVar("T")
@@ -248,6 +249,9 @@ class Ledger:
             _resolve(queued.reply, outcome)
         for head_check in head_checks:
             _resolve(head_check, failure)
+        # Any other failure may mean that memory and the database disagree, which only a reload mends.
+        if isinstance(failure, Unavailable) and not isinstance(failure, Damaged):
+            await self.run_on_store(lambda _: self._writer.start_again_from(self.fleet, self.version))
 
     async def _commit(self, batch: list[tuple[str, _QueuedWrite]]) -> list[object]:
         """Commit the batch, update `fleet`, and return the outcomes of the commands that were decided.

@@ -2,17 +2,17 @@
 
 from collections.abc import Iterable
 from datetime import datetime
+from functools import lru_cache
 
 from msgspec.structs import replace
 
 from slotwise.model.base import Value
 from slotwise.model.bookings import FOREVER
 from slotwise.model.hosts import Offer, companion_groups, iommu_groups
-from slotwise.model.iommu import GroupsInUse, takes_groups
+from slotwise.model.iommu import NO_GROUPS, GroupsInUse, takes_groups
 from slotwise.model.reasons import KUBERNETES_CODES, Reason
-from slotwise.model.records.allocations import Allocation, Footprint, mode_of
+from slotwise.model.records.allocations import Allocation, Footprint, cell_mask, mode_of
 from slotwise.model.records.providers import Provider
-from slotwise.state import device_cells
 from slotwise.state.bitsets import mask_of
 from slotwise.state.device_shape import DeviceShape, device_shape
 from slotwise.state.occupancy import (
@@ -122,17 +122,14 @@ class DeviceState(Value, frozen=True):
         held = sum_units([holding for holding in holdings if holding.allocation.resource_class not in pooled])
         occupancy = device_occupancy(self.shape, self.occupancy.condition, held)
         idle = not holdings and not any(occupancy.occupied)
-        return DeviceState(
-            self.provider,
-            self.attributes,
-            self.offers,
-            self.iommu_groups,
-            self.withheld,
-            self.shape,
-            occupancy,
-            holdings,
-            idle,
-        )
+        return replace(self, occupancy=occupancy, holdings=holdings, is_idle=idle)
+
+    def with_holding_added(self, holding: Holding) -> "DeviceState":
+        """Return the device with one more holding. The time does not grow with those that it has."""
+        allocation, occupancy = holding.allocation, self.occupancy
+        if allocation.resource_class not in self.provider.inventories:
+            occupancy = _occupancy_with(occupancy, _units_of(holding))
+        return replace(self, occupancy=occupancy, holdings=(*self.holdings, holding), is_idle=False)
 
 
 def build_device(
@@ -177,16 +174,20 @@ def is_for_kubernetes(withheld: tuple[Reason, ...]) -> bool:
 
 def groups_held(devices: Iterable[DeviceState]) -> GroupsInUse:
     """Return the IOMMU groups that the ledger's claims and cleanups use."""
+    return groups_used_by((device, holding) for device in devices for holding in device.holdings)
+
+
+def groups_used_by(holdings: Iterable[tuple[DeviceState, Holding]]) -> GroupsInUse:
+    """Return the IOMMU groups that some holdings use, each of which comes with its device."""
     shared: set[str] = set()
     taken: set[str] = set()
-    for device in devices:
-        for holding in device.holdings:
-            footprint = holding.allocation.footprint
-            if footprint and (device.iommu_groups or footprint.groups):
-                (taken if footprint.takes_group else shared).update(
-                    device.iommu_groups_used_by(holding.allocation)
-                )
-    return GroupsInUse(frozenset(shared | taken), frozenset(taken))
+    for device, holding in holdings:
+        footprint = holding.allocation.footprint
+        if footprint and (device.iommu_groups or footprint.iommu_group or footprint.companion_groups):
+            (taken if footprint.takes_group else shared).update(
+                device.iommu_groups_used_by(holding.allocation)
+            )
+    return GroupsInUse(frozenset(shared | taken), frozenset(taken)) if shared or taken else NO_GROUPS
 
 
 def groups_occupied(devices: Iterable[DeviceState]) -> GroupsInUse:
@@ -201,27 +202,33 @@ def groups_occupied(devices: Iterable[DeviceState]) -> GroupsInUse:
     return GroupsInUse(frozenset(shared | taken), frozenset(taken))
 
 
-def sum_units(holdings: list[Holding]) -> tuple[HeldUnits, ...]:
+def sum_units(holdings: Iterable[Holding]) -> tuple[HeldUnits, ...]:
     """Add up holdings by class, type and mode, in an order that does not depend on theirs."""
-    totals: dict[tuple[str, str | None, str | None, bool], tuple[int, int]] = {}
-    for holding in holdings:
-        allocation, footprint = holding.allocation, holding.allocation.footprint
-        kind = (
-            allocation.resource_class,
-            allocation.type,
-            footprint.mode if footprint else None,
-            holding.given_up,
-        )
-        amount, covered = totals.get(kind, (0, 0))
-        if footprint:
-            covered |= device_cells.cells_covered(mask_of(footprint.slots), footprint.size)
-        totals[kind] = amount + allocation.amount, covered
-    held = [HeldUnits(*kind, *total) for kind, total in totals.items()]
-    if len(held) > 1:
-        held.sort(
-            key=lambda units: (units.resource_class, units.type or "", units.mode or "", units.given_up)
-        )
-    return tuple(held)
+    return _add_up(map(_units_of, holdings))
+
+
+@lru_cache(4096)  # Devices of one model go through the same states.
+def _occupancy_with(occupancy: DeviceOccupancy, units: HeldUnits) -> DeviceOccupancy:
+    return device_occupancy(occupancy.shape, occupancy.condition, _add_up([*occupancy.held, units]))
+
+
+def _units_of(holding: Holding) -> HeldUnits:
+    allocation, mode, cells = holding.allocation, None, 0
+    if footprint := allocation.footprint:
+        mode, cells = footprint.mode, cell_mask(footprint.slots, footprint.size)
+    return HeldUnits(
+        allocation.resource_class, allocation.type, mode, holding.given_up, allocation.amount, cells
+    )
+
+
+def _add_up(all_units: Iterable[HeldUnits]) -> tuple[HeldUnits, ...]:
+    totals: dict[tuple[str, str, str, bool], HeldUnits] = {}
+    for units in all_units:
+        kind = units.resource_class, units.type or "", units.mode or "", units.given_up
+        if total := totals.get(kind):
+            units = replace(units, amount=total.amount + units.amount, cells=total.cells | units.cells)
+        totals[kind] = units
+    return tuple(map(totals.__getitem__, sorted(totals)))
 
 
 def _device_condition(

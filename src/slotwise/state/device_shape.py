@@ -52,6 +52,7 @@ class DeviceShape:
         "offers_by_class",
         "ranking_steps",
         "totals",
+        "traits",
         "wide_modes",
     )
 
@@ -66,6 +67,7 @@ class DeviceShape:
         """A name for the shape that is the same on every server, so that it can break ties."""
         self.offers = tuple(offer.to_offer() for offer in offers)
         """The offers without handles, and with nothing occupied or barred."""
+        self.traits = traits
         self.independent = independent
         """Whether no mode excludes another, as on a provider that was made through Placement."""
         self.totals = tuple(

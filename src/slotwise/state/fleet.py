@@ -3,7 +3,6 @@
 import copy
 from collections import Counter
 from collections.abc import Callable, Iterable
-from datetime import datetime
 from itertools import chain, groupby
 from operator import attrgetter
 from typing import NamedTuple
@@ -17,16 +16,17 @@ from slotwise.model.fabrics import FLEET_FABRIC, Fabric
 from slotwise.model.records.cleanups import Cleanup
 from slotwise.model.records.consumers import Consumer, usage_of
 from slotwise.model.records.providers import Provider, product_of
-from slotwise.model.records.registry import Change, Records, deleted, written
+from slotwise.model.records.registry import Change, deleted, written
 from slotwise.model.requests import ResourceKey
 from slotwise.state.accelerator_requests import AcceleratorRequests
-from slotwise.state.calendar import Calendar
+from slotwise.state.claim_lookups import RecordsWithClaimLookups
 from slotwise.state.device import Holding
-from slotwise.state.held_addresses import HeldAddresses
 from slotwise.state.host import NO_HOST, HostState, build_host_state
 from slotwise.state.index.host_index import HostIndex
+from slotwise.state.index.snapshots import NO_SNAPSHOT, IndexSnapshot
 from slotwise.state.interning import derived
 from slotwise.state.project_reservations import ProjectReservations
+from slotwise.state.stored_hosts import stored_hosts
 
 HoldingsByHost = dict[str, list[Holding]]
 ChangedHosts = list[
@@ -52,7 +52,7 @@ class DerivedState(NamedTuple):
     usage: dict[str, Counter[ResourceKey]]
 
 
-class Fleet(Records):
+class Fleet(RecordsWithClaimLookups):
     """The ledger's records, with the lookups that are derived from them."""
 
     accelerator_requests: AcceleratorRequests
@@ -64,34 +64,27 @@ class Fleet(Records):
         """The generation of each provider, by uuid."""
         self.provider_uuids_by_name: dict[str, str] = {}
         """The uuid of each provider, by name."""
-        self.claims: SortedDict[tuple[str, str], Consumer] = SortedDict()
-        """The consumers, by project and name."""
         self.host_names: SortedSet[str] = SortedSet()
         """The names of all hosts, including those whose reports wait for Nova's provider."""
         self.hosts = HostIndex()
-        self.ready_deadlines: dict[str, datetime] = {}
-        """When each claim that is being prepared must be ready, by uuid."""
-        self.end_times: dict[str, datetime] = {}
-        """When each claim's end comes, or its lease or notice runs out, by uuid."""
-        self.queue: SortedDict[tuple[int, int], Consumer] = SortedDict()
-        """The waiting claims, in the order in which they are served."""
-        self.keeper_priorities: dict[str, int] = {}
-        """The priority of each waiting claim that keeps units, by uuid."""
-        self.preemptors_by_victim: dict[str, str] = {}
-        """For each claim that has been given notice, the claim that will preempt it. Both are uuids."""
-        self.calendar = Calendar()
-        self.booked_claims: dict[str, Consumer] = {}
-        """The waiting claims that have booked a start, by uuid."""
-        self.yielding_claims: dict[str, Consumer] = {}
-        """The preemptible claims that are in booked room, by uuid."""
-        self.drawing_claims: dict[str, str] = {}
-        """For each claim that draws on a reservation or waits for one, that reservation. Both are uuids."""
         self.project_reservations = ProjectReservations()
         self.usage: dict[str, Counter[ResourceKey]] = {}
         """What each project holds. Copies share the counters, so one is replaced and never altered."""
-        self.addresses = HeldAddresses()
         self.tokens: dict[str, Token] = {}
         """The tokens, by the digests of their secrets."""
+
+    @classmethod
+    def load(cls, records: Change, snapshot: IndexSnapshot = NO_SNAPSHOT) -> "Fleet":
+        """Return the fleet that applying `records` to an empty one gives. A snapshot only saves time."""
+        fleet, consumers = cls(), written(records.consumers)
+        fleet._update_records(records)
+        hosts = stored_hosts(fleet.providers, fleet.holdings_by_host(consumers, written(records.cleanups)))
+        fleet.hosts = HostIndex.from_snapshot(snapshot, hosts)
+        fleet.hosts.levels = fleet.fabrics.get(FLEET_FABRIC, Fabric()).levels
+        fleet.hosts.put(*[host for _, host in fleet._with_bookings([], fleet._booked_hosts_under(records))])
+        fleet.host_names.update(hosts, fleet.reports)
+        fleet._count_claims(sorted(consumers, key=attrgetter("project")), 1)
+        return fleet
 
     def copy(self) -> "Fleet":
         duplicate = copy.copy(self)
@@ -275,9 +268,7 @@ class Fleet(Records):
             self._update_plain_records(change)
         for consumer in change.progressed:
             self._unindex_consumer(self.consumers[consumer.uuid])
-            self._store_consumer(consumer)
-        for consumer in written(change.consumers):
-            self._store_consumer(consumer)
+        self._store_consumers([*change.progressed, *written(change.consumers)])
         self.generations.update(change.generations)
         return effects
 
@@ -315,20 +306,15 @@ class Fleet(Records):
 
     def _update_host_names(self, names: Iterable[str]) -> None:
         for name in names:
-            if name in self.reports or self.hosts.get(name):
+            if name in self.reports or name in self.hosts:
                 self.host_names.add(name)
             else:
                 self.host_names.discard(name)
 
-    def _drop_consumer(self, uuid: str) -> None:
-        consumer = self.consumers.pop(uuid)
-        self._unindex_consumer(consumer)
-        del self.claims[consumer.project, consumer.name]
-
     def _count_claims(self, consumers: list[Consumer], sign: int) -> None:
         """Add consumers to the workload and their projects' usage if `sign` is 1, or else subtract them."""
-        for consumer in consumers:
-            self.hosts.workload.count_claim(consumer, sign)
+        if consumers:
+            self.hosts.workload.count_claims(consumers, sign)
         for project, neighbours in groupby(consumers, attrgetter("project")):
             usage = Counter(self.usage.pop(project, None))
             shares = [share for consumer in neighbours for share in consumer.shares]
@@ -337,47 +323,6 @@ class Fleet(Records):
                     usage[resource_key] = total
             if usage:
                 self.usage[project] = usage
-
-    def _store_consumer(self, consumer: Consumer) -> None:
-        """Store a consumer, and enter it in the lookups of addresses, of timers and of the queue."""
-        self.consumers[consumer.uuid] = self.claims[consumer.project, consumer.name] = consumer
-        if consumer.networking.addresses:
-            self.addresses.add(consumer)
-        if consumer.preparation.deadline:
-            self.ready_deadlines[consumer.uuid] = consumer.preparation.deadline
-        if consumer.lifetime.ends_at:
-            self.end_times[consumer.uuid] = consumer.lifetime.ends_at
-        if consumer.state == "waiting":
-            self.queue[queue_key(consumer)] = consumer
-        if consumer.queue.kept_units:
-            self.keeper_priorities[consumer.uuid] = consumer.priority
-        if consumer.queue.room:
-            self.booked_claims[consumer.uuid] = consumer
-            self.calendar.book(consumer.uuid, consumer.queue.room.bookings(consumer.uuid, "kept"))
-        if consumer.lifetime.reservation:
-            self.drawing_claims[consumer.uuid] = consumer.lifetime.reservation
-        if consumer.lifetime.yields_at and not consumer.lifetime.lapsed:
-            self.yielding_claims[consumer.uuid] = consumer
-        if consumer.lifetime.preempted_by and consumer.lifetime.lapsed != "preempted":
-            self.preemptors_by_victim[consumer.uuid] = consumer.lifetime.preempted_by
-
-    def _unindex_consumer(self, consumer: Consumer) -> None:
-        """Remove a consumer from the lookups of addresses, of timers and of the queue."""
-        for lookup in (
-            self.ready_deadlines,
-            self.end_times,
-            self.keeper_priorities,
-            self.preemptors_by_victim,
-            self.yielding_claims,
-            self.drawing_claims,
-        ):
-            lookup.pop(consumer.uuid, None)
-        if self.booked_claims.pop(consumer.uuid, None):
-            self.calendar.book(consumer.uuid, {})
-        if consumer.networking.addresses:
-            self.addresses.remove(consumer)
-        if consumer.state == "waiting":
-            del self.queue[queue_key(consumer)]
 
     def _update_providers(self, change: Change) -> _ProviderEffects:
         """Write and delete providers, and return which hosts that bears on."""
@@ -432,11 +377,6 @@ class Fleet(Records):
                     records.pop(key, None)
                 else:
                     records[key] = record
-
-
-def queue_key(claim: Consumer) -> tuple[int, int]:
-    """Return a waiting claim's key in the queue: the higher priority first, and then the earlier ticket."""
-    return -claim.priority, claim.queue.ticket
 
 
 @derived

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Container, Iterable, Iterator, Sequence
 from datetime import datetime
+from itertools import repeat
 from operator import attrgetter
 
 from msgspec.structs import replace
@@ -17,7 +18,15 @@ from slotwise.model.records.allocations import Allocation
 from slotwise.model.records.providers import Provider, product_of
 from slotwise.state.bitsets import mask_of
 from slotwise.state.booked_parts import BookedParts
-from slotwise.state.device import DeviceState, Holding, build_device, came_from, groups_held, groups_occupied
+from slotwise.state.device import (
+    DeviceState,
+    Holding,
+    build_device,
+    came_from,
+    groups_held,
+    groups_occupied,
+    groups_used_by,
+)
 from slotwise.state.host_shape import HostShape, PlacedDevice, PlacedPool, host_shape, partial_shape
 from slotwise.state.interning import DerivedAnswers, derived
 from slotwise.state.pools import PoolState, Usage, build_pool, threads_of, with_held_threads, with_usage
@@ -228,6 +237,8 @@ def build_host_state(
         if provider.offers or record.kind == "device":
             counterpart = similar.devices[len(devices)] if len(devices) < len(similar.devices) else None
             devices.append(_build_as_device(provider, attributes, withheld, not record.reported, counterpart))
+    has_cores, iommu = any(pool.cores for pool in pools), groups_occupied(devices)
+    empty_pools = with_held_threads(pools, (), records) if has_cores else tuple(pools)
     empty_host = HostState(
         name=root.name,
         root=root.uuid,
@@ -237,11 +248,14 @@ def build_host_state(
         traits=frozenset(root.traits),
         attributes={**root.attributes, **root.labels.attributes, "host": root.name},
         numa_nodes=tuple(numa for numa in node_attributes if numa is not None),
-        pools=tuple(pools),
+        pools=empty_pools,
         devices=tuple(devices),
-        has_cores=any(pool.cores for pool in pools),
+        has_cores=has_cores,
+        iommu=iommu,
+        free=_free_row(empty_pools, devices),
+        has_blocked_units=_has_blocked_units(devices, iommu),
     )
-    return _apply_holdings(empty_host, holdings, 1)
+    return empty_host.with_holdings_added(holdings)
 
 
 def _natural_order(provider: Provider) -> tuple[int, int, str]:
@@ -348,17 +362,30 @@ def _apply_holdings(host: HostState, holdings: Sequence[Holding], sign: int) -> 
         by_provider.setdefault(allocation.provider, []).append(holding)
 
     devices = list(host.devices)
+    on_devices: list[tuple[DeviceState, Holding]] = []
+    may_free_groups = False
     for index, device in enumerate(devices):
         if changed := by_provider.pop(device.provider.uuid, None):
-            devices[index] = device.with_holdings(_add_or_remove(device.holdings, changed, sign))
-    on_no_device = [holding for holding in holdings if holding.allocation.provider in by_provider]
-    pool_holdings = _add_or_remove(host.pool_holdings, on_no_device, sign)
-    pools = with_usage(host.pools, usage, host.providers, host.root)
-    held_threads = host.held_threads
-    if host.has_cores or held_threads or any(holding.allocation.cpus for holding in on_no_device):
-        pooled = [holding.allocation for holding in pool_holdings]
-        pools, held_threads = with_held_threads(pools, pooled, host.providers), threads_of(pooled)
-    iommu = groups_held(devices) | groups_occupied(devices)
+            if sign > 0 and len(changed) == 1:
+                devices[index] = device.with_holding_added(changed[0])
+            else:
+                devices[index] = device.with_holdings(_add_or_remove(device.holdings, changed, sign))
+            on_devices += zip(repeat(device), changed)
+            # A new holding may also take over a unit that was reported in use.
+            may_free_groups |= sign < 0 or not device.occupancy.is_unrestricted
+    if may_free_groups:
+        iommu = groups_held(devices) | groups_occupied(devices)
+    else:
+        iommu = host.iommu | groups_used_by(on_devices)
+
+    pools, pool_holdings, held_threads = host.pools, host.pool_holdings, host.held_threads
+    if by_provider or any(device.provider.inventories for device, _ in on_devices):
+        on_no_device = [holding for holding in holdings if holding.allocation.provider in by_provider]
+        pool_holdings = _add_or_remove(pool_holdings, on_no_device, sign)
+        pools = with_usage(pools, usage, host.providers, host.root)
+        if host.has_cores or held_threads or any(holding.allocation.cpus for holding in on_no_device):
+            pooled = [holding.allocation for holding in pool_holdings]
+            pools, held_threads = with_held_threads(pools, pooled, host.providers), threads_of(pooled)
     return replace(
         host,
         pools=pools,

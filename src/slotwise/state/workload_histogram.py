@@ -3,7 +3,7 @@
 It is a plain sum over those claims, so it is the same on every server, in whatever order they came.
 """
 
-from functools import lru_cache
+from collections.abc import Iterable
 from typing import NamedTuple
 
 from slotwise.model.records.consumers import Consumer
@@ -41,9 +41,6 @@ class PoolUse(NamedTuple):
 
 Bins = dict[RequestSize | PoolUse, int]
 
-# Every write makes these, and looking one up is quicker than constructing it.
-_request_size, _pool_use = lru_cache(1024)(RequestSize), lru_cache(1024)(PoolUse)
-
 
 class WorkloadHistogram:
     """The bins of all claims that hold a device, kept up to date as claims come and go."""
@@ -67,24 +64,27 @@ class WorkloadHistogram:
             self._rounded = {key: _round_off(total) for key, total in self._exact.items()}
         return self._rounded
 
-    def count_claim(self, claim: Consumer, sign: int) -> None:
-        """Add a claim if `sign` is 1, or remove it if `sign` is -1."""
-        needs = claim.request.needs if claim.request else {}
-        for allocations in claim.shares:
-            device_classes = frozenset(
-                [allocation.resource_class for allocation in allocations if allocation.footprint]
-            )
-            if not device_classes:
-                continue
-            for allocation in allocations:
-                resource_class = allocation.resource_class
-                if allocation.footprint:
-                    model_filter = _model_filter(needs.get(allocation.need), resource_class)
-                    self._add(
-                        _request_size(resource_class, allocation.type, allocation.amount, model_filter), sign
-                    )
-                else:
-                    self._add(_pool_use(resource_class, device_classes), sign * allocation.amount)
+    def count_claims(self, claims: Iterable[Consumer], sign: int) -> None:
+        """Add some claims if `sign` is 1, or remove them if `sign` is -1."""
+        # These are keyed by the bins' fields, since a plain tuple is several times as quick to make.
+        sizes: dict[tuple[str, str | None, int, ModelFilter], int] = {}
+        pool_uses: dict[tuple[str, frozenset[str]], int] = {}
+        for claim in claims:
+            needs = claim.request.needs if claim.request else {}
+            for share in claim.shares:
+                device_classes = frozenset([unit.resource_class for unit in share if unit.footprint])
+                for unit in share if device_classes else ():
+                    if unit.footprint:
+                        model_filter = _model_filter(needs.get(unit.need), unit.resource_class)
+                        size = unit.resource_class, unit.type, unit.amount, model_filter
+                        sizes[size] = sizes.get(size, 0) + 1
+                    else:
+                        use = unit.resource_class, device_classes
+                        pool_uses[use] = pool_uses.get(use, 0) + unit.amount
+        for size, times in sizes.items():
+            self._add(RequestSize._make(size), sign * times)
+        for use, amount in pool_uses.items():
+            self._add(PoolUse._make(use), sign * amount)
 
     def _add(self, key: RequestSize | PoolUse, amount: int) -> None:
         if total := self._exact.pop(key, 0) + amount:

@@ -19,7 +19,7 @@ from slotwise.store.restore_detection import Version
 from slotwise.store.store import Store, first_line
 
 _ROWS_AT_A_TIME = 1000
-_NOT_COPIED = ("head", "log", "heartbeats", "uptime", "receipts", "bookmarks")
+_NOT_COPIED = ("head", "log", "heartbeats", "uptime", "receipts", "bookmarks", "snapshots")
 _RECORD_TABLES = [
     table for table in schema.metadata.sorted_tables if table.name not in (*_NOT_COPIED, "events")
 ]

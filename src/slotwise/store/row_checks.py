@@ -27,7 +27,7 @@ def check_rows(connection: sa.Connection, tables: Iterable[sa.Table]) -> None:
                 change_log.check(connection)
             elif table is schema.uptime:
                 uptime.check(connection)
-            else:
+            elif table is not schema.snapshots:  # A damaged snapshot is merely ignored.
                 _check_table(connection, table)
 
 

@@ -1,14 +1,11 @@
-"""Writes changes to the tables of records, and keeps the `cells` and `modes` tables in step with them."""
+"""Writes changes to the tables of records, and keeps the table of held cells in step with them."""
 
 from collections.abc import Iterator, Sequence
 from functools import cache
-from itertools import cycle
 
 import msgspec
 import sqlalchemy as sa
-from sqlalchemy.dialects import postgresql, sqlite
 
-from slotwise.model.records.consumers import cells_of
 from slotwise.model.records.registry import (
     RECORD_KINDS,
     Change,
@@ -17,28 +14,17 @@ from slotwise.model.records.registry import (
     written,
 )
 from slotwise.model.records.stored_form import StoredForm
-from slotwise.store.schema import RECORD_TABLES, cells, heartbeats, modes, providers
-from slotwise.store.statement_runners import runner_of
-
-_CONSUMER_KEYS = [f"key{number}" for number in range(8)]
-"""The cells of so many consumers are freed by one statement. A fixed number lets it be prepared once."""
+from slotwise.store import held_cells
+from slotwise.store.schema import RECORD_TABLES, heartbeats, providers
+from slotwise.store.statement_runners import insert_for, runner_of
 
 _SET_GENERATION = sa.update(providers).where(providers.c.uuid == sa.bindparam("key"))
-_HOLD_CELL = sa.insert(cells)
-_FREE_CELLS = (
-    sa.delete(cells)
-    .where(cells.c.consumer.in_([sa.bindparam(key) for key in _CONSUMER_KEYS]))
-    .returning(cells.c.device)
-)
-_CLEAR_MODE = sa.delete(modes).where(
-    modes.c.device == sa.bindparam("key"), ~sa.exists().where(cells.c.device == modes.c.device)
-)
 
 
 @cache
 def _upsert(dialect: str, table: sa.Table, *updated_columns: str) -> sa.Insert:
     """Build an insert that, if the row exists, updates these columns of it instead."""
-    statement = postgresql.insert(table) if dialect == "postgresql" else sqlite.insert(table)
+    statement = insert_for(dialect, table)
     if not updated_columns:
         return statement.on_conflict_do_nothing()
     new_values = {column: statement.excluded[column] for column in updated_columns}
@@ -94,11 +80,11 @@ class RowWriter:
         self._runner.execute_many(_upsert(self._dialect, heartbeats, "beat"), rows)
 
     def _write_change(self, change: Change) -> None:
-        """Write one change. Cells refer to consumers and providers, so they go first and come back last.
+        """Write one change. Held cells refer to providers, so they go first and come back last.
 
         Deletions come before upserts, so that a name which one record gives up is free for another.
         """
-        self._free_cells(list(change.consumers))
+        held_cells.free(self._runner, list(change.consumers))
         writes_by_table = [(self._tables[kind.name], writes) for kind, writes in change.writes_by_kind()]
         for table, writes in writes_by_table:
             self._runner.execute_many(table.delete, [table.key_row(key) for key in deleted(writes)])
@@ -108,33 +94,11 @@ class RowWriter:
         self._runner.execute_many(
             consumers.upsert, [consumers.full_row(claim.uuid, claim) for claim in change.progressed]
         )
-        generations = change.generations.items()
+        generations = sorted(change.generations.items())  # The database finds keys sooner in order.
         self._runner.execute_many(
             _SET_GENERATION, [{"key": uuid, "generation": number} for uuid, number in generations]
         )
-        self._hold_cells(change)
-
-    def _free_cells(self, consumer_uuids: list[str]) -> None:
-        """Delete these consumers' cells, and the mode of each device that is then unused."""
-        devices: set[str] = set()
-        for start in range(0, len(consumer_uuids), len(_CONSUMER_KEYS)):
-            keys = dict(zip(_CONSUMER_KEYS, cycle(consumer_uuids[start : start + len(_CONSUMER_KEYS)])))
-            devices.update(device for (device,) in self._runner.fetch_all(_FREE_CELLS, keys))
-        self._runner.execute_many(_CLEAR_MODE, [{"key": device} for device in devices])
-
-    def _hold_cells(self, change: Change) -> None:
-        """Insert the cells of the consumers that a change writes.
-
-        The database refuses a cell that is held.
-        """
-        cell_rows = [
-            {"device": device, "cell": cell, "mode": mode, "consumer": consumer}
-            for device, cell, mode, consumer in cells_of(written(change.consumers))
-        ]
-        mode_by_device = {row["device"]: row["mode"] for row in cell_rows}
-        mode_rows = [{"device": device, "mode": mode} for device, mode in mode_by_device.items()]
-        self._runner.execute_many(_upsert(self._dialect, modes), mode_rows)
-        self._runner.execute_many(_HOLD_CELL, cell_rows)
+        held_cells.hold(self._runner, written(change.consumers))
 
 
 def as_json(record: msgspec.Struct) -> str:

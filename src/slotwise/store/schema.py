@@ -7,9 +7,9 @@ from sqlalchemy import (
     Column,
     Double,
     ForeignKey,
-    ForeignKeyConstraint,
     Index,
     Integer,
+    LargeBinary,
     MetaData,
     Table,
     Text,
@@ -66,26 +66,15 @@ RECORD_TABLES = {kind.name: _record_table(kind) for kind in RECORD_KINDS}
 providers, consumers = RECORD_TABLES["providers"], RECORD_TABLES["consumers"]
 providers.append_column(Column("generation", BigInteger, nullable=False, server_default="0"))
 
-# These two forbid double allocation, whatever the scheduler does: a device has one mode,
-# and a cell has one holder, in that mode.
-modes = Table(
-    "modes",
+# This forbids double allocation, whatever the scheduler does. `held_cells.py` says how.
+held_cells = Table(
+    "held_cells",
     metadata,
-    Column("device", Text, ForeignKey("providers.uuid", name="a_held_device_stays"), primary_key=True),
+    Column("device", Text, ForeignKey("providers.uuid", name="a_held_device_remains"), primary_key=True),
+    Column("word", Integer, primary_key=True, autoincrement=False),
     Column("mode", Text, nullable=False),
-    UniqueConstraint("device", "mode", name="the_mode_of_a_device"),
-)
-
-cells = Table(
-    "cells",
-    metadata,
-    Column("device", Text, primary_key=True),
-    Column("cell", Integer, primary_key=True, autoincrement=False),
-    Column("mode", Text, nullable=False),
-    Column(
-        "consumer", Text, ForeignKey("consumers.uuid", name="a_cell_has_a_holder"), nullable=False, index=True
-    ),
-    ForeignKeyConstraint(["device", "mode"], ["modes.device", "modes.mode"], name="one_mode_at_a_time"),
+    Column("bits", BigInteger, nullable=False),
+    sqlite_with_rowid=False,
 )
 
 events = Table(
@@ -148,4 +137,12 @@ bookmarks = Table(
 # This is written outside the lock. Only a change of `beat` means anything, so no clocks are compared.
 heartbeats = Table(
     "heartbeats", metadata, Column("host", Text, primary_key=True), Column("beat", Text, nullable=False)
+)
+
+# This has at most one row, which only speeds up a restart. It is written outside the lock.
+snapshots = Table(
+    "snapshots",
+    metadata,
+    Column("id", Integer, primary_key=True, autoincrement=False),
+    Column("body", LargeBinary, nullable=False),
 )

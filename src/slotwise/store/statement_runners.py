@@ -1,12 +1,14 @@
 """Runs the statements of every write and every start, with as little overhead as each database allows."""
 
 import sqlite3
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import lru_cache
+from operator import itemgetter
 from typing import Any
 
 import sqlalchemy as sa
-from sqlalchemy.dialects import sqlite
+from sqlalchemy.dialects import postgresql, sqlite
+from sqlalchemy.sql.compiler import SQLCompiler
 
 Row = dict[str, Any]
 
@@ -17,7 +19,7 @@ class StatementRunner:
     """Runs statements within the connection's current transaction."""
 
     def __init__(self, connection: sa.Connection) -> None:
-        self._connection = connection
+        self._connection, self.dialect = connection, connection.dialect.name
 
     def execute_many(self, statement: sa.Executable, rows: list[Row]) -> None:
         if rows:
@@ -35,23 +37,23 @@ class SqliteStatementRunner(StatementRunner):
 
     def execute_many(self, statement: sa.Executable, rows: list[Row]) -> None:
         if rows:
-            text, constants = _compile(statement, *rows[0])
+            text, parameters_of = _compile(statement, *rows[0])
             try:
-                self._driver().executemany(text, [constants | row for row in rows] if constants else rows)
+                self._driver().executemany(text, map(parameters_of, rows))
             except sqlite3.Error as error:
                 raise _as_sqlalchemy_error(text, error) from error
 
     def fetch_all(self, statement: sa.Executable, row: Row) -> Sequence[Sequence[Any]]:
-        text, constants = _compile(statement, *row)
+        text, parameters_of = _compile(statement, *row)
         try:
-            return self._driver().execute(text, constants | row).fetchall()
+            return self._driver().execute(text, parameters_of(row)).fetchall()
         except sqlite3.Error as error:
             raise _as_sqlalchemy_error(text, error) from error
 
     def fetch_in_chunks(self, statement: sa.Executable) -> Iterator[Sequence[Sequence[Any]]]:
-        text, constants = _compile(statement)
+        text, parameters_of = _compile(statement)
         try:
-            cursor = self._driver().execute(text, constants)
+            cursor = self._driver().execute(text, parameters_of({}))
             while rows := cursor.fetchmany(_ROWS_AT_A_TIME):
                 yield rows
         except sqlite3.Error as error:
@@ -71,11 +73,24 @@ def runner_of(connection: sa.Connection) -> StatementRunner:
     )
 
 
+def insert_for(dialect: str, table: sa.Table) -> postgresql.Insert | sqlite.Insert:
+    """Return an insert to which a clause can be added for rows that exist."""
+    return postgresql.insert(table) if dialect == "postgresql" else sqlite.insert(table)
+
+
 @lru_cache(256)
-def _compile(statement: sa.ClauseElement, *keys: str) -> tuple[str, Row]:
-    """Return a statement's SQL, and the values of the parameters that are not among `keys`."""
-    compiled = statement.compile(dialect=sqlite.dialect(paramstyle="named"), column_keys=list(keys))
-    return str(compiled), {name: value for name, value in compiled.params.items() if name not in keys}
+def _compile(statement: sa.ClauseElement, *keys: str) -> tuple[str, Callable[[Row], Sequence[Any]]]:
+    """Return a statement's SQL, and a function that lists its parameters for a row with these keys.
+
+    The driver binds parameters by position in half the time that it takes by name.
+    """
+    compiled = statement.compile(dialect=sqlite.dialect(paramstyle="qmark"), column_keys=list(keys))
+    assert isinstance(compiled, SQLCompiler)
+    names = compiled.positiontup or []
+    constants = {name: value for name, value in compiled.params.items() if name not in keys}
+    if constants or len(names) < 2:  # With one name, `itemgetter` gives no tuple.
+        return str(compiled), lambda row: [*map((constants | row).__getitem__, names)]
+    return str(compiled), itemgetter(*names)
 
 
 def _as_sqlalchemy_error(text: str, error: sqlite3.Error) -> Exception:

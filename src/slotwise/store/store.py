@@ -21,10 +21,12 @@ from slotwise.store import (
     bookmarks,
     change_log,
     damage,
+    held_cells,
     loading,
     receipts,
     restore_detection,
     row_checks,
+    snapshots,
     uptime,
     usage,
 )
@@ -34,7 +36,6 @@ from slotwise.store.restore_detection import LastSeen, Version
 from slotwise.store.rows import RowWriter, as_json
 from slotwise.store.schema import (
     FORMAT,
-    cells,
     head,
     heartbeats,
     log,
@@ -220,8 +221,14 @@ class Store:
         return loading.load_records(self._connection)
 
     def held_cells(self) -> set[Cell]:
-        rows = self._connection.execute(sa.select(*(cells.c[name] for name in Cell._fields)))
-        return {Cell(*row) for row in rows}
+        return held_cells.read_all(self._connection)
+
+    def read_snapshot(self, layout: bytes) -> bytes | None:
+        return snapshots.read(self._connection, layout)
+
+    def write_snapshot(self, contents: bytes, layout: bytes) -> None:
+        with self.unlocked():
+            snapshots.write(self._connection, contents, layout)
 
     def events(self, query: EventQuery, limit: int) -> EventPage:
         return history.read_page(self._connection, query, limit)

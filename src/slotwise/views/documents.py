@@ -19,8 +19,9 @@ from slotwise.model.records.consumers import Consumer
 from slotwise.model.records.providers import Provider
 from slotwise.model.requests import Attach
 from slotwise.model.yield_points import with_yield_points
+from slotwise.state.claim_lookups import queue_key
 from slotwise.state.device import DeviceState
-from slotwise.state.fleet import Fleet, queue_key
+from slotwise.state.fleet import Fleet
 from slotwise.state.host import HostState
 from slotwise.views.counts import DeviceCounts, device_counts, host_counts, node_counts, offer_holdings
 from slotwise.views.health import sick_device_view, sick_devices_of, sick_devices_on

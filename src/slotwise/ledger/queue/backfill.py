@@ -24,8 +24,9 @@ from slotwise.scheduler.earliest_start import coming_ends, find_earliest_start
 from slotwise.scheduler.fit_checks import find_placement
 from slotwise.scheduler.schedules import spend_on_view
 from slotwise.solver.budget import Budget
+from slotwise.state.claim_lookups import queue_key
 from slotwise.state.clashes import find_clashes
-from slotwise.state.fleet import Fleet, queue_key
+from slotwise.state.fleet import Fleet
 from slotwise.state.quotas import headroom_for_requests
 
 _LOOK_AGAIN_AFTER = timedelta(minutes=5)  # Claims that leave early may have made room for an earlier start.

@@ -1,5 +1,8 @@
 """Amounts of a resource class: what a provider has, and what is taken from it."""
 
+from functools import lru_cache, reduce
+from operator import or_
+
 from msgspec.structs import replace
 
 from slotwise.model import limits
@@ -53,7 +56,7 @@ class Footprint(Value, frozen=True):
 
     @property
     def cells(self) -> list[int]:
-        """The cells that it covers, which the database must guard."""
+        """The cells that it covers."""
         if self.nominal:
             return []
         if self.size == 1:
@@ -89,6 +92,16 @@ class Allocation(Value, frozen=True):
         return self.footprint.slots if self.footprint else ()
 
     @property
+    def guarded_cells(self) -> list[tuple[str, int]]:
+        """What no other allocation may have of its provider: a mode and a mask of cells, or of threads."""
+        footprint, guarded = self.footprint, []
+        if footprint and not footprint.nominal:
+            guarded.append((footprint.mode, cell_mask(footprint.slots, footprint.size)))
+        if self.cpus:
+            guarded.append(("dedicated", cell_mask(self.cpus, 1)))
+        return guarded
+
+    @property
     def unit_keys(self) -> list[tuple[str, str, int]]:
         """The key of each of its units: the grant, the provider and the slot."""
         return [(self.footprint.grant, self.provider, slot) for slot in self.slots] if self.footprint else []
@@ -107,6 +120,12 @@ ReplicaAllocations = tuple[Allocation, ...]  # All that one replica holds.
 
 
 _NAMED = "named:"
+
+
+@lru_cache(1024)
+def cell_mask(slots: tuple[int, ...], size: int) -> int:
+    """Return the cells under the units of `size` cells in some slots, as one bit for each cell."""
+    return reduce(or_, ((1 << size) - 1 << slot for slot in slots), 0)
 
 
 def mode_of(offer: Offer) -> str:

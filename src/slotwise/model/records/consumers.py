@@ -286,19 +286,16 @@ def usage_of(shares: Iterable[ReplicaAllocations], providers: Mapping[str, Provi
 
 
 class Cell(NamedTuple):
-    """One row of the `cells` table: a cell of a device or a thread of a NUMA node, and its holder."""
+    """A cell of a device or a thread of a NUMA node, and the mode in which it is held."""
 
     device: str
     cell: int
     mode: str
-    consumer: str
 
 
 def cells_of(consumers: Iterable[Consumer]) -> Iterator[Cell]:
     for consumer in consumers:
         for allocation in consumer.allocations:
-            if footprint := allocation.footprint:
-                for cell in footprint.cells:
-                    yield Cell(allocation.provider, cell, footprint.mode, consumer.uuid)
-            for thread in allocation.cpus:
-                yield Cell(allocation.provider, thread, "dedicated", consumer.uuid)
+            for mode, cells in allocation.guarded_cells:
+                held = (cell for cell in range(cells.bit_length()) if cells >> cell & 1)
+                yield from (Cell(allocation.provider, cell, mode) for cell in held)

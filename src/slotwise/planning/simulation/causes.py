@@ -13,7 +13,8 @@ from slotwise.model.requests import Request
 from slotwise.model.summaries import summarise_request
 from slotwise.planning.simulation.results import OutcomeCause
 from slotwise.scheduler.need_totals import classes_of
-from slotwise.state.fleet import Fleet, queue_key
+from slotwise.state.claim_lookups import queue_key
+from slotwise.state.fleet import Fleet
 from slotwise.state.what_ifs import WhatIfs
 
 _MAX_TRACKED = 1000

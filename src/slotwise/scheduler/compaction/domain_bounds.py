@@ -107,7 +107,7 @@ class DomainBounds:
                 with_more &= self._index.quantities.at_least(
                     (*resource, index_keys.ON_HOST), (replicas + 1) * units
                 )
-            room.change(None, with_room ^ with_more, 0, replicas)
+            room.flip([(None, replicas)], with_room ^ with_more)
             if not (with_room := with_more):
                 break
         return room

@@ -1,12 +1,15 @@
 """The two kinds of bitmap in the index. A set of hosts is a Python integer, with one bit for each host."""
 
-from collections.abc import Collection, Hashable, Iterator
+from collections.abc import Hashable, Iterable, Iterator
 from functools import lru_cache, reduce
 from itertools import zip_longest
 from math import frexp, ldexp
 from operator import or_
 
-from slotwise.state.bitsets import mask_of, members
+from slotwise.model.yield_points import with_yield_points
+from slotwise.state.bitsets import lowest, members
+from slotwise.state.index.index_keys import Fact
+from slotwise.state.index.snapshots import PackedFacts, PackedQuantities
 
 _Digits = list[int]  # For each binary digit, from the lowest, the hosts whose number has it set.
 _RATE_DIGITS = 4
@@ -23,17 +26,31 @@ class QuantityBitmaps:
         duplicate._digits = self._digits.copy()
         return duplicate
 
-    def change(self, key: Hashable, hosts: int, old: int, new: int) -> None:
-        """Change a quantity of some hosts, on each of which it must be `old` now."""
-        digits = self._digits[key] = self._digits.get(key, []).copy()
-        if new >> len(digits):
-            digits += [0] * (new.bit_length() - len(digits))
-        for digit in _set_digits(old ^ new):
-            digits[digit] ^= hosts
-        while digits and not digits[-1]:
-            digits.pop()
-        if not digits:
-            del self._digits[key]
+    def pack(self) -> PackedQuantities:
+        return {key: list(map(_to_bytes, digits)) for key, digits in self._digits.items()}
+
+    @classmethod
+    def unpack(cls, packed: PackedQuantities, hosts: int) -> "QuantityBitmaps":
+        """Read what `pack` gave, and keep only what it says of some hosts."""
+        bitmaps = cls()
+        for key, digits in packed.items():
+            for digit, with_digit in enumerate(digits):
+                bitmaps.flip([(key, 1 << digit)], int.from_bytes(with_digit) & hosts)
+        return bitmaps
+
+    def flip(self, flipped_digits: Iterable[tuple[Hashable, int]], hosts: int) -> None:
+        """Change quantities of some hosts. Each key comes with its old amount xor its new one."""
+        digits_by_key = self._digits
+        for key, mask in flipped_digits:
+            digits = digits_by_key[key] = [*digits_by_key.get(key, ())]
+            if mask >> len(digits):
+                digits += [0] * (mask.bit_length() - len(digits))
+            for digit in _set_digits(mask):
+                digits[digit] ^= hosts
+            while digits and not digits[-1]:
+                digits.pop()
+            if not digits:
+                del digits_by_key[key]
 
     def digits(self, key: Hashable) -> list[int]:
         """Return the set of hosts for each binary digit of a quantity, the most significant first."""
@@ -84,6 +101,10 @@ def _set_digits(number: int) -> tuple[int, ...]:
     return tuple(members(number))
 
 
+def _to_bytes(bits: int) -> bytes:
+    return bits.to_bytes((bits.bit_length() + 7) // 8)
+
+
 def _add(left: _Digits, right: _Digits) -> _Digits:
     """Add two quantities by long addition, for every host at once."""
     digits, carry = [], 0
@@ -111,27 +132,44 @@ class FactBitmaps:
         self._unshared_families = set()
         return duplicate
 
-    def flip(self, family: Hashable, value: Hashable, position: int) -> None:
-        """Make a fact true of one host if it was false, and false if it was true."""
-        sets_by_value = self._writable(family)
-        shift, bits = sets_by_value.get(value, (position, 0))
-        if position > shift:
-            sets_by_value[value] = shift, bits ^ (1 << (position - shift))
-        elif bits_from_position := (bits << (shift - position)) ^ 1:
-            gap = (bits_from_position & -bits_from_position).bit_length() - 1
-            sets_by_value[value] = position + gap, bits_from_position >> gap
-        else:
-            del sets_by_value[value]
-            if not sets_by_value:
-                del self._families[family]
+    def pack(self) -> PackedFacts:
+        return {
+            family: {
+                value: (shift, _to_bytes(bits)) for value, (shift, bits) in with_yield_points(sets.items())
+            }
+            for family, sets in self._families.items()
+        }
 
-    def add(self, family: Hashable, value: Hashable, positions: Collection[int]) -> None:
-        """Make a fact true of the hosts at some positions."""
-        sets_by_value, first = self._writable(family), min(positions)
-        shift, bits = sets_by_value.get(value, (first, 0))
-        new_shift = min(shift, first)
-        added = mask_of([position - new_shift for position in positions])
-        sets_by_value[value] = new_shift, bits << (shift - new_shift) | added
+    @classmethod
+    def unpack(cls, packed: PackedFacts, hosts: int) -> "FactBitmaps":
+        """Read what `pack` gave, and keep only what it says of some hosts."""
+        bitmaps = cls()
+        for family, sets in packed.items():
+            kept = {
+                value: (shift, kept_bits)
+                for value, (shift, bits) in sets.items()
+                if (kept_bits := int.from_bytes(bits) & hosts >> shift)
+            }
+            if kept:
+                bitmaps._families[family] = kept
+        return bitmaps
+
+    def flip(self, facts: Iterable[Fact], hosts: int) -> None:
+        """Make each fact true of those of some hosts of which it was false, and false of the others."""
+        for family, value in facts:
+            if family not in self._unshared_families:
+                self._families[family] = self._families.get(family, {}).copy()
+                self._unshared_families.add(family)
+            sets_by_value = self._families[family]
+            shift, bits = sets_by_value.get(value, (0, 0))
+            if flipped := bits << shift ^ hosts:
+                shift = lowest(flipped)
+                sets_by_value[value] = shift, flipped >> shift
+            else:
+                del sets_by_value[value]
+                if not sets_by_value:
+                    del self._families[family]
+                    self._unshared_families.remove(family)
 
     def hosts(self, family: Hashable, value: Hashable) -> int:
         """Return the hosts of which a fact is true."""
@@ -141,9 +179,3 @@ class FactBitmaps:
     def values(self, family: Hashable) -> Iterator[Hashable]:
         """Return the values in a family that are true of some host."""
         return iter(self._families.get(family, {}))
-
-    def _writable(self, family: Hashable) -> dict[Hashable, tuple[int, int]]:
-        if family not in self._unshared_families:
-            self._families[family] = self._families.get(family, {}).copy()
-            self._unshared_families.add(family)
-        return self._families.setdefault(family, {})

@@ -10,6 +10,7 @@ set of hosts is a Python integer with the bits at their positions set. One `&` t
   visited.
 
 `index_keys` says which facts and quantities there are. When a host changes, only the bits that differ flip.
+After a restart the bitmaps come from a snapshot, and each host is built when it is first visited.
 
 For example, hosts a, b and c are at positions 0, 1 and 2, and have 1, 2 and 3 free GPUs:
 
@@ -37,20 +38,24 @@ first:
 
 import copy
 import heapq
-from collections import Counter, defaultdict
-from collections.abc import Hashable, Iterable, Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from itertools import compress, count
 from operator import is_not
 from typing import Any, NamedTuple, cast
 
 from slotwise.model.fabrics import Levels
-from slotwise.state.bitsets import many_members, mask_of, members
+from slotwise.model.yield_points import with_yield_points
+from slotwise.state.bitsets import lowest, many_members, mask_of, members
 from slotwise.state.demand_forecast import DeviceModels, Forecast
-from slotwise.state.device import DeviceState
 from slotwise.state.host import NO_HOST, HostState
 from slotwise.state.index import index_keys
 from slotwise.state.index.bitmaps import FactBitmaps, QuantityBitmaps
 from slotwise.state.index.domain_trees import FabricDomain, build_domain_tree
+from slotwise.state.index.free_entries import HostDifference
+from slotwise.state.index.host_entries import all_quantities, difference, fact_groups
+from slotwise.state.index.snapshots import IndexSnapshot
+from slotwise.state.stored_hosts import StoredHost, digest_of
 from slotwise.state.workload_histogram import WorkloadHistogram
 
 _MANY_HOSTS = 100
@@ -77,12 +82,10 @@ class HostIndex:
         self.workload = WorkloadHistogram()
         self.levels: Levels = ()
         """The levels of the fleet's fabric."""
-        self._hosts: list[HostState] = []  # By position.
-        # Copies share these four until a host comes, goes or changes its shape.
+        self._hosts: list[HostState | StoredHost] = []  # By position.
+        # Copies share these two until a host comes, goes or changes its shape.
         self._positions: dict[str, int] = {}
         self._vacant_positions: list[int] = []  # A heap.
-        self._device_counts: Counter[str] = Counter()  # By model, as are the samples.
-        self._sample_devices: dict[str, DeviceState] = {}
         self._is_shared = False
         self._journal = _JournalEntry(0, None, 0)
         self.recent_views: list[Any] = []
@@ -101,11 +104,41 @@ class HostIndex:
         duplicate.workload, duplicate._hosts = self.workload.copy(), self._hosts.copy()
         return duplicate
 
+    @classmethod
+    def from_snapshot(cls, snapshot: IndexSnapshot, hosts: Mapping[str, StoredHost]) -> "HostIndex":
+        """Return an index of these hosts. It builds only those that are not as the snapshot has them."""
+        index = cls()
+        for position, (name, digest) in enumerate(snapshot.hosts):
+            if (host := hosts.get(name)) and host.digest == digest:
+                index._positions[name] = position
+                index._hosts.append(host)
+            else:
+                index._vacant_positions.append(position)
+                index._hosts.append(NO_HOST)
+        index.all_hosts = mask_of(index._positions.values())
+        index.quantities = QuantityBitmaps.unpack(snapshot.quantities, index.all_hosts)
+        index.facts = FactBitmaps.unpack(snapshot.facts, index.all_hosts)
+        index.put(*[host.state for name, host in hosts.items() if name not in index._positions])
+        return index
+
+    def snapshot(self) -> IndexSnapshot:
+        return IndexSnapshot(self.host_digests(), self.quantities.pack(), self.facts.pack())
+
+    def host_digests(self) -> list[tuple[str, bytes]]:
+        """Return the name and the digest of the host at each position, without building any."""
+        return [
+            (host.name, host.digest if isinstance(host, StoredHost) else digest_of(host))
+            for host in with_yield_points(self._hosts)
+        ]
+
+    def __contains__(self, name: str) -> bool:
+        return name in self._positions
+
     def get(self, name: str) -> HostState | None:
         return self[name] if name in self._positions else None
 
     def __getitem__(self, name: str) -> HostState:
-        return self._hosts[self._positions[name]]
+        return self._host_at(self._positions[name])
 
     def mask_of_host(self, host: HostState) -> int:
         """Return the set that has only this host."""
@@ -131,14 +164,15 @@ class HostIndex:
     def put(self, *hosts: HostState) -> None:
         """Add each of some hosts, or replace the state of the one with its name. Their names must differ."""
         new_hosts = []
+        hosts_by_difference: dict[HostDifference, int] = {}  # Those that change alike flip together.
         for host in hosts:
             if (position := self._positions.get(host.name)) is None:
                 new_hosts.append(host)
             else:
-                self._reindex(position, self._hosts[position], host)
-                self._hosts[position] = host
-                previous = self._journal if self._journal.length < _JOURNAL_LENGTH else None
-                self._journal = _JournalEntry(position, previous, previous.length + 1 if previous else 0)
+                changes = self._replace(position, host)
+                hosts_by_difference[changes] = hosts_by_difference.get(changes, 0) | 1 << position
+        for changes, alike_hosts in hosts_by_difference.items():
+            self._flip(changes, alike_hosts)
         if new_hosts:
             self._add_hosts(new_hosts)
 
@@ -149,27 +183,25 @@ class HostIndex:
         for host in hosts:
             position = self._assign_position(host.name)
             self._hosts[position] = host
-            for group in index_keys.fact_groups(host):
+            for group in fact_groups(host):
                 positions_by_group[group].append(position)
-            for key_and_amount in index_keys.all_quantities(host).items():
+            for key_and_amount in all_quantities(host).items():
                 positions_by_amount[key_and_amount].append(position)
-            self._recount_models(NO_HOST, host)
         positions_by_fact: defaultdict[index_keys.Fact, set[int]] = defaultdict(set)
         for group, positions in positions_by_group.items():
             for fact in group:
                 positions_by_fact[fact].update(positions)
-        for (family, value), hosts_with_fact in positions_by_fact.items():
-            self.facts.add(family, value, hosts_with_fact)
-        for (key, amount), positions in positions_by_amount.items():
-            self.quantities.change(key, mask_of(positions), 0, amount)
+        for fact, hosts_with_fact in positions_by_fact.items():
+            self.facts.flip([fact], mask_of(hosts_with_fact))
+        for key_and_amount, positions in positions_by_amount.items():
+            self.quantities.flip([key_and_amount], mask_of(positions))
 
     def remove(self, name: str) -> None:
         self._unshare()
         position = self._positions.pop(name)
-        self._reindex(position, self._hosts[position], NO_HOST)
-        self._hosts[position] = NO_HOST
+        self._flip(self._replace(position, NO_HOST), 1 << position)
         self.all_hosts ^= 1 << position
-        self.quantities.change(index_keys.NAME, 1 << position, _name_as_number(name), 0)
+        self.quantities.flip([(index_keys.NAME, _name_as_number(name))], 1 << position)
         self._name_order = None
         heapq.heappush(self._vacant_positions, position)
 
@@ -193,9 +225,7 @@ class HostIndex:
                     postponed.append((behind, depth + 1))
                     tied ^= behind
                     size = tied.bit_count()
-            yield from map(
-                self._hosts.__getitem__, many_members(tied) if size > _MANY_HOSTS else members(tied)
-            )
+            yield from map(self._host_at, many_members(tied) if size > _MANY_HOSTS else members(tied))
 
     def in_order(self, hosts: int, later: Sequence[int] = ()) -> Iterator[HostState]:
         """Walk some hosts, and break the last ties by the length of the name and then by the name.
@@ -216,7 +246,8 @@ class HostIndex:
         if (tree := self._domain_trees.get(levels)) is None:
             if len(self._domain_trees) >= _DOMAIN_TREES_KEPT:
                 self._domain_trees.clear()
-            tree = self._domain_trees[levels] = build_domain_tree(self._hosts, levels)
+            hosts_by_position = [*map(self._host_at, range(len(self._hosts)))]
+            tree = self._domain_trees[levels] = build_domain_tree(hosts_by_position, levels)
         return tree
 
     def hosts_open_to(self, project: str | None) -> int:
@@ -246,9 +277,15 @@ class HostIndex:
         """The forecast, which is renewed once the rounded workload or the fleet's models have changed."""
         forecast, bins = self._forecast, self.workload.rounded
         if forecast is None or forecast.bins is not bins:
-            models = forecast.models if forecast else DeviceModels(self._sample_devices, self._device_counts)
+            models = forecast.models if forecast else self._device_models()
             forecast = self._forecast = Forecast(bins, models)
         return forecast
+
+    def _host_at(self, position: int) -> HostState:
+        host = self._hosts[position]
+        if isinstance(host, StoredHost):
+            host = self._hosts[position] = host.state
+        return host
 
     def _assign_position(self, name: str) -> int:
         """Give a new host the lowest vacant position, or one at the end."""
@@ -258,49 +295,38 @@ class HostIndex:
             self._hosts.append(NO_HOST)
         position = self._positions[name] = heapq.heappop(self._vacant_positions)
         self.all_hosts |= 1 << position
-        self.quantities.change(index_keys.NAME, 1 << position, 0, _name_as_number(name))
-        self._name_order, self._domain_trees = None, {}
+        self.quantities.flip([(index_keys.NAME, _name_as_number(name))], 1 << position)
+        self._name_order, self._domain_trees, self._forecast = None, {}, None
         return position
 
     def _unshare(self) -> None:
         if self._is_shared:
             self._positions, self._vacant_positions = self._positions.copy(), self._vacant_positions.copy()
-            self._device_counts, self._sample_devices = (
-                self._device_counts.copy(),
-                self._sample_devices.copy(),
-            )
             self._is_shared = False
 
-    def _reindex(self, position: int, old: HostState, new: HostState) -> None:
-        """Flip the bits at one position in which two states of a host differ."""
-        old_amounts, new_amounts, flipped_facts = index_keys.difference(old, new)
-        host_bit = 1 << position
-        for key, amount in new_amounts.items():
-            old_amount = old_amounts.pop(key, 0)
-            if old_amount != amount:
-                self.quantities.change(key, host_bit, old_amount, amount)
-        for key, old_amount in old_amounts.items():
-            self.quantities.change(key, host_bit, old_amount, 0)
-        for family, value in flipped_facts:
-            self.facts.flip(family, value, position)
+    def _replace(self, position: int, new: HostState) -> HostDifference:
+        """Replace the state at one position, and return the bits that the caller must flip for that."""
+        old, self._hosts[position] = self._host_at(position), new
+        previous = self._journal if self._journal.length < _JOURNAL_LENGTH else None
+        self._journal = _JournalEntry(position, previous, previous.length + 1 if previous else 0)
         if old.attributes is not new.attributes and old.attributes != new.attributes:
             self._domain_trees = {}
         if old.shape is not new.shape:
-            self._recount_models(old, new)
+            self._unshare()
+            self._forecast = None
+        return difference(old, new)
 
-    def _recount_models(self, old: HostState, new: HostState) -> None:
-        self._unshare()
-        for device in new.devices:
-            if device.offers:
-                self._device_counts[device.shape.model] += 1
-                self._sample_devices[device.shape.model] = device
-        for device in old.devices:
-            if device.offers:
-                model = device.shape.model
-                self._device_counts[model] -= 1
-                if not self._device_counts[model]:
-                    del self._device_counts[model], self._sample_devices[model]
-        self._forecast = None
+    def _flip(self, changes: HostDifference, hosts: int) -> None:
+        self.quantities.flip(changes.digits, hosts)
+        self.facts.flip(changes.facts, hosts)
+
+    def _device_models(self) -> DeviceModels:
+        samples, device_counts = {}, {}
+        for model in cast("Iterator[str]", self.facts.values(index_keys.MODEL)):
+            host = self._host_at(lowest(self.facts.hosts(index_keys.MODEL, model)))
+            samples[model] = next(device for device in host.devices if device.shape.model == model)
+            device_counts[model] = self.quantities.total((index_keys.DEVICE_COUNT, model), self.all_hosts)
+        return DeviceModels(samples, device_counts)
 
 
 def _name_as_number(name: str) -> int:
