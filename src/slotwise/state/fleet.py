@@ -8,6 +8,7 @@ from operator import attrgetter
 from typing import NamedTuple
 
 import msgspec
+from msgspec.structs import replace
 from sortedcontainers import SortedDict, SortedSet
 
 from slotwise.model.access import Token
@@ -75,9 +76,11 @@ class Fleet(RecordsWithClaimLookups):
 
     @classmethod
     def load(cls, records: Change, snapshot: IndexSnapshot = NO_SNAPSHOT) -> "Fleet":
-        """Return the fleet that applying `records` to an empty one gives. A snapshot only saves time."""
+        """Return the fleet of a whole ledger's records and generations. A snapshot only saves time."""
         fleet, consumers = cls(), written(records.consumers)
-        fleet._update_records(records)
+        fleet.providers = {uuid: provider for uuid, provider in records.providers.items() if provider}
+        fleet.provider_uuids_by_name = {provider.name: uuid for uuid, provider in fleet.providers.items()}
+        fleet._update_records(replace(records, providers={}))
         hosts = stored_hosts(fleet.providers, fleet.holdings_by_host(consumers, written(records.cleanups)))
         fleet.hosts = HostIndex.from_snapshot(snapshot, hosts)
         fleet.hosts.levels = fleet.fabrics.get(FLEET_FABRIC, Fabric()).levels
@@ -153,12 +156,11 @@ class Fleet(RecordsWithClaimLookups):
         self, consumers: Iterable[Consumer], cleanups: Iterable[Cleanup] = ()
     ) -> HoldingsByHost:
         """Return what some consumers and cleanups hold, by the names of the hosts."""
-        by_host: HoldingsByHost = {}
+        by_root: HoldingsByHost = {}
         providers = self.providers
         for holding in _list_holdings(consumers, cleanups):
-            root = providers[providers[holding.allocation.provider].root]
-            by_host.setdefault(root.name, []).append(holding)
-        return by_host
+            by_root.setdefault(providers[holding.allocation.provider].root, []).append(holding)
+        return {providers[root].name: holdings for root, holdings in by_root.items()}
 
     def apply(self, change: Change) -> ChangedHosts:
         """Apply a change, and return each host that it altered, before and after.
@@ -390,10 +392,11 @@ def _holders_by_provider(host: HostState) -> dict[str, list[str]]:
 
 def _list_holdings(consumers: Iterable[Consumer], cleanups: Iterable[Cleanup]) -> list[Holding]:
     holdings = [
-        Holding(consumer.uuid, allocation, False, until, consumer.lifetime.reservation)
+        Holding(consumer.uuid, allocation, False, until, reservation)
         for consumer in consumers
-        for until in [consumer.leaves_by]
-        for allocation in consumer.allocations
+        for until, reservation in [(consumer.leaves_by, consumer.lifetime.reservation)]
+        for share in consumer.shares
+        for allocation in share
     ]
     return holdings + [
         Holding(cleanup.uuid, cleanup.allocation, True, SOON, cleanup.reservation)

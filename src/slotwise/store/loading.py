@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import reduce
-from itertools import chain
 from operator import attrgetter, itemgetter
 from typing import Any
 
@@ -23,9 +22,12 @@ _BodyDecoder = Callable[[Iterable[str]], Iterable[Any]]
 
 
 def load_records(connection: sa.Connection) -> Change:
-    columns = schema.providers.c.uuid, schema.providers.c.generation
-    generations = dict(map(tuple, chain.from_iterable(_chunks(connection, *columns))))
     records = {kind.name: _load_kind(connection, kind) for kind in RECORD_KINDS}
+    columns = schema.providers.c
+    raised = sa.select(columns.uuid, columns.generation).where(columns.generation != 0)
+    generations = dict.fromkeys(records["providers"], 0)
+    for rows in runner_of(connection).fetch_in_chunks(raised):
+        generations.update(map(tuple, rows))
     return Change(generations=msgspec.convert(generations, dict[str, int]), **records)
 
 
@@ -35,18 +37,24 @@ def _load_kind(connection: sa.Connection, kind: RecordKind) -> Any:
     key_columns: list[sa.ColumnElement[str]] = [table.c[name] for name in storage.key_columns]
     keys: list[str] = []
     records: list[Any] = []
-    if storage.has_body:
+    if not storage.has_body:
+        for rows in _chunks(connection, *key_columns):
+            records += (msgspec.convert(tuple(row), kind.record_type) for row in rows)
+        keys += map(":".join, records)
+    elif storage.key_columns == ("uuid",):  # These are most records, and they have their keys in them.
+        decode = _body_decoder(kind.record_type, storage.shared_fields)
+        for rows in _chunks(connection, table.c.body):
+            records += decode(map(itemgetter(0), rows))
+        keys += map(attrgetter("uuid"), records)
+    else:
         decode = _body_decoder(kind.record_type, storage.shared_fields)
         joined_key = reduce(lambda left, right: left + ":" + right, key_columns)
         for rows in _chunks(connection, joined_key, table.c.body):
             keys += map(str, map(itemgetter(0), rows))
             records += decode(map(itemgetter(1), rows))
-    else:
-        for rows in _chunks(connection, *key_columns):
-            records += (msgspec.convert(tuple(row), kind.record_type) for row in rows)
-        keys += map(":".join, records)
     sort_keys = list(map(attrgetter(storage.load_order), records)) if storage.load_order else keys
-    return {keys[row]: records[row] for row in sorted(range(len(keys)), key=sort_keys.__getitem__)}
+    order = sorted(range(len(keys)), key=sort_keys.__getitem__)
+    return dict(zip(map(keys.__getitem__, order), map(records.__getitem__, order), strict=True))
 
 
 def _chunks(connection: sa.Connection, *columns: sa.ColumnElement[Any]) -> Iterator[Sequence[Sequence[Any]]]:
@@ -84,9 +92,9 @@ def _body_decoder(record_type: Any, shared_fields: Sequence[str]) -> _BodyDecode
     first_pass = msgspec.json.Decoder(msgspec.defstruct(record_type.__name__, definitions, gc=False)).decode
 
     def decode(bodies: Iterable[str]) -> Iterable[Any]:
-        columns: list[Iterable[Any]] = list(zip(*map(astuple, map(first_pass, bodies)), strict=True))
+        columns: list[Sequence[Any]] = list(zip(*map(astuple, map(first_pass, bodies)), strict=True))
         for position, shared_values in shared_by_position:
-            columns[position] = map(shared_values.__getitem__, map(bytes, columns[position]))
+            columns[position] = [*map(shared_values.__getitem__, map(bytes, columns[position]))]
         return stored_form.from_columns(columns)
 
     return decode

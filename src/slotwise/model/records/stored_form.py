@@ -6,7 +6,7 @@ So regrouping fields changes no row. The change log does hold the grouped form, 
 new format, which may have an empty migration: servers then reload, and read no older entry.
 """
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from operator import attrgetter
 from typing import Any, Generic, NamedTuple, TypeVar
 
@@ -57,16 +57,20 @@ class StoredForm(Generic[Record]):
     def unflatten(self, flat: Any) -> Record:
         return next(self.from_columns([[value] for value in astuple(flat)]))
 
-    def from_columns(self, columns: Sequence[Iterable[object]]) -> Iterator[Record]:
+    def from_columns(self, columns: Sequence[Sequence[object]]) -> Iterator[Record]:
         """Build records from a column for each field of the flat form. Default parts share one object."""
-        parts = [
-            [
-                default if values == default_values else part_type(*values)
-                for values in zip(*columns[positions], strict=True)
-            ]
-            for part_type, positions, default, default_values in self._parts
-        ]
+        parts = [_parts_from(layout, columns[layout.positions]) for layout in self._parts]
         return map(self._record_type, *columns[: self._direct_count], *parts)
+
+
+def _parts_from(layout: _PartLayout, columns: Sequence[Sequence[object]]) -> list[RecordPart]:
+    part_type, _, default, default_values = layout
+    rows = len(columns[0])
+    if all(column.count(value) == rows for column, value in zip(columns, default_values, strict=True)):
+        return [default] * rows
+    return [
+        default if values == default_values else part_type(*values) for values in zip(*columns, strict=True)
+    ]
 
 
 def _definition(field: FieldInfo) -> tuple[str, Any, Any]:
