@@ -7,14 +7,12 @@ from datetime import timedelta
 
 import pytest
 import sqlalchemy as sa
-from msgspec.structs import replace
 
 from slotwise import NoFit, Refused, Unavailable
 from slotwise.ledger import claims
 from slotwise.ledger.problems import SchedulingProblem
 from slotwise.ledger.scheduling import make_solve, propose
 from slotwise.model.orders import Progress
-from slotwise.model.records.registry import Change, by_uuid
 from slotwise.scheduler import decisions
 from slotwise.scheduler.demand_building import GangRequest
 from slotwise.server import agent_sync, operations
@@ -35,9 +33,7 @@ from tests.support.memory import (
     device,
     gpus,
     host,
-    pcpu,
     vgpu,
-    with_cores,
 )
 from tests.support.seeds import slow_after
 
@@ -71,24 +67,6 @@ def test_memory_equals_the_database_after_every_step(seed, store):
     assert asyncio.run(history()) > 3
 
 
-@pytest.mark.parametrize(
-    ("first", "rival"),
-    [(vgpu("4g"), vgpu("4g")), (vgpu("4g"), {"class": "FPGA", "count": 1}), (pcpu(2), pcpu(1))],
-    ids=["same cells", "other mode", "same core"],
-)
-def test_the_database_itself_refuses_double_allocation(store, first, rival):
-    card = host("h", device("a", *MIG, {"class": "FPGA", "starts": [7], "mode": "other"}))
-    one, other = (Memory(with_cores(card, [2])) for _ in range(2))
-    one.claim(ask(v=first))
-    other.claim(ask(v=rival))
-    intruder = replace(*other.fleet.consumers.values(), uuid="second", name="second")
-    with store.locked() as version:
-        providers, consumers = dict(one.fleet.providers), dict(one.fleet.consumers)
-        store.write(version, [Change(providers=providers, consumers=consumers)])
-    with pytest.raises(sa.exc.IntegrityError), store.locked() as version:
-        store.write(version, [Change(consumers=by_uuid([intruder]))])
-
-
 @pytest.mark.parametrize("committed", [False, True])
 def test_a_commit_in_doubt_is_resolved_from_the_database(store, monkeypatch, committed):
     real = store.locked
@@ -105,6 +83,7 @@ def test_a_commit_in_doubt_is_resolved_from_the_database(store, monkeypatch, com
     async def scenario():
         async with running(store, host("h", *gpus(1))) as ledger:
             monkeypatch.setattr(store, "locked", failing)
+            monkeypatch.setattr(store, "load_records", None)  # The log is enough, so nothing is loaded again.
             with pytest.raises(Unavailable):
                 await operations.create_claim(ledger, "default", "vm", ONE_GPU)
             await ledger.catch_up()
@@ -113,6 +92,21 @@ def test_a_commit_in_doubt_is_resolved_from_the_database(store, monkeypatch, com
             assert is_new != committed
 
     asyncio.run(scenario())
+
+
+def test_a_writer_that_the_database_contradicts_reloads(store):
+    async def scenario():
+        async with running(store, host("h", *gpus(1))) as ledger:
+            await operations.create_claim(ledger, "default", "vm", ONE_GPU)
+            for fleet in (ledger.fleet, ledger._writer._draft):
+                fleet.apply(claims.release(fleet, "default", "vm"))
+            with pytest.raises(sa.exc.IntegrityError):
+                await operations.create_claim(ledger, "default", "second", ONE_GPU)
+            with pytest.raises(NoFit):
+                await operations.create_claim(ledger, "default", "second", ONE_GPU)
+            return list(ledger.fleet.claims)
+
+    assert asyncio.run(scenario()) == [("default", "vm")]
 
 
 @pytest.mark.parametrize("log_length", [1000, 1])

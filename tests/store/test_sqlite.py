@@ -150,9 +150,10 @@ def test_a_waiting_claim_of_format_3_or_4_keeps_its_reason_until_it_is_renewed(p
     assert fleet.claims["default", "job"].reason.cause.code == "host_cordoned"
 
 
-def test_a_ledger_of_format_5_opens_whole(path):
+@pytest.mark.parametrize("dump", ["5.sql", "9.sql"])
+def test_a_ledger_of_format_5_or_9_opens_whole(path, dump):
     with closing(sqlite3.connect(path)) as database:
-        database.executescript((STORED_FORMATS / "5.sql").read_text())
+        database.executescript((STORED_FORMATS / dump).read_text())
     with sqlite.connect(str(path)) as connection:
         fleet = Ledger(Store(connection)).fleet
     cores, vf = claim_view(fleet, fleet.claims["lab", "vm"]).replicas[0].assignments

@@ -14,7 +14,7 @@ from tests.views.server import serving
 _TO_BE_FILLED = (
     "counts._device_counts",
     "placement_view._device_inventories",
-    "index_keys._device_quantities",
+    "free_entries._device_entries",
     "slot_choice.best_start",
     "subproblem_solver._first_solutions",
 )

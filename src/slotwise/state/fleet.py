@@ -173,7 +173,8 @@ class Fleet(RecordsWithClaimLookups):
         redated, rebooked_names = self._redated_claims(change), self._booked_hosts_under(change)
         leaving = old_consumers + [self.consumers[consumer.uuid] for consumer in redated]
         removed = self.holdings_by_host(leaving, old_cleanups) if leaving or old_cleanups else {}
-        self._count_claims(old_consumers + recounted, -1)
+        if old_consumers or recounted:
+            self._count_claims(old_consumers + recounted, -1)
         effects = self._update_records(change)
         self._count_claims(new_consumers + recounted, 1)
         added = self.holdings_by_host(new_consumers + redated, written(change.cleanups))
@@ -315,8 +316,7 @@ class Fleet(RecordsWithClaimLookups):
 
     def _count_claims(self, consumers: list[Consumer], sign: int) -> None:
         """Add consumers to the workload and their projects' usage if `sign` is 1, or else subtract them."""
-        if consumers:
-            self.hosts.workload.count_claims(consumers, sign)
+        self.hosts.workload.count_claims(consumers, sign)
         for project, neighbours in groupby(consumers, attrgetter("project")):
             usage = Counter(self.usage.pop(project, None))
             shares = [share for consumer in neighbours for share in consumer.shares]

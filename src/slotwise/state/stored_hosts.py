@@ -8,6 +8,7 @@ from operator import attrgetter
 from msgspec import msgpack
 
 from slotwise.model.records.providers import Provider
+from slotwise.model.records.stored_form import StoredForm
 from slotwise.state.device import Holding
 from slotwise.state.host import NO_HOST, HostState, build_host_state
 from slotwise.state.interning import derived
@@ -16,6 +17,7 @@ _DIGEST_BYTES = 16
 _NO_DIGEST = b""
 
 _encode, _name = msgpack.Encoder().encode, attrgetter("name")
+_as_loaded = StoredForm(Provider).as_loaded
 
 
 class _HostBuilder:
@@ -64,7 +66,7 @@ def stored_hosts(
 @derived
 def digest_of(host: HostState) -> bytes:
     """Return the digest that the host has as a `StoredHost`. A booked one has none, being more than that."""
-    return _NO_DIGEST if host.bookings else _digest(host.providers.values(), host.holdings)
+    return _NO_DIGEST if host.bookings else _digest(map(_as_loaded, host.providers.values()), host.holdings)
 
 
 def _digest(providers: Iterable[Provider], holdings: Iterable[Holding]) -> bytes:

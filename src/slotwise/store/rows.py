@@ -94,7 +94,7 @@ class RowWriter:
         self._runner.execute_many(
             consumers.upsert, [consumers.full_row(claim.uuid, claim) for claim in change.progressed]
         )
-        generations = sorted(change.generations.items())  # The database finds keys sooner in order.
+        generations = change.generations.items()
         self._runner.execute_many(
             _SET_GENERATION, [{"key": uuid, "generation": number} for uuid, number in generations]
         )

@@ -21,9 +21,11 @@ from slotwise.store.opening import open_store
 from tests.openstack.placement.test_mixed_with_native_claims import *  # noqa: F403
 from tests.server.test_clock_steps import *  # noqa: F403
 from tests.server.test_restores import *  # noqa: F403
+from tests.server.test_snapshots import *  # noqa: F403
 from tests.server.test_write_path import *  # noqa: F403
 from tests.store.test_backups import *  # noqa: F403 (they get the `new_database` below)
 from tests.store.test_events import *  # noqa: F403
+from tests.store.test_held_cells import *  # noqa: F403
 from tests.store.test_usage import *  # noqa: F403
 from tests.support.ledgers import rows
 from tests.support.memory import GPU, Memory, ask, gpus, host
@@ -120,7 +122,7 @@ def test_a_server_that_stalls_amid_a_pipeline_loses_the_lock(location, monkeypat
         "DELETE FROM head",
         "DELETE FROM alembic_version",
         "ALTER TABLE reports DROP CONSTRAINT reports_pkey",
-        "ALTER TABLE cells DROP CONSTRAINT one_mode_at_a_time",
+        "ALTER TABLE held_cells DROP CONSTRAINT a_held_device_remains",
     ],
 )
 def test_a_dump_that_is_half_loaded_is_not_served(cluster, location, store, stage):

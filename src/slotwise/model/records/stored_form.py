@@ -11,7 +11,7 @@ from operator import attrgetter
 from typing import Any, Generic, NamedTuple, TypeVar
 
 import msgspec
-from msgspec.structs import FieldInfo, astuple, fields
+from msgspec.structs import FieldInfo, astuple, fields, replace
 
 from slotwise.model.base import Value
 
@@ -23,6 +23,7 @@ class RecordPart(Value, frozen=True):
 
 
 class _PartLayout(NamedTuple):
+    name: str
     part_type: type[RecordPart]
     positions: slice
     """Where the part's fields are among those of the flat form."""
@@ -42,7 +43,9 @@ class StoredForm(Generic[Record]):
         for field in fields(record_type)[self._direct_count :]:
             part_fields = fields(field.type)
             positions = slice(len(flat_fields), len(flat_fields) + len(part_fields))
-            self._parts.append(_PartLayout(field.type, positions, field.default, astuple(field.default)))
+            self._parts.append(
+                _PartLayout(field.name, field.type, positions, field.default, astuple(field.default))
+            )
             flat_fields += part_fields
             paths += [f"{field.name}.{part_field.name}" for part_field in part_fields]
         self._flat_values = attrgetter(*paths)
@@ -57,6 +60,18 @@ class StoredForm(Generic[Record]):
     def unflatten(self, flat: Any) -> Record:
         return next(self.from_columns([[value] for value in astuple(flat)]))
 
+    def as_loaded(self, record: Record) -> Record:
+        """Return an equal record that encodes as it will once it has been stored and loaded.
+
+        An encoder omits a part only if it is the default object itself, which a loaded record then has.
+        """
+        defaults = {
+            layout.name: layout.default
+            for layout in self._parts
+            if (part := getattr(record, layout.name)) is not layout.default and part == layout.default
+        }
+        return replace(record, **defaults) if defaults else record
+
     def from_columns(self, columns: Sequence[Sequence[object]]) -> Iterator[Record]:
         """Build records from a column for each field of the flat form. Default parts share one object."""
         parts = [_parts_from(layout, columns[layout.positions]) for layout in self._parts]
@@ -64,7 +79,7 @@ class StoredForm(Generic[Record]):
 
 
 def _parts_from(layout: _PartLayout, columns: Sequence[Sequence[object]]) -> list[RecordPart]:
-    part_type, _, default, default_values = layout
+    _, part_type, _, default, default_values = layout
     rows = len(columns[0])
     if all(column.count(value) == rows for column, value in zip(columns, default_values, strict=True)):
         return [default] * rows

@@ -8,6 +8,7 @@ import structlog
 
 from slotwise.model.errors import Unavailable
 from slotwise.model.yield_points import with_yield_points
+from slotwise.server.fair_queue import current_party
 from slotwise.server.snapshots import encode_snapshot, save_snapshot
 from slotwise.server.write_path import Ledger
 from slotwise.state.index.host_index import HostIndex
@@ -26,6 +27,7 @@ class SnapshotKeeper:
         self._rest_seconds = REST_SECONDS
 
     async def run(self) -> None:
+        current_party.set("(snapshots)")  # With turns of its own, it holds up no search for the queue.
         checked_fleet, checked_version = None, None
         while True:
             # The first rest lets the callers who have waited for a restart go first.

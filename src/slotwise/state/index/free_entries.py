@@ -41,19 +41,29 @@ class HostDifference(NamedTuple):
     """The facts that are true of only one of the two."""
 
 
+class _PoolQuantity(NamedTuple):
+    """A quantity that some pools count towards. They are given by position."""
+
+    key: Hashable
+    pools: list[int]
+    from_devices: int
+
+
 @dataclass(eq=False, slots=True)
 class _SharedEntries:
     """The entries that all hosts of one shape and use have, whatever amounts their pools have left."""
 
     device_amounts: Amounts
-    keys_by_pool: list[list[Hashable]]
+    """The quantities that no pool counts towards."""
+    pool_quantities: list[_PoolQuantity]
     facts: frozenset[Fact]
     free_parts: dict[str, list[int]]
     """For each class, the positions, among the pools and then the devices, of those with some of it free."""
 
 
 def free_quantities(host: HostState) -> Amounts:
-    return _with_pools(_shared_entries_of(host), host.free[: len(host.pools)])
+    shared = _shared_entries_of(host)
+    return shared.device_amounts | _pool_amounts(shared, host.free)
 
 
 def free_fact_groups(host: HostState) -> list[frozenset[Fact]]:
@@ -68,16 +78,14 @@ def free_fact_groups(host: HostState) -> list[frozenset[Fact]]:
 
 def free_difference(old: HostState, new: HostState) -> HostDifference:
     """Compare two states of a host that have the same providers."""
-    before, after, pools = _shared_entries_of(old), _shared_entries_of(new), len(new.pools)
-    digits = _flipped_digits_between(before, old.free[:pools], after, new.free[:pools])
-    facts = before.facts ^ after.facts
-    if before.free_parts != after.free_parts:
-        facts = facts.union(
-            *(
-                _flipped_attributes(new, resource_class, before, after)
-                for resource_class in before.free_parts | after.free_parts
-            )
-        )
+    before, after = _shared_entries_of(old), _shared_entries_of(new)
+    digits, facts, classes_with_other_parts = _shared_difference(before, after)
+    if old.pools is not new.pools or before.pool_quantities != after.pool_quantities:
+        digits += flipped_digits(_pool_amounts(before, old.free), _pool_amounts(after, new.free))
+    for resource_class in classes_with_other_parts:
+        old_attributes = _attributes_at(new, before.free_parts.get(resource_class, ()))
+        flipped = old_attributes ^ _attributes_at(new, after.free_parts.get(resource_class, ()))
+        facts |= {((FREE_ATTRIBUTE, resource_class, name), value) for name, value in flipped}
     return HostDifference(digits, facts)
 
 
@@ -85,29 +93,21 @@ def flipped_digits(old: Amounts, new: Amounts) -> FlippedDigits:
     return tuple([(key, mask) for key in old | new if (mask := old.get(key, 0) ^ new.get(key, 0))])
 
 
-@lru_cache(64)  # The hosts of a gang change alike.
-def _flipped_digits_between(
-    before: _SharedEntries, old_free: tuple[int, ...], after: _SharedEntries, new_free: tuple[int, ...]
-) -> FlippedDigits:
-    return flipped_digits(_with_pools(before, old_free), _with_pools(after, new_free))
+@lru_cache(1024)
+def _shared_difference(
+    before: _SharedEntries, after: _SharedEntries
+) -> tuple[FlippedDigits, frozenset[Fact], list[str]]:
+    """Return the digits and the facts that flip, and the classes that are then free on other parts."""
+    old_parts, new_parts = before.free_parts, after.free_parts
+    classes = [name for name in old_parts | new_parts if old_parts.get(name) != new_parts.get(name)]
+    return flipped_digits(before.device_amounts, after.device_amounts), before.facts ^ after.facts, classes
 
 
-def _with_pools(shared: _SharedEntries, free_in_pools: tuple[int, ...]) -> Amounts:
-    amounts = shared.device_amounts.copy()
-    for keys, free in zip(shared.keys_by_pool, free_in_pools, strict=True):
-        for key in keys:
-            amounts[key] = amounts.get(key, 0) + free
-    return amounts
-
-
-def _flipped_attributes(
-    host: HostState, resource_class: str, before: _SharedEntries, after: _SharedEntries
-) -> list[Fact]:
-    old_parts, new_parts = before.free_parts.get(resource_class, ()), after.free_parts.get(resource_class, ())
-    if old_parts == new_parts:
-        return []
-    flipped = _attributes_at(host, old_parts) ^ _attributes_at(host, new_parts)
-    return [((FREE_ATTRIBUTE, resource_class, name), value) for name, value in flipped]
+def _pool_amounts(shared: _SharedEntries, free: Sequence[int]) -> Amounts:
+    return {
+        key: sum(map(free.__getitem__, pools), from_devices)
+        for key, pools, from_devices in shared.pool_quantities
+    }
 
 
 def _attributes_at(host: HostState, positions: Sequence[int]) -> set[tuple[str, str]]:
@@ -116,12 +116,12 @@ def _attributes_at(host: HostState, positions: Sequence[int]) -> set[tuple[str, 
 
 
 def _shared_entries_of(host: HostState) -> _SharedEntries:
-    devices, taken_groups = host.devices, host.iommu.taken
+    devices, iommu = host.devices, host.iommu
     # A device whose group is only shared is not blocked, since a container could still have any of its units.
     blocked = [
         index
-        for index, device in enumerate(devices if taken_groups else ())
-        if host.iommu.excludes(device.iommu_groups, taking=False)
+        for index, device in enumerate(devices if iommu.taken else ())
+        if iommu.excludes(device.iommu_groups, taking=False)
     ]
     return _shared_entries(
         host.shape,
@@ -144,15 +144,11 @@ def _shared_entries(
 ) -> _SharedEntries:
     amounts: Amounts = {}
     facts: set[Fact] = set()
-    keys_by_pool: list[list[Hashable]] = []
     free_parts: dict[str, list[int]] = {}
     for position, pool in enumerate(shape.pools):
-        if is_open := are_pools_open[position]:
+        if are_pools_open[position]:
             facts.add(((FREE_TRAITS, pool.resource_class), pool.traits))
             free_parts.setdefault(pool.resource_class, []).append(position)
-        keys_by_pool.append(
-            _keys_counting(pool.resource_class, None, pool.numa, numa_nodes) if is_open else []
-        )
     for index, occupancy in enumerate(occupancies):
         if not occupancy.supply:
             continue
@@ -166,7 +162,20 @@ def _shared_entries(
             for key, amount in entries.to_maxima:
                 if amount > amounts.get(key, 0):
                     amounts[key] = amount
-    return _SharedEntries(amounts, keys_by_pool, frozenset(facts), free_parts)
+    pool_quantities = [
+        _PoolQuantity(key, pools, amounts.pop(key, 0))
+        for key, pools in _pools_by_key(shape, numa_nodes).items()
+    ]
+    return _SharedEntries(amounts, pool_quantities, frozenset(facts), free_parts)
+
+
+@derived
+def _pools_by_key(shape: HostShape, numa_nodes: tuple[int, ...]) -> dict[Hashable, list[int]]:
+    pools_by_key: dict[Hashable, list[int]] = {}
+    for position, pool in enumerate(shape.pools):
+        for key in _keys_counting(pool.resource_class, None, pool.numa, numa_nodes):
+            pools_by_key.setdefault(key, []).append(position)
+    return pools_by_key
 
 
 class _DeviceEntries(NamedTuple):
