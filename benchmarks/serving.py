@@ -40,6 +40,13 @@ class Server:
         fields = (self._proc / "stat").read_text().rpartition(")")[2].split()
         return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
 
+    def wait_until_idle(self):
+        """After a start, it builds hosts and saves a snapshot in the background."""
+        before = -1
+        while (used := self.cpu_seconds()) > before + 0.2:
+            before = used
+            time.sleep(3)
+
     def peak_mib(self):
         return int(re.search(r"VmHWM:\s*(\d+)", (self._proc / "status").read_text())[1]) >> 10
 
@@ -182,16 +189,26 @@ async def like_kubernetes(server):
 AT_SCALE = {"restart": None, "claims": claims, "gang": gang, "agents": agents}
 
 
-def at_scale(home, hosts, cases):
-    old = fill(db := home / "large.db", hosts)
+@contextmanager
+def started(home, db, when):
     began = time.perf_counter()
     with serving(home, db) as server:
-        assert uvloop.run(server.run([next(new_claims("first"))], 1)).statuses == {201: 1}
+        assert uvloop.run(server.run([next(new_claims(when.replace(" ", "-")))], 1)).statuses == {201: 1}
         print(
-            f"restart with {hosts:,} hosts and {len(old):,} claims: a claim granted after "
-            f"{time.perf_counter() - began:.1f} s ({server.cpu_seconds():.1f} s of CPU), "
-            f"in {server.peak_mib()} MiB"
+            f"a start {when}: a claim granted after {time.perf_counter() - began:.1f} s "
+            f"({server.cpu_seconds():.1f} s of CPU), in {server.peak_mib()} MiB"
         )
+        server.wait_until_idle()
+        print(f"  idle after {server.cpu_seconds():.1f} s of CPU, in {server.peak_mib()} MiB")
+        yield server
+
+
+def at_scale(home, hosts, cases):
+    old = fill(db := home / "large.db", hosts)
+    print(f"{hosts:,} hosts and {len(old):,} claims")
+    with started(home, db, "without a snapshot"):
+        pass
+    with started(home, db, "from a snapshot") as server:
         for case in filter(None, cases):
             uvloop.run(case(server, hosts, old))
         print(f"most memory: {server.peak_mib()} MiB")

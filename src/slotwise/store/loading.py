@@ -7,8 +7,9 @@ from typing import Any
 
 import msgspec
 import sqlalchemy as sa
-from msgspec.structs import astuple
+from msgspec.structs import astuple, force_setattr
 
+from slotwise.model.records.consumers import Consumer
 from slotwise.model.records.registry import (
     RECORD_KINDS,
     Change,
@@ -37,6 +38,7 @@ def _load_kind(connection: sa.Connection, kind: RecordKind) -> Any:
     key_columns: list[sa.ColumnElement[str]] = [table.c[name] for name in storage.key_columns]
     keys: list[str] = []
     records: list[Any] = []
+    shared_values: dict[object, object] = {}
     if not storage.has_body:
         for rows in _chunks(connection, *key_columns):
             records += (msgspec.convert(tuple(row), kind.record_type) for row in rows)
@@ -44,7 +46,9 @@ def _load_kind(connection: sa.Connection, kind: RecordKind) -> Any:
     elif storage.key_columns == ("uuid",):  # These are most records, and they have their keys in them.
         decode = _body_decoder(kind.record_type, storage.shared_fields)
         for rows in _chunks(connection, table.c.body):
-            records += decode(map(itemgetter(0), rows))
+            records += (chunk := list(decode(map(itemgetter(0), rows))))
+            if kind.record_type is Consumer:
+                _share_equal_values(chunk, shared_values)
         keys += map(attrgetter("uuid"), records)
     else:
         decode = _body_decoder(kind.record_type, storage.shared_fields)
@@ -55,6 +59,15 @@ def _load_kind(connection: sa.Connection, kind: RecordKind) -> Any:
     sort_keys = list(map(attrgetter(storage.load_order), records)) if storage.load_order else keys
     order = sorted(range(len(keys)), key=sort_keys.__getitem__)
     return dict(zip(map(keys.__getitem__, order), map(records.__getitem__, order), strict=True))
+
+
+def _share_equal_values(consumers: Iterable[Consumer], shared: dict[object, object]) -> None:
+    """Make the equal values in newly decoded allocations one object, which saves a fifth of all memory."""
+    allocations = [allocation for consumer in consumers for share in consumer.shares for allocation in share]
+    for field in ("need", "provider", "resource_class", "footprint"):
+        values = list(map(attrgetter(field), allocations))
+        for allocation, value in zip(allocations, map(shared.setdefault, values, values), strict=True):
+            force_setattr(allocation, field, value)
 
 
 def _chunks(connection: sa.Connection, *columns: sa.ColumnElement[Any]) -> Iterator[Sequence[Sequence[Any]]]:
