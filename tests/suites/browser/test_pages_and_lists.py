@@ -40,8 +40,8 @@ def test_attention_for_claims_that_cannot_leave_a_cordoned_host(browser, page, s
     for project, is_told in (("lab", True), ("other", False)):
         with signed_in(
             browser, server.url, client.create_token(str(uuid4()), "member", project=project)
-        ) as own:
-            expect(own.locator(".alarms li")).to_have_text([stuck] * is_told)
+        ) as member_page:
+            expect(member_page.locator(".alarms li")).to_have_text([stuck] * is_told)
     page.goto("./")
     press(page, "old (job)")
     expect(page.get_by_role("region", name="Relocations")).to_contain_text("1 replica (id 0)")
@@ -67,8 +67,8 @@ def test_attention_for_a_lapsed_claim_that_blocks_the_queue(browser, user, lapsi
     for project, item in (("slow", blocking), ("urgent", blocked)):
         with signed_in(
             browser, user.url, client.create_token(str(uuid4()), "member", project=project)
-        ) as own:
-            expect(own.locator(".alarms li", has_text="lapsed")).to_have_text([item])
+        ) as member_page:
+            expect(member_page.locator(".alarms li", has_text="lapsed")).to_have_text([item])
     page.goto("claim?project=slow&name=victim")
     expect(page.locator("#history b")).to_contain_text(["Preempted", "Given notice of preemption", "Granted"])
 
