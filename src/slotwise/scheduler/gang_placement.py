@@ -46,8 +46,8 @@ class GangPlacer:
 
     def __init__(self, index: HostIndex, request: Request, budget: Budget, hosts: int = ALL_HOSTS) -> None:
         self._index, self._request, self._budget = index, request, budget
-        self._candidates = candidate_hosts(index, request) & hosts
         self._solver = HostSolver([request], index.forecast, budget)
+        self._candidates = candidate_hosts(index, self._solver.prepared[0]) & hosts
         self._ranking = HostRanking(index, request)
         self._distinct_attributes = sorted({rule.distinct for rule in request.hosts.rules if rule.distinct})
         # Under these attributes, such as a rack, taking one host rules out others.

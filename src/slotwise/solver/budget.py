@@ -2,12 +2,16 @@
 
 from collections.abc import Callable, Generator, Hashable, Iterator
 from contextlib import AbstractContextManager, contextmanager
-from typing import TypeVar
+from typing import Any, TypeVar, TypeVarTuple
 
 from slotwise.model.yield_points import yield_point
 
 Question = TypeVar("Question", bound=Hashable)
 Answer = TypeVar("Answer")
+Arguments = TypeVarTuple("Arguments")
+
+CostedAnswers = dict[Hashable, tuple[Any, int]]
+"""Answers that `Budget.recall` keeps, each with the steps that it took."""
 
 _STEPS_BETWEEN_YIELDS = 1000
 
@@ -40,6 +44,28 @@ class Budget:
         if self.steps_left < self._next_yield_at:
             self._next_yield_at = self.steps_left - _STEPS_BETWEEN_YIELDS
             yield_point.get()()
+
+    def recall(
+        self,
+        known: CostedAnswers,
+        key: Hashable,
+        compute: Callable[[*Arguments], Answer],
+        *arguments: *Arguments,
+    ) -> Answer:
+        """Return a known answer, or else compute and keep it. It costs the same steps either way.
+
+        An answer that cannot be paid for is computed again, so that the budget runs out at the same step.
+        """
+        answer: Answer
+        if key in known:
+            answer, steps = known[key]
+            if steps <= self.steps_left - self._reserved:
+                self.spend(steps)
+                return answer
+        steps_before = self.steps_left
+        answer = compute(*arguments)
+        known[key] = answer, steps_before - self.steps_left
+        return answer
 
     @property
     def steps_available(self) -> int:

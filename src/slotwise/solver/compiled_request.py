@@ -3,6 +3,9 @@
 Counting, the greedy pass and the search all start from the same `CompiledRequest`.
 """
 
+from collections.abc import Hashable, Iterable
+from functools import lru_cache
+
 from msgspec import msgpack
 from msgspec.structs import replace
 
@@ -17,11 +20,13 @@ from slotwise.solver.matching_offers import (
     matching_origins,
     with_free_units,
 )
+from slotwise.solver.prepared_request import PreparedRequest
 from slotwise.state.host import HostState
 from slotwise.state.host_shape import HostShape, attributes_beyond_shape
-from slotwise.state.interning import derived_by_key
+from slotwise.state.interning import DerivedAnswers, derived, derived_by_key
 
 _KEPT_NEED_BYTES = 256
+_COMPILED_REQUESTS_KEPT = 1024
 
 
 class ExactNeed(Need, frozen=True):
@@ -55,6 +60,7 @@ class CompiledRequest:
 
     def __init__(self, request: Request, host: HostState) -> None:
         self.request, shape = request, host.shape_with(attributes_beyond_shape([request]))
+        self.derived_answers: DerivedAnswers = {}
         self.for_vm = request.attach == "vm"
         self.needs: list[CompiledNeed] = []
         self.steps = 0
@@ -77,10 +83,32 @@ class CompiledRequest:
 
     def needs_with_free_origins(self, host: HostState) -> list[CompiledNeed]:
         """Return the needs with only those origins that have something for them on this host now."""
-        return [
-            replace(need, origins=with_free_units(host, need.origins, for_vm=self.for_vm))
-            for need in self.needs
-        ]
+        return with_free_origins(host, self.needs, for_vm=self.for_vm)
+
+
+def with_free_origins(host: HostState, needs: Iterable[CompiledNeed], *, for_vm: bool) -> list[CompiledNeed]:
+    return [replace(need, origins=with_free_units(host, need.origins, for_vm=for_vm)) for need in needs]
+
+
+def compile_request(prepared: PreparedRequest, host: HostState) -> CompiledRequest:
+    """Return a request as a host reads it. One that was lately compiled for the same shape is used again."""
+    shape = host.shape_with(extra_attributes(prepared))
+    kept = _kept_compilation(prepared.key, shape) if prepared.key else []
+    if not kept:
+        kept.append(CompiledRequest(prepared.request, host))
+    return kept[0]
+
+
+@derived
+def extra_attributes(prepared: PreparedRequest) -> list[str]:
+    """Return the attributes that a request names, and in which hosts of one shape could differ."""
+    return attributes_beyond_shape([prepared.request])
+
+
+@lru_cache(_COMPILED_REQUESTS_KEPT)
+def _kept_compilation(_request_key: Hashable, _shape: HostShape) -> list[CompiledRequest]:
+    """Return the place for one compiled request, which is empty at first."""
+    return []
 
 
 def _recall_or_compile(

@@ -1,209 +1,242 @@
 """The greedy strategy: it gives each replica in turn the best that is free, and never goes back.
 
 It serves most requests in less time than it takes to set up a search. When it fails, that proves nothing.
+
+For a few of the best values of each `same` rule, it tries the devices and then the pools. Amounts of CPUs and
+memory differ from claim to claim and from host to host, but the devices are in few states and are asked for
+few things. So what one replica gets of the devices is remembered from one decision to the next.
 """
 
-from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
-from itertools import islice
+from collections.abc import Hashable, Iterator
+from functools import lru_cache
+from operator import add
+from typing import NamedTuple
 
-from slotwise.model.requests import Rule
-from slotwise.solver.budget import Budget
-from slotwise.solver.compiled_request import CompiledNeed, CompiledRequest, tightness
+from msgspec import msgpack
+from msgspec.structs import replace
+
+from slotwise.solver.budget import Budget, CostedAnswers
+from slotwise.solver.compiled_request import (
+    CompiledNeed,
+    CompiledRequest,
+    tightness,
+    units_from_one_device,
+    with_free_origins,
+)
+from slotwise.solver.device_use import device_use
 from slotwise.solver.draws_to_allocations import Pick
+from slotwise.solver.greedy_devices import TakenUnits, pick_slots, take_units
 from slotwise.solver.iommu_groups import compete_for_iommu_group
-from slotwise.solver.matching_offers import Origin, attribute_at, attributes_at, free_units_at
-from slotwise.solver.offer_ranking import rank_origins
-from slotwise.solver.paired_sides import PairedSide, paired_sides
-from slotwise.solver.slot_choice import best_slots, slot_choice_steps
-from slotwise.state.bitsets import members
+from slotwise.solver.matching_offers import Origin, attributes_at
+from slotwise.solver.offer_ranking import NodeOrder, Rank, rank_offers, rank_pools
+from slotwise.solver.prepared_request import MAX_KEY_BYTES
 from slotwise.state.cost_model import CostModel
 from slotwise.state.host import HostState
+from slotwise.state.host_shape import HostShape
+from slotwise.state.interning import derived, derived_by_key
 
 _MAX_SAME_RULES = 2
 _VALUES_TRIED_PER_RULE = 4
+_DEVICE_FITS_KEPT = 2048
+_MAX_DEVICES_REMEMBERED = 64  # The fits of a larger host take much memory, and seldom come again.
 
-_Candidates = list[list[Origin]]  # For each need, the origins that it may take from, the best first.
-_Share = tuple[int, str, int]  # A replica's position, a need's name, and the amount that it has of an origin.
+_SameRules = list[tuple[int, str]]  # The position and the attribute of each `same` rule.
+_Values = tuple[str | None, ...]  # A value for each `same` rule, or for the first few.
+
+
+class _SplitRequest(NamedTuple):
+    """A compiled request, with the needs that devices serve apart from those that pools do."""
+
+    device_needs: list[CompiledNeed]
+    pooled_needs: list[CompiledNeed]
+    same_rules: _SameRules
+    suits_greedy: bool
+    device_key: bytes
+    """All of the request that bears on what it gets of the devices."""
+    models: tuple[str, ...]
+    """The models of the host's devices, whose worth bears on that too."""
+    weighs_waste: bool
+    """Whether the rest of the cost model does."""
 
 
 def pick_greedily(
     host: HostState, compiled: CompiledRequest, cost_model: CostModel, budget: Budget, replicas: int = 1
 ) -> list[list[Pick]] | None:
     """Return the units of each replica, or None if it takes a search to tell whether there are any."""
-    request = compiled.request
-    same_rules = [(position, rule) for position, rule in enumerate(request.rules) if rule.same]
-    if len(same_rules) > _MAX_SAME_RULES or any(rule.distinct for rule in request.rules):
-        return None
-    if compiled.takes_a_search:
+    split = derived_by_key(compiled, None, _split_request, compiled, host)
+    if not split.suits_greedy:
         return None
     budget.spend(compiled.steps)
-    needs = sorted(compiled.needs_with_free_origins(host), key=lambda need: tightness(host, need))
-    ranks = rank_origins(host, [(request, need) for need in needs], cost_model, budget)
-    best_first = [sorted(need.origins, key=ranks.__getitem__) for need in needs]
-    served = _Attempt(host, budget)
-    for _ in range(replicas):
-        for candidates in _confine_to_one_value(host, needs, best_first, same_rules):
-            budget.spend(10 + 2 * len(ranks))
-            attempt = served.for_next_replica()
-            if attempt.take_all(request.rules, needs, candidates):
-                served = attempt
-                break
-        else:
-            return None
-    if replicas > 1 and compiled.for_vm and compete_for_iommu_group(host, served.origins):
-        return None
-    return served.picks()
+    known = _known_of_devices(host, split, cost_model) if replicas == 1 else {}
+    return _GreedyPass(host, compiled, split, cost_model, budget, known).pick(replicas)
 
 
-def _confine_to_one_value(
-    host: HostState,
-    needs: list[CompiledNeed],
-    candidates: _Candidates,
-    same_rules: Sequence[tuple[int, Rule]],
-) -> Iterator[_Candidates]:
-    """Yield the candidates cut down to one value of each `same` rule, for a few of the best values."""
-    if not same_rules:
-        yield candidates
-        return
-    position, attribute = same_rules[0][0], same_rules[0][1].attribute
-    values_by_need = {
-        number: attributes_at(host, candidates[number], attribute)
-        for number, need in enumerate(needs)
-        if position in need.rules
-    }
-    known_values = dict.fromkeys(
-        [value for values in values_by_need.values() for value in values if value is not None]
+def _split_request(compiled: CompiledRequest, host: HostState) -> _SplitRequest:
+    request, rules = compiled.request, compiled.request.rules
+    device_needs = [need for need in compiled.needs if not need.is_pooled]
+    pooled_needs = [need for need in compiled.needs if need.is_pooled]
+    same_rules = [(position, rule.same) for position, rule in enumerate(rules) if rule.same]
+    suits_greedy = not (
+        compiled.takes_a_search
+        or len(same_rules) > _MAX_SAME_RULES
+        or any(rule.distinct for rule in rules)
+        or any(rules[position].paired for need in pooled_needs for position in need.rules)
     )
-    for chosen in islice(known_values or [None], _VALUES_TRIED_PER_RULE):
-        confined = candidates.copy()
-        for number, values in values_by_need.items():
-            confined[number] = [
-                origin
-                for origin, value in zip(candidates[number], values, strict=True)
-                if value in (chosen, None)
-            ]
-        yield from _confine_to_one_value(host, needs, confined, same_rules[1:])
+    return _SplitRequest(
+        device_needs,
+        pooled_needs,
+        same_rules,
+        suits_greedy,
+        device_key=msgpack.encode((device_needs, rules, compiled.for_vm)),
+        models=_models_of(host.shape),
+        weighs_waste=any(units_from_one_device(request, need.name) > 1 for need in device_needs),
+    )
 
 
-class _Attempt:
-    """What one try has taken so far. It uses only one offer of a device, so modes and cells cannot clash."""
+@derived
+def _models_of(shape: HostShape) -> tuple[str, ...]:
+    return tuple(dict.fromkeys(device.shape.model for device in shape.devices))
 
-    def __init__(self, host: HostState, budget: Budget) -> None:
-        self._host, self._budget = host, budget
-        self._replicas = 0  # The last of them is the one that is being served.
-        self._taken: dict[Origin, tuple[_Share, ...]] = {}
-        self._offer_by_device: dict[int, int] = {}
 
-    @property
-    def origins(self) -> Iterable[Origin]:
-        return self._taken.keys()
+def _known_of_devices(host: HostState, split: _SplitRequest, cost_model: CostModel) -> CostedAnswers:
+    """Return what earlier decisions found, where the same was asked of devices in the same state."""
+    if len(host.devices) > _MAX_DEVICES_REMEMBERED or len(split.device_key) > MAX_KEY_BYTES:
+        return {}
+    # The answers name the values of `same` rules. A shape has those of `numa`, and may lack the others.
+    shape = host.shape_with([attribute for _, attribute in split.same_rules if attribute != "numa"])
+    costs = cost_model if split.weighs_waste else tuple(map(cost_model.worth.get, split.models))
+    return _device_fits(shape, device_use(host), split.device_key, costs)
 
-    def for_next_replica(self) -> "_Attempt":
-        """Return a copy that serves one more replica. If that fails, this one is unchanged."""
-        attempt = _Attempt(self._host, self._budget)
-        attempt._replicas = self._replicas + 1
-        attempt._taken, attempt._offer_by_device = self._taken.copy(), self._offer_by_device.copy()
-        return attempt
 
-    def take_all(self, rules: Sequence[Rule], needs: list[CompiledNeed], candidates: _Candidates) -> bool:
-        """Take the units of every need, the paired ones first, and return whether all were found."""
-        unserved = dict(enumerate(needs))
-        for position, rule in enumerate(rules):
-            if rule.paired:
-                names = {number: need.name for number, need in enumerate(needs) if position in need.rules}
-                if not names.keys() <= unserved.keys() or any(needs[number].is_pooled for number in names):
-                    return False
-                if not self._take_bundles(rule.attribute, paired_sides(rule, names), needs, candidates):
-                    return False
-                unserved = {number: need for number, need in unserved.items() if number not in names}
-        return all(
-            self._take(need, candidates[number], need.count) == need.count
-            for number, need in unserved.items()
-        )
+@lru_cache(_DEVICE_FITS_KEPT)
+def _device_fits(*_key: Hashable) -> CostedAnswers:
+    return {}
 
-    def picks(self) -> list[list[Pick]] | None:
-        """Choose slots for what each replica took. Return None if no slots were found for some units."""
-        picks: list[list[Pick]] = [[] for _ in range(self._replicas)]
-        for origin, shares in self._taken.items():
-            amounts: dict[tuple[int, str], int] = {}
-            for replica, need_name, amount in shares:
-                amounts[replica, need_name] = amounts.get((replica, need_name), 0) + amount
-            slots = self._choose_slots(origin, sum(amounts.values()))
-            if slots is None:
+
+class _GreedyPass:
+    """One pass over one host. What it works out about the devices goes through `known`."""
+
+    def __init__(
+        self,
+        host: HostState,
+        compiled: CompiledRequest,
+        split: _SplitRequest,
+        cost_model: CostModel,
+        budget: Budget,
+        known: CostedAnswers,
+    ) -> None:
+        self._host, self._compiled, self._split = host, compiled, split
+        self._budget, self._known = budget, known
+        self._device_needs, self._node_order = budget.recall(known, "ranks", self._rank_devices, cost_model)
+
+    def pick(self, replicas: int) -> list[list[Pick]] | None:
+        host, budget, known = self._host, self._budget, self._known
+        taken: TakenUnits = {}
+        free_in_pools, pool_picks = list(host.free[: len(host.pools)]), []
+        chosen: tuple[_Values, ...] = ()  # The values of each replica so far.
+        for replica in range(replicas):
+            for values in self._values_to_try(()):
+                with_next = budget.recall(known, (chosen, values), self._take_devices, taken, replica, values)
+                left_in_pools = free_in_pools.copy()
+                if with_next is not None and (picks := self._take_pools(left_in_pools, values)) is not None:
+                    taken, free_in_pools, chosen = with_next, left_in_pools, (*chosen, values)
+                    pool_picks.append(picks)
+                    break
+            else:
                 return None
-            for (replica, need_name), amount in amounts.items():
-                picks[replica].append(Pick(need_name, origin, amount, tuple(slots[:amount])))
-                del slots[:amount]
+        if replicas > 1 and self._compiled.for_vm and compete_for_iommu_group(host, taken):
+            return None
+        device_picks = budget.recall(known, ("slots", chosen), pick_slots, host, taken, replicas, budget)
+        return device_picks and list(map(add, device_picks, pool_picks))
+
+    def _values_to_try(self, first_values: _Values) -> Iterator[_Values]:
+        """Yield a few of the best choices of a value for each `same` rule, which begin with these."""
+        if len(first_values) == len(self._split.same_rules):
+            yield first_values
+            return
+        tried = self._budget.recall(
+            self._known, ("values", first_values), self._best_values, self._device_needs, first_values
+        )
+        for value in tried:
+            yield from self._values_to_try((*first_values, value))
+        # Pools are ranked only now, since a device's value mostly does.
+        with_pools = self._best_values(self._device_needs + self._ranked_pooled_needs(), first_values)
+        for value in with_pools[len(tried) :] if with_pools else [None]:
+            yield from self._values_to_try((*first_values, value))
+
+    def _best_values(self, needs: list[CompiledNeed], first_values: _Values) -> list[str | None]:
+        """Return a few values for the next `same` rule, in the order of the origins that have them."""
+        position, attribute = self._split.same_rules[len(first_values)]
+        values = dict.fromkeys(
+            value
+            for need in _confine(self._host, needs, self._split.same_rules, first_values)
+            if position in need.rules
+            for value in attributes_at(self._host, need.origins, attribute)
+        )
+        values.pop(None, None)
+        return list(values)[:_VALUES_TRIED_PER_RULE]
+
+    def _rank_devices(self, cost_model: CostModel) -> tuple[list[CompiledNeed], NodeOrder]:
+        request, needs = self._compiled.request, self._tightest_first(self._split.device_needs)
+        ranks, node_order = rank_offers(
+            self._host, [(request, need) for need in needs], cost_model, self._budget
+        )
+        return _with_best_origins_first(needs, ranks), node_order
+
+    def _take_devices(self, earlier: TakenUnits, replica: int, values: _Values) -> TakenUnits | None:
+        self._budget.spend(10 + 2 * len({origin for need in self._device_needs for origin in need.origins}))
+        needs = _confine(self._host, self._device_needs, self._split.same_rules, values)
+        return take_units(self._host, self._compiled.request.rules, needs, earlier, replica, self._budget)
+
+    def _ranked_pooled_needs(self) -> list[CompiledNeed]:
+        needs = self._tightest_first(self._split.pooled_needs)
+        return _with_best_origins_first(needs, rank_pools(self._host, needs, self._node_order))
+
+    def _take_pools(self, free: list[int], values: _Values) -> list[Pick] | None:
+        """Take one replica's pooled needs out of `free`. Return None if some amount was not found."""
+        host, same_rules = self._host, self._split.same_rules
+        needs = derived_by_key(
+            self._compiled, values, _confine, host, self._split.pooled_needs, same_rules, values
+        )
+        self._budget.spend(2 * len(free))
+        for need in needs:
+            if len(need.origins) > 1:  # The order matters only where some need has a choice.
+                needs = _confine(host, self._ranked_pooled_needs(), same_rules, values)
+                break
+        picks = []
+        for need in needs:
+            missing = need.count
+            for origin in need.origins:
+                amount = min(free[origin[0]], missing)
+                if amount and (amount == missing or not need.is_indivisible):
+                    picks.append(Pick(need.name, origin, amount, ()))
+                    free[origin[0]] -= amount
+                    missing -= amount
+            if missing:
+                return None
         return picks
 
-    def _take_bundles(
-        self, attribute: str, sides: Sequence[PairedSide], needs: list[CompiledNeed], candidates: _Candidates
-    ) -> bool:
-        """Take the units of paired needs in bundles that share a value, and return whether all were found."""
-        missing = {number: needs[number].count for side in sides for number in side.needs}
-        by_value = {number: self._group_by_value(candidates[number], attribute) for number in missing}
-        # The side with the tightest need goes first, and its best origins choose the values.
-        leader = min(sides)
-        for origin in [origin for number in leader.needs for origin in candidates[number]]:
-            value = attribute_at(self._host, origin, attribute)
-            bundles = -(-self._units_left(origin) // leader.units_per_bundle)
-            if value is None or not bundles:
-                continue
-            for numbers, units_per_bundle in sides:
-                units = 0
-                for number in numbers:
-                    units += min(missing[number], sum(map(self._units_left, by_value[number][value])))
-                bundles = min(bundles, units // units_per_bundle)
-            self._budget.spend(sum([len(origins[value]) for origins in by_value.values()]))
-            for numbers, units_per_bundle in sides:
-                wanted = bundles * units_per_bundle
-                for number in numbers:
-                    taken = self._take(needs[number], by_value[number][value], min(wanted, missing[number]))
-                    wanted -= taken
-                    missing[number] -= taken
-                if wanted:  # Some units were counted twice, because they compete for one device.
-                    return False
-            if not any(missing.values()):
-                return True
-        return False
+    def _tightest_first(self, needs: list[CompiledNeed]) -> list[CompiledNeed]:
+        needs = with_free_origins(self._host, needs, for_vm=self._compiled.for_vm)
+        return sorted(needs, key=lambda need: tightness(self._host, need))
 
-    def _group_by_value(self, origins: list[Origin], attribute: str) -> defaultdict[str | None, list[Origin]]:
-        by_value: defaultdict[str | None, list[Origin]] = defaultdict(list)
-        for origin, value in zip(origins, attributes_at(self._host, origins, attribute), strict=True):
-            by_value[value].append(origin)
-        return by_value
 
-    def _take(self, need: CompiledNeed, origins: list[Origin], wanted: int) -> int:
-        """Take up to `wanted` units from the origins, in order, and return how many were taken."""
-        missing = wanted
-        for origin in origins:
-            if not missing:
-                break
-            amount = min(self._units_left(origin), missing)
-            if amount and (amount == missing or not need.is_indivisible):
-                self._taken[origin] = (*self._taken.get(origin, ()), (self._replicas - 1, need.name, amount))
-                missing -= amount
-                index, offer_number = origin
-                if offer_number is not None:
-                    self._offer_by_device[index] = offer_number
-        return wanted - missing
+def _with_best_origins_first(needs: list[CompiledNeed], ranks: dict[Origin, Rank]) -> list[CompiledNeed]:
+    return [replace(need, origins=sorted(need.origins, key=ranks.__getitem__)) for need in needs]
 
-    def _units_left(self, origin: Origin) -> int:
-        index, offer_number = origin
-        if offer_number is not None and self._offer_by_device.get(index, offer_number) != offer_number:
-            return 0
-        shares = self._taken.get(origin)
-        return free_units_at(self._host, origin) - (sum([amount for _, _, amount in shares]) if shares else 0)
 
-    def _choose_slots(self, origin: Origin, units: int) -> list[int] | None:
-        index, offer_number = origin
-        if offer_number is None:
-            return []
-        device = self._host.devices[index]
-        self._budget.spend(units + slot_choice_steps(device, units))
-        if slots_by_offer := best_slots(device, {offer_number: units}):
-            return slots_by_offer[offer_number]
-        if device.offers[offer_number].size > 1:  # Units at the first open starts could overlap.
-            return None
-        return list(islice(members(device.open_starts[offer_number]), units))
+def _confine(
+    host: HostState, needs: list[CompiledNeed], same_rules: _SameRules, values: _Values
+) -> list[CompiledNeed]:
+    """Return the needs without the origins that have other values for the `same` rules."""
+    for (position, attribute), chosen in zip(same_rules, values, strict=False):
+        needs = [
+            _at_value(host, need, attribute, chosen) if position in need.rules else need for need in needs
+        ]
+    return needs
+
+
+def _at_value(host: HostState, need: CompiledNeed, attribute: str, chosen: str | None) -> CompiledNeed:
+    """Return a need with only the origins that have this value of an attribute, or have none."""
+    values = zip(need.origins, attributes_at(host, need.origins, attribute), strict=True)
+    return replace(need, origins=[origin for origin, value in values if value in (chosen, None)])

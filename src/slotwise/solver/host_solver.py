@@ -9,26 +9,28 @@ Three strategies stand behind it, and the cheapest that can give an exact answer
 Every rule that is given here binds. Dropping preferred rules is the scheduler's job.
 """
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
+from itertools import chain, repeat
+from operator import attrgetter
 from typing import NamedTuple
 
-from slotwise.model.iommu import GroupUse
 from slotwise.model.records.allocations import ReplicaAllocations
 from slotwise.model.requests import Request
 from slotwise.model.yield_points import with_yield_points
 from slotwise.solver.budget import Budget
-from slotwise.solver.compiled_request import CompiledRequest
+from slotwise.solver.compiled_request import CompiledRequest, compile_request, extra_attributes
 from slotwise.solver.core_binding import bind_cores
 from slotwise.solver.counting import count_replicas
+from slotwise.solver.device_use import device_use
 from slotwise.solver.draws_to_allocations import Pick, allocations_for
 from slotwise.solver.greedy import pick_greedily
 from slotwise.solver.host_problem import HostProblem, ReplicaCount
 from slotwise.solver.host_relaxation import ReplicaVariables
 from slotwise.solver.integer_program import IntegerProgram
+from slotwise.solver.prepared_request import prepare
 from slotwise.state.cost_model import CostModel
 from slotwise.state.host import HostState
-from slotwise.state.host_shape import HostShape, attributes_beyond_shape
-from slotwise.state.occupancy import DeviceOccupancy
+from slotwise.state.host_shape import HostShape
 
 _PROBLEMS_KEPT = 64
 _MAX_GREEDY_REPLICAS = 16
@@ -41,8 +43,7 @@ class _ShapeAndUse(NamedTuple):
     free_in_pools: tuple[int, ...]
     free_core_sizes: tuple[int, ...]
     """The size of each free core, pool by pool, if the host has several sizes."""
-    devices: tuple[tuple[DeviceOccupancy, bool, GroupUse], ...]
-    """Each device's occupancy, whether it is idle, and how its IOMMU groups are used."""
+    device_use: Hashable
 
 
 class _Answers:
@@ -65,7 +66,8 @@ class HostSolver:
         self.requests, self.budget, self._cost_model = requests, budget, cost_model
         self.is_exact = True
         """It turns false once a count is only a lower bound, because its search ran out of budget."""
-        self._extra_attributes = attributes_beyond_shape(requests)
+        self.prepared = list(map(prepare, requests))
+        self._extra_attributes = sorted(set().union(*map(extra_attributes, self.prepared)))
         self._compiled: dict[tuple[HostShape, int], CompiledRequest] = {}
         self._answers: dict[_ShapeAndUse, _Answers] = {}
         self._first_host: HostState | None = None
@@ -113,11 +115,10 @@ class HostSolver:
         """Return the allocations of each replica, in the order of the requests. They must fit."""
         self.budget.spend(20 * sum(replicas))  # This comes first, so a small budget never starts on many.
         picks_by_replica = self.pick_units(host, replicas)
-        all_picks = (pick for picks in with_yield_points(picks_by_replica) for pick in picks)
-        self.budget.spend(sum(20 + len(pick.slots) for pick in all_picks) - 20 * len(picks_by_replica))
-        requests = [
-            request for request, count in zip(self.requests, replicas, strict=True) for _ in range(count)
-        ]
+        all_picks = list(chain.from_iterable(picks_by_replica))
+        slots = sum(map(len, map(attrgetter("slots"), all_picks)))
+        self.budget.spend(20 * (len(all_picks) - len(picks_by_replica)) + slots)
+        requests = chain.from_iterable(map(repeat, self.requests, replicas))
         shares = [
             allocations_for(host, request, picks)
             for request, picks in with_yield_points(zip(requests, picks_by_replica, strict=True))
@@ -196,7 +197,7 @@ class HostSolver:
     def _compile(self, host: HostState, request: int) -> CompiledRequest:
         key = host.shape_with(self._extra_attributes), request
         if key not in self._compiled:
-            self._compiled[key] = CompiledRequest(self.requests[request], host)
+            self._compiled[key] = compile_request(self.prepared[request], host)
         return self._compiled[key]
 
     def _answers_for(self, host: HostState) -> _Answers:
@@ -217,13 +218,10 @@ class HostSolver:
         return answers
 
     def _shape_and_use(self, host: HostState) -> _ShapeAndUse:
-        use_of = host.iommu.use_of
         mixed_pools = host.pools if len(host.shape.core_sizes) > 1 else ()
         return _ShapeAndUse(
             host.shape_with(self._extra_attributes),
             host.free[: len(host.pools)],
             tuple([size for pool in mixed_pools for size in sorted(map(len, pool.free_cores))]),
-            tuple(
-                [(device.occupancy, device.is_idle, use_of(device.iommu_groups)) for device in host.devices]
-            ),
+            device_use(host),
         )
