@@ -13,7 +13,8 @@ from slotwise.formats.maintenance import read_cordon, read_drain
 from slotwise.formats.requests import read_plan
 from slotwise.ledger.addresses import AddressPicker, why_too_few_addresses
 from slotwise.ledger.allowances import admit_request
-from slotwise.ledger.claims import diff_batch, find_claim, give_addresses
+from slotwise.ledger.claim_edits import give_addresses
+from slotwise.ledger.claims import diff_batch, find_claim
 from slotwise.ledger.time_spans import admit_start
 from slotwise.model.answers import Capacity, PlanAnswer
 from slotwise.model.claim_changes import Batch, Relocation

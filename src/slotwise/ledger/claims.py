@@ -1,42 +1,31 @@
 """Grants, resizes and releases claims. Each is a case of one edit, made whole or not at all."""
 
 from collections import Counter
-from collections.abc import Callable, Collection, Iterable, Sequence
-from datetime import datetime, timedelta
+from collections.abc import Callable, Collection, Sequence
+from datetime import datetime
 from typing import NamedTuple
 from uuid import UUID, uuid5
 
 from msgspec.structs import replace
 
-from slotwise.ledger.addresses import AddressPicker, has_addresses
 from slotwise.ledger.allowances import admit_request, allowance_of, require_may_grow, with_default_settings
-from slotwise.ledger.derived_changes import next_generations
-from slotwise.ledger.ends import lifetime_at_grant, require_ends_in_time
-from slotwise.ledger.problems import SchedulingProblem
+from slotwise.ledger.claim_edits import apply_edits, give_addresses
+from slotwise.ledger.claim_problems import ClaimEdit
+from slotwise.ledger.ends import require_ends_in_time
 from slotwise.ledger.queue.keep_and_preempt import keeping_nothing
 from slotwise.ledger.reservations.draws import (
-    require_started,
-    reservation_of,
     with_end_and_reservation,
-    with_reserved_quota,
 )
-from slotwise.ledger.scheduling import Solve, may_borrow, outranks_the_queue
-from slotwise.ledger.terms import outranked_bookings, placement_term, quota_term
+from slotwise.ledger.scheduling import Solve
 from slotwise.model import limits
-from slotwise.model.bookings import LONG_AGO
 from slotwise.model.claim_changes import Batch, Resize
 from slotwise.model.errors import BadInput, Changed, NameTaken, NoFit, NotFound, OverQuota, Refused, WrongUuid
 from slotwise.model.reasons import Reason
-from slotwise.model.records.allocations import ReplicaAllocations
 from slotwise.model.records.consumers import Consumer, QueueEntry
 from slotwise.model.records.registry import Change, by_uuid, deleting
 from slotwise.model.requests import Request
 from slotwise.model.segments import rank_at, replica_step, why_size_is_wrong
-from slotwise.scheduler.decisions import Grant
-from slotwise.scheduler.demand_building import GangRequest, all_rules, without_rules
-from slotwise.scheduler.rails import RailsByNeed, aligned_rules, rails_held
 from slotwise.state.fleet import Fleet
-from slotwise.state.quotas import headroom_for_requests
 from slotwise.views.health import unsound_positions
 
 
@@ -54,18 +43,6 @@ class NewClaim(NamedTuple):
     def as_waiting(self) -> Consumer:
         """The claim before it holds anything."""
         return Consumer(self.uuid, self.project, self.name, "waiting", self.now, self.request, (), ())
-
-
-class ClaimEdit(NamedTuple):
-    """A claim as it is, the request that it is to meet, and the positions of the replicas that stay."""
-
-    claim: Consumer
-    request: Request
-    staying: Sequence[int] = ()
-
-    @property
-    def added_replicas(self) -> int:
-        return self.request.replicas - len(self.staying)
 
 
 def find_claim(fleet: Fleet, project: str, name: str, if_match: str | None = None) -> Consumer:
@@ -264,211 +241,6 @@ def diff_batch(
 
 def release(fleet: Fleet, project: str, name: str, if_match: str | None = None) -> Change:
     return Change(consumers=deleting([find_claim(fleet, project, name, if_match).uuid]))
-
-
-def apply_edits(
-    fleet: Fleet,
-    project: str,
-    edits: Sequence[ClaimEdit],
-    released: Sequence[Consumer],
-    now: datetime,
-    solve: Solve,
-) -> Change:
-    """Place the replicas that the edits add, and return one change with every edit and release."""
-    edits = give_addresses(fleet, project, edits, released)
-    problem = scheduling_problem_for(fleet, project, edits, released, now)
-    if problem.reservation:
-        require_started(problem.reservation, now)
-    try:
-        grants = solve(fleet, problem)
-    except OverQuota as refusal:
-        raise _with_booked_quota_named(fleet, project, refusal) from None
-    growing_uuids = [edit.claim.uuid for edit in edits if edit.added_replicas > 0]
-    grants_by_uuid = dict(zip(growing_uuids, grants, strict=True))
-    edited_claims = (
-        _edited_claim(fleet, edit, grants_by_uuid.get(edit.claim.uuid, Grant([], ())), now) for edit in edits
-    )
-    placements = (placement for grant in grants for placement in grant.placements)
-    return Change(
-        consumers=deleting(claim.uuid for claim in released) | by_uuid(edited_claims),
-        generations=next_generations(
-            fleet, (unit.provider for placement in placements for unit in placement.allocations)
-        ),
-    )
-
-
-def give_addresses(
-    fleet: Fleet, project: str, edits: Sequence[ClaimEdit], released: Sequence[Consumer] = ()
-) -> Sequence[ClaimEdit]:
-    """Return the edits with MACs or GUIDs for just the replicas that their claims will have."""
-    if not any(has_addresses(edit.request) for edit in edits):
-        return edits
-    # Only a claim that holds no VF gives up its addresses at once.
-    picker = AddressPicker(fleet, project, [claim for claim in released if not claim.shares])
-    addressed = []
-    for edit in edits:
-        ids = replica_ids_after(edit.claim, edit.staying, edit.added_replicas) or range(edit.request.replicas)
-        addressed.append(edit._replace(claim=picker.give(edit.claim, edit.request, ids)))
-    return addressed
-
-
-def scheduling_problem_for(
-    fleet: Fleet,
-    project: str,
-    edits: Sequence[ClaimEdit],
-    released: Sequence[Consumer] = (),
-    now: datetime | None = None,
-) -> SchedulingProblem:
-    """Return the problem of placing the replicas that some edits add, with a gang for each edit that grows.
-
-    What the edits and releases give up counts as free, unless it must be cleaned first.
-    """
-    gangs = tuple(
-        _added_gang(fleet, edit, gang_id) for gang_id, edit in enumerate(edits) if edit.added_replicas > 0
-    )
-    leaving = claims_given_up(edits, released)
-    freed = {}
-    for host_name, holdings in fleet.holdings_by_host(leaving).items():
-        is_managed = fleet.hosts[host_name].root_provider.management.managed
-        freed[host_name] = [
-            holding for holding in holdings if not (is_managed and holding.allocation.footprint)
-        ]
-    growing = [edit.claim for edit in edits if edit.added_replicas > 0]
-    freed_shares = [share for claim in leaving for share in claim.shares]
-    return problem_of_claims(fleet, project, gangs, growing, freed_shares, now)._replace(released=freed)
-
-
-def problem_of_claims(
-    fleet: Fleet,
-    project: str,
-    gangs: tuple[GangRequest, ...],
-    claims: Sequence[Consumer],
-    freed: Sequence[ReplicaAllocations],
-    now: datetime | None,
-    start: datetime = LONG_AGO,
-) -> SchedulingProblem:
-    """Return the problem of placing gangs for some claims, with what their quota, rank and ends allow them.
-
-    With a `start`, it asks about that time. The quota does not count what is `freed`.
-    """
-    requests, reservation = [gang.request for gang in gangs], reservation_of(fleet, claims)
-    term = quota_term(fleet, claims, now)._replace(start=start)
-    headroom = headroom_for_requests(fleet, project, requests, freed, term)
-    if reservation and term.end <= reservation.until:
-        headroom = with_reserved_quota(fleet, reservation, headroom, freed)
-    priority = min((request.priority for request in requests), default=0)
-    may_use_kept = reservation is not None or outranks_the_queue(fleet, priority)
-    return SchedulingProblem(
-        gangs,
-        headroom,
-        may_use_kept=may_use_kept,
-        may_borrow=not may_use_kept and may_borrow(fleet, requests),
-        term=placement_term(fleet, claims, now)._replace(start=start),
-        outranked=outranked_bookings(fleet, priority),
-        reservation=reservation,
-    )
-
-
-def _added_gang(fleet: Fleet, edit: ClaimEdit, gang_id: int) -> GangRequest:
-    claim = edit.claim
-    return GangRequest(
-        replace(without_relaxed_rules(claim, edit.request), replicas=edit.added_replicas),
-        gang_id,
-        existing_hosts=tuple(
-            fleet.host_name(claim.shares[position][0].provider) for position in edit.staying
-        ),
-        claim_name=claim.name,
-        project=claim.project,
-        rails=rails_of(fleet, claim, edit.staying),
-    )
-
-
-def rails_of(fleet: Fleet, claim: Consumer, positions: Iterable[int]) -> RailsByNeed:
-    """Return the rails that a claim's replicas at some positions are on, which new ones must be on too."""
-    rails: RailsByNeed = {}
-    if claim.request and (rules := aligned_rules(claim.request)):
-        for share in (claim.shares[position] for position in positions):
-            rails = rails_held(fleet.host_of(share[0].provider), claim.request, share) | rails
-            if len(rails) == len(rules):
-                break
-    return rails
-
-
-def claims_given_up(edits: Sequence[ClaimEdit], released: Sequence[Consumer]) -> list[Consumer]:
-    """Return the released and the edited claims, each with only the replicas that it gives up."""
-    return [
-        *released,
-        *(replace(edit.claim, shares=_shares_given_up(edit)) for edit in edits if edit.claim.shares),
-    ]
-
-
-def without_relaxed_rules(claim: Consumer, request: Request) -> Request:
-    """Drop the preferences that a claim has already lost, since they do not bind its new replicas."""
-    if not claim.relaxed:
-        return request
-    return without_rules(
-        request, [position for position, rule in enumerate(all_rules(request)) if rule in claim.relaxed]
-    )
-
-
-def replica_ids_after(claim: Consumer, staying: Sequence[int], added: int) -> tuple[int, ...]:
-    """Return the ids of the replicas that stay and of those added, or none if they are just 0, 1, 2..."""
-    if not claim.shares:
-        return ()
-    first_new_id = max(claim.share_ids, default=-1) + 1
-    ids = (*(claim.share_ids[position] for position in staying), *range(first_new_id, first_new_id + added))
-    return () if ids == tuple(range(len(ids))) else ids
-
-
-def _edited_claim(fleet: Fleet, edit: ClaimEdit, grant: Grant, now: datetime) -> Consumer:
-    """Return the claim with the replicas that stay, and then those that were granted."""
-    claim, lease = edit.claim, edit.request.lease
-    staying_ids = (claim.share_ids[position] for position in edit.staying)
-    preparation, keepers = claim.preparation, fleet.keeper_priorities
-    lifetime = lifetime_at_grant(fleet, claim, now) if claim.state == "waiting" else claim.lifetime
-    established = sum(
-        preparation.deadline is None or position < preparation.established for position in edit.staying
-    )
-    return replace(
-        claim.after("placed") if claim.state == "waiting" else claim,
-        request=edit.request,
-        relaxed=claim.relaxed + grant.relaxed_rules,
-        shares=(
-            *(claim.shares[position] for position in edit.staying),
-            *(placement.allocations for placement in grant.placements),
-        ),
-        ids=replica_ids_after(claim, edit.staying, len(grant.placements)),
-        # Where the fewest domains are added, the whole claim may still be in more than it need be.
-        least_span=None if claim.shares and grant.is_least_span else grant.is_least_span,
-        suspect_ids=tuple(staying_id for staying_id in staying_ids if staying_id in claim.suspect_ids),
-        generation=claim.generation + bool(claim.shares),
-        reason=None if claim.state in ("waiting", "granted", "ready") else claim.reason,
-        preparation=replace(preparation, established=established, placements=1),
-        queue=replace(claim.queue, kept_units=(), room=None, chose_at=None, sought_victims_at=None),
-        lifetime=replace(
-            lifetime,
-            borrows_from=tuple(sorted(keepers)) if grant.borrows_kept_units else lifetime.borrows_from,
-            expires_at=lifetime.expires_at or (now + timedelta(seconds=lease) if lease else None),
-        ),
-    )
-
-
-def _shares_given_up(edit: ClaimEdit) -> tuple[ReplicaAllocations, ...]:
-    staying = set(edit.staying)
-    return tuple(share for position, share in enumerate(edit.claim.shares) if position not in staying)
-
-
-def _with_booked_quota_named(fleet: Fleet, project: str, refusal: OverQuota) -> OverQuota:
-    """Say so if more counts against a quota than what its project holds."""
-    has_booked_starts = any(claim.project == project for claim in fleet.booked_claims.values())
-    if not (fleet.project_reservations.by_name(project) or has_booked_starts):
-        return refusal
-    return OverQuota(
-        f"{refusal.detail} Its reservations and its waiting claims' starts count too, unless this ends "
-        "before them: try a --duration.",
-        explanation=refusal.explanation,
-        shortfalls=refusal.shortfalls,
-    )
 
 
 def _with_next_etag(claim: Consumer) -> Consumer:

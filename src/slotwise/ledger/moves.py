@@ -9,13 +9,9 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from slotwise.ledger.addresses import why_no_spare_address, with_addresses_for_move
-from slotwise.ledger.claims import (
-    changeable_request,
-    positions_of,
-    rails_of,
-    replica_ids_after,
-    without_relaxed_rules,
-)
+from slotwise.ledger.claim_edits import replica_ids_after
+from slotwise.ledger.claim_problems import rails_of, without_relaxed_rules
+from slotwise.ledger.claims import changeable_request, positions_of
 from slotwise.ledger.derived_changes import next_generations
 from slotwise.ledger.hosts import find_host
 from slotwise.ledger.problems import SchedulingProblem

@@ -11,7 +11,8 @@ from uuid import UUID
 from slotwise.formats.fields import Field
 from slotwise.formats.names import read_name
 from slotwise.formats.times import read_duration
-from slotwise.ledger.claims import NewClaim, diff_batch, scheduling_problem_for
+from slotwise.ledger.claim_problems import scheduling_problem_for
+from slotwise.ledger.claims import NewClaim, diff_batch
 from slotwise.ledger.problems import SchedulingProblem, index_for
 from slotwise.ledger.terms import placement_term
 from slotwise.model.answers import Capacity, PlanAnswer, Shortfall

@@ -5,7 +5,8 @@ from datetime import datetime
 
 from msgspec.structs import replace
 
-from slotwise.ledger.claims import NewClaim, problem_of_claims, require_right_size
+from slotwise.ledger.claim_problems import problem_of_claims
+from slotwise.ledger.claims import NewClaim, require_right_size
 from slotwise.ledger.moves import gangs_to_move
 from slotwise.ledger.problems import SchedulingProblem, index_for
 from slotwise.ledger.reservations.draws import require_started, with_end_and_reservation

@@ -12,7 +12,8 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from slotwise.ledger.claims import ClaimEdit, apply_edits, scheduling_problem_for
+from slotwise.ledger.claim_edits import apply_edits
+from slotwise.ledger.claim_problems import ClaimEdit, scheduling_problem_for
 from slotwise.ledger.problems import SchedulingProblem, index_for
 from slotwise.ledger.queue.backfill import (
     StartPlanner,

@@ -6,7 +6,8 @@ from uuid import UUID
 
 from msgspec.structs import replace
 
-from slotwise.ledger.claims import claims_given_up, commit, diff_batch, scheduling_problem_for
+from slotwise.ledger.claim_problems import claims_given_up, scheduling_problem_for
+from slotwise.ledger.claims import commit, diff_batch
 from slotwise.ledger.problems import index_for
 from slotwise.ledger.quotas_and_profiles import resolve_request
 from slotwise.ledger.scheduling import make_solve
