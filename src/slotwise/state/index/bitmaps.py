@@ -176,6 +176,27 @@ class FactBitmaps:
         shift, bits = self._families.get(family, {}).get(value, (0, 0))
         return bits << shift
 
+    def union(self, family: Hashable) -> int:
+        """Return the hosts of which any fact of a family is true."""
+        hosts = 0
+        for shift, bits in self._families.get(family, {}).values():
+            hosts |= bits << shift
+        return hosts
+
+    def value_count(self, family: Hashable) -> int:
+        return len(self._families.get(family, ()))
+
+    def totals(self, family: Hashable, digits: Iterable[int]) -> dict[Hashable, int]:
+        """Return, for each value in a family, the sum over its hosts of a quantity that has these digits."""
+        sets_by_value = self._families.get(family, {})
+        totals = [0] * len(sets_by_value)
+        for digit in digits:
+            totals = [
+                2 * total + (digit >> shift & bits).bit_count()
+                for total, (shift, bits) in zip(totals, sets_by_value.values(), strict=True)
+            ]
+        return dict(zip(sets_by_value, totals, strict=True))
+
     def values(self, family: Hashable) -> Iterator[Hashable]:
         """Return the values in a family that are true of some host."""
         return iter(self._families.get(family, {}))

@@ -2,7 +2,10 @@
 
 from collections import Counter
 from collections.abc import Iterator
+from hashlib import blake2b
 from itertools import chain
+
+from msgspec.structs import replace
 
 from slotwise.model.hosts import PCPU
 from slotwise.model.provider_trees import type_trait
@@ -31,6 +34,7 @@ from slotwise.state.index.index_keys import (
     NUMA_NODE_COUNT,
     OFFERS,
     ROOT,
+    SHAPE,
     SICK,
     TREE_AGGREGATE,
     TREE_TRAIT,
@@ -86,8 +90,22 @@ def _host_facts(host: HostState) -> Iterator[Fact]:
 
 
 @derived
+def shape_digest(shape: HostShape) -> str:
+    """Return a name for a shape that is the same in every process, so that a snapshot can hold it."""
+    devices = [
+        (device.shape.model, device.numa, device.product, device.partitions and sorted(device.partitions))
+        for device in shape.devices
+    ]
+    # Equal ratios may be written differently, and bear only on a pool's size, which a shape leaves out.
+    pools = [
+        replace(pool, strict=pool.strict and replace(pool.strict, allocation_ratio=1)) for pool in shape.pools
+    ]
+    return blake2b(repr((devices, pools, shape.columns)).encode(), digest_size=16).hexdigest()
+
+
+@derived
 def _offer_facts(shape: HostShape) -> frozenset[Fact]:
-    facts: set[Fact] = {(CORE_SIZE, size) for size in shape.core_sizes}
+    facts: set[Fact] = {(SHAPE, shape_digest(shape)), *((CORE_SIZE, size) for size in shape.core_sizes)}
     for pool in shape.pools:
         facts.add(((OFFERS, pool.resource_class), None))
         facts.add((UNIT_KIND, (pool.resource_class, None, None)))

@@ -53,7 +53,7 @@ from slotwise.state.index import index_keys
 from slotwise.state.index.bitmaps import FactBitmaps, QuantityBitmaps
 from slotwise.state.index.domain_trees import FabricDomain, build_domain_tree
 from slotwise.state.index.free_entries import HostDifference
-from slotwise.state.index.host_entries import all_quantities, difference, fact_groups
+from slotwise.state.index.host_entries import all_quantities, difference, fact_groups, shape_digest
 from slotwise.state.index.snapshots import IndexSnapshot
 from slotwise.state.stored_hosts import StoredHost, digest_of
 from slotwise.state.workload_histogram import WorkloadHistogram
@@ -249,6 +249,9 @@ class HostIndex:
             hosts_by_position = [*map(self._host_at, range(len(self._hosts)))]
             tree = self._domain_trees[levels] = build_domain_tree(hosts_by_position, levels)
         return tree
+
+    def hosts_shaped_like(self, host: HostState) -> int:
+        return self.facts.hosts(index_keys.SHAPE, shape_digest(host.shape))
 
     def hosts_open_to(self, project: str | None) -> int:
         """Return the hosts that are dedicated to a project, and those that are dedicated to none."""

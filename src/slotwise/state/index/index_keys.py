@@ -22,6 +22,7 @@ NUMA_NODE_COUNT = "nodes"  # How many NUMA nodes the host has, if it has several
 OFFERS = "offers"  # With a class: a type that is offered, or None for any.
 UNIT_KIND = "kinds"  # The class, the type and the product of something that is offered.
 MODEL = "model"  # The model of a device that offers something.
+SHAPE = "shape"  # A digest of the host's shape.
 CORE_SIZE = "core size"  # A number of threads in which the host's `PCPU` comes.
 WITHHELD = "withheld"  # With a class and a type: the code of a reason why some of it takes no new claim.
 ROOT = "root"  # The uuid of the root provider.
