@@ -68,7 +68,7 @@ MIXES = {
 
 def best_fit(ranking, hosts):
     for tier in ranking._tiers_by_waste(hosts):
-        yield from ranking._index.in_order(tier, ranking._fullest_first)
+        yield from ranking._index.in_order(tier, ranking._fullest_first())
 
 
 # The baselines are `pack` with another order of hosts, and no forecast of waste.

@@ -15,7 +15,7 @@ from slotwise.ledger.reservations.draws import (
 from slotwise.ledger.scheduling import Solve
 from slotwise.model.errors import OverQuota
 from slotwise.model.records.consumers import Consumer
-from slotwise.model.records.registry import Change, by_uuid, deleting
+from slotwise.model.records.registry import Change, deleting
 from slotwise.scheduler.decisions import Grant
 from slotwise.state.fleet import Fleet
 
@@ -34,21 +34,16 @@ def apply_edits(
     if problem.reservation:
         require_started(problem.reservation, now)
     try:
-        grants = solve(fleet, problem)
+        grants = iter(solve(fleet, problem))
     except OverQuota as refusal:
         raise _with_booked_quota_named(fleet, project, refusal) from None
-    growing_uuids = [edit.claim.uuid for edit in edits if edit.added_replicas > 0]
-    grants_by_uuid = dict(zip(growing_uuids, grants, strict=True))
-    edited_claims = (
-        _edited_claim(fleet, edit, grants_by_uuid.get(edit.claim.uuid, Grant([], ())), now) for edit in edits
-    )
-    placements = (placement for grant in grants for placement in grant.placements)
-    return Change(
-        consumers=deleting(claim.uuid for claim in released) | by_uuid(edited_claims),
-        generations=next_generations(
-            fleet, (unit.provider for placement in placements for unit in placement.allocations)
-        ),
-    )
+    consumers, generations = deleting([claim.uuid for claim in released]), {}
+    for edit in edits:
+        grant = next(grants) if edit.added_replicas > 0 else Grant([], ())
+        consumers[edit.claim.uuid] = _edited_claim(fleet, edit, grant, now)
+        providers = [unit.provider for placement in grant.placements for unit in placement.allocations]
+        generations |= next_generations(fleet, providers)
+    return Change(consumers=consumers, generations=generations)
 
 
 def give_addresses(
@@ -77,34 +72,34 @@ def replica_ids_after(claim: Consumer, staying: Sequence[int], added: int) -> tu
 
 def _edited_claim(fleet: Fleet, edit: ClaimEdit, grant: Grant, now: datetime) -> Consumer:
     """Return the claim with the replicas that stay, and then those that were granted."""
-    claim, lease = edit.claim, edit.request.lease
-    staying_ids = (claim.share_ids[position] for position in edit.staying)
+    claim, lease, was_waiting = edit.claim, edit.request.lease, edit.claim.state == "waiting"
     preparation, keepers = claim.preparation, fleet.keeper_priorities
-    lifetime = lifetime_at_grant(fleet, claim, now) if claim.state == "waiting" else claim.lifetime
-    established = sum(
-        preparation.deadline is None or position < preparation.established for position in edit.staying
-    )
+    lifetime = lifetime_at_grant(fleet, claim, now) if was_waiting else claim.lifetime
+    if grant.borrows_kept_units:
+        lifetime = replace(lifetime, borrows_from=tuple(sorted(keepers)))
+    if lease and not lifetime.expires_at:
+        lifetime = replace(lifetime, expires_at=now + timedelta(seconds=lease))
+    shares, suspect_ids, established = [], [], 0
+    for position in edit.staying:
+        shares.append(claim.shares[position])
+        established += preparation.deadline is None or position < preparation.established
+        if claim.share_ids[position] in claim.suspect_ids:
+            suspect_ids.append(claim.share_ids[position])
+    shares += [placement.allocations for placement in grant.placements]
     return replace(
-        claim.after("placed") if claim.state == "waiting" else claim,
+        claim.after("placed") if was_waiting else claim,
         request=edit.request,
         relaxed=claim.relaxed + grant.relaxed_rules,
-        shares=(
-            *(claim.shares[position] for position in edit.staying),
-            *(placement.allocations for placement in grant.placements),
-        ),
+        shares=tuple(shares),
         ids=replica_ids_after(claim, edit.staying, len(grant.placements)),
         # Where the fewest domains are added, the whole claim may still be in more than it need be.
         least_span=None if claim.shares and grant.is_least_span else grant.is_least_span,
-        suspect_ids=tuple(staying_id for staying_id in staying_ids if staying_id in claim.suspect_ids),
+        suspect_ids=tuple(suspect_ids),
         generation=claim.generation + bool(claim.shares),
         reason=None if claim.state in ("waiting", "granted", "ready") else claim.reason,
         preparation=replace(preparation, established=established, placements=1),
         queue=replace(claim.queue, kept_units=(), room=None, chose_at=None, sought_victims_at=None),
-        lifetime=replace(
-            lifetime,
-            borrows_from=tuple(sorted(keepers)) if grant.borrows_kept_units else lifetime.borrows_from,
-            expires_at=lifetime.expires_at or (now + timedelta(seconds=lease) if lease else None),
-        ),
+        lifetime=lifetime,
     )
 
 

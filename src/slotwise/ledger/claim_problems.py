@@ -19,6 +19,7 @@ from slotwise.model.records.consumers import Consumer
 from slotwise.model.requests import Request
 from slotwise.scheduler.demand_building import GangRequest, all_rules, without_rules
 from slotwise.scheduler.rails import RailsByNeed, aligned_rules, rails_held
+from slotwise.state.device import Holding
 from slotwise.state.fleet import Fleet
 from slotwise.state.quotas import headroom_for_requests
 
@@ -46,19 +47,26 @@ def scheduling_problem_for(
 
     What the edits and releases give up counts as free, unless it must be cleaned first.
     """
-    gangs = tuple(
-        _added_gang(fleet, edit, gang_id) for gang_id, edit in enumerate(edits) if edit.added_replicas > 0
-    )
+    gangs, growing = [], []
+    for gang_id, edit in enumerate(edits):
+        if edit.added_replicas > 0:
+            gangs.append(_added_gang(fleet, edit, gang_id))
+            growing.append(edit.claim)
     leaving = claims_given_up(edits, released)
+    freed_shares = [share for claim in leaving for share in claim.shares]
+    problem = problem_of_claims(fleet, project, tuple(gangs), growing, freed_shares, now)
+    return problem._replace(released=_free_at_once(fleet, leaving)) if leaving else problem
+
+
+def _free_at_once(fleet: Fleet, leaving: Sequence[Consumer]) -> dict[str, list[Holding]]:
+    """Return what some claims hold, by host, without the units that an agent must clean first."""
     freed = {}
     for host_name, holdings in fleet.holdings_by_host(leaving).items():
         is_managed = fleet.hosts[host_name].root_provider.management.managed
         freed[host_name] = [
             holding for holding in holdings if not (is_managed and holding.allocation.footprint)
         ]
-    growing = [edit.claim for edit in edits if edit.added_replicas > 0]
-    freed_shares = [share for claim in leaving for share in claim.shares]
-    return problem_of_claims(fleet, project, gangs, growing, freed_shares, now)._replace(released=freed)
+    return freed
 
 
 def problem_of_claims(
@@ -75,34 +83,35 @@ def problem_of_claims(
     With a `start`, it asks about that time. The quota does not count what is `freed`.
     """
     requests, reservation = [gang.request for gang in gangs], reservation_of(fleet, claims)
-    term = quota_term(fleet, claims, now)._replace(start=start)
+    term = quota_term(fleet, claims, now, start)
     headroom = headroom_for_requests(fleet, project, requests, freed, term)
     if reservation and term.end <= reservation.until:
         headroom = with_reserved_quota(fleet, reservation, headroom, freed)
-    priority = min((request.priority for request in requests), default=0)
+    priority = min([request.priority for request in requests], default=0)
     may_use_kept = reservation is not None or outranks_the_queue(fleet, priority)
     return SchedulingProblem(
         gangs,
         headroom,
         may_use_kept=may_use_kept,
         may_borrow=not may_use_kept and may_borrow(fleet, requests),
-        term=placement_term(fleet, claims, now)._replace(start=start),
+        term=placement_term(fleet, claims, now, start),
         outranked=outranked_bookings(fleet, priority),
         reservation=reservation,
     )
 
 
 def _added_gang(fleet: Fleet, edit: ClaimEdit, gang_id: int) -> GangRequest:
-    claim = edit.claim
+    claim, staying = edit.claim, edit.staying
+    request = without_relaxed_rules(claim, edit.request)
+    if not staying:
+        return GangRequest(request, gang_id, claim_name=claim.name, project=claim.project)
     return GangRequest(
-        replace(without_relaxed_rules(claim, edit.request), replicas=edit.added_replicas),
+        replace(request, replicas=edit.added_replicas),
         gang_id,
-        existing_hosts=tuple(
-            fleet.host_name(claim.shares[position][0].provider) for position in edit.staying
-        ),
+        existing_hosts=tuple(fleet.host_name(claim.shares[position][0].provider) for position in staying),
         claim_name=claim.name,
         project=claim.project,
-        rails=rails_of(fleet, claim, edit.staying),
+        rails=rails_of(fleet, claim, staying),
     )
 
 

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from slotwise.formats.times import format_utc
 from slotwise.ledger.ends import lifetime_at_grant
-from slotwise.model.bookings import FOREVER, FROM_NOW_ON, Booking, Term
+from slotwise.model.bookings import FOREVER, LONG_AGO, Booking, Term
 from slotwise.model.errors import NoFit
 from slotwise.model.records.consumers import Consumer
 from slotwise.model.records.registry import Change, written
@@ -29,25 +29,29 @@ def end_if_granted(fleet: Fleet, claim: Consumer, now: datetime) -> datetime:
     return lifetime.until or FOREVER
 
 
-def quota_term(fleet: Fleet, claims: Sequence[Consumer], now: datetime | None) -> Term:
+def quota_term(
+    fleet: Fleet, claims: Sequence[Consumer], now: datetime | None, start: datetime = LONG_AGO
+) -> Term:
     """Return the term for which some claims' new units would count against their quota.
 
     Without `now`, new claims are taken to be granted as they are made.
     """
     if not (fleet.calendar and claims):
-        return FROM_NOW_ON
+        return Term(start)
     end = max(end_if_granted(fleet, claim, now or claim.created_at) for claim in claims)
-    return Term(end=end, without=_own_bookings(claims))
+    return Term(start, end, _own_bookings(claims))
 
 
-def placement_term(fleet: Fleet, claims: Sequence[Consumer], now: datetime | None) -> Term:
+def placement_term(
+    fleet: Fleet, claims: Sequence[Consumer], now: datetime | None, start: datetime = LONG_AGO
+) -> Term:
     """Return the term for which some claims' new units must be free.
 
     A preemptible claim can be made to leave, so it needs them only for its notice. The end is put off to the
     next start of a booking, which changes nothing but lets similar requests share one answer.
     """
     if not (fleet.calendar and claims):
-        return FROM_NOW_ON
+        return Term(start)
 
     def wanted_until(claim: Consumer) -> datetime:
         granted_at = now or claim.created_at
@@ -56,7 +60,7 @@ def placement_term(fleet: Fleet, claims: Sequence[Consumer], now: datetime | Non
             return min(end, granted_at + timedelta(seconds=claim.request.notice))
         return end
 
-    return Term(end=fleet.calendar.next_start(max(map(wanted_until, claims))), without=_own_bookings(claims))
+    return Term(start, fleet.calendar.next_start(max(map(wanted_until, claims))), _own_bookings(claims))
 
 
 def outranked_bookings(fleet: Fleet, priority: int) -> tuple[str, ...]:

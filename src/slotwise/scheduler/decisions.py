@@ -76,24 +76,17 @@ def try_to_place(
             return None
     except OutOfBudget:
         raise _undecided() from None
-    attempts = [[preference] for preference in dropped]
-    if len(dropped) > 1:
-        attempts.insert(0, dropped)  # Most often all can be restored, which one search shows.
-    for restored in attempts:
-        still_dropped = [preference for preference in dropped if preference not in restored]
-        stricter = demands_of(index, gangs, still_dropped)
-        try:
-            with budget.limit_to_fraction(2):
-                if dropped and (better := place_aligned(index, stricter, headroom, budget)):
-                    placed, dropped, demands = better, still_dropped, stricter
-        except OutOfBudget:
-            if must_be_sure:
-                raise _undecided() from None
+    if dropped:
+        placed, demands, dropped = _restore_preferences(
+            index, gangs, headroom, placed, demands, budget, must_be_sure
+        )
     if any(placement.variant for placements in placed for placement in placements):
         placed, is_best = prefer_first_choices(index, demands, headroom, placed, budget)
         if must_be_sure and not is_best:
             raise _undecided()
-    if any(demand.hosts & index.dedicated_hosts for demand in demands):
+    if (dedicated_hosts := index.dedicated_hosts) and any(
+        demand.hosts & dedicated_hosts for demand in demands
+    ):
         try:
             with budget.limit_to_fraction(2):
                 placed, demands = keep_to_own_hosts(index, demands, headroom, placed, budget)
@@ -113,6 +106,33 @@ def try_to_place(
             placements = in_fabric_order(index, demand, levels_by_gang[gang.gang_id], placements)
         grants.append(_grant(gang, placements, dropped, is_least_by_gang.get(gang.gang_id)))
     return grants
+
+
+def _restore_preferences(
+    index: HostIndex,
+    gangs: Sequence[GangRequest],
+    headroom: QuotaHeadroom,
+    placed: GangPlacements,
+    demands: list[Demand],
+    budget: Budget,
+    must_be_sure: bool,
+) -> tuple[GangPlacements, list[Demand], list[Preference]]:
+    """Place the gangs again with as many preferred rules as fit. Also return those that stay dropped."""
+    dropped = preferences_of(gangs)
+    attempts = [[preference] for preference in dropped]
+    if len(dropped) > 1:
+        attempts.insert(0, dropped)  # Most often all can be restored, which one search shows.
+    for restored in attempts:
+        still_dropped = [preference for preference in dropped if preference not in restored]
+        stricter = demands_of(index, gangs, still_dropped)
+        try:
+            with budget.limit_to_fraction(2):
+                if dropped and (better := place_aligned(index, stricter, headroom, budget)):
+                    placed, dropped, demands = better, still_dropped, stricter
+        except OutOfBudget:
+            if must_be_sure:
+                raise _undecided() from None
+    return placed, demands, dropped
 
 
 def _compact(
@@ -138,9 +158,11 @@ def _compact(
 def count_units(placements: Sequence[ReplicaPlacement]) -> int:
     """Count the units that a claim would list. An amount from a pool counts as one."""
     return sum(
-        len(allocation.slots) or 1
-        for placement in with_yield_points(placements)
-        for allocation in placement.allocations
+        [
+            (allocation.footprint and len(allocation.footprint.slots)) or 1
+            for placement in with_yield_points(placements)
+            for allocation in placement.allocations
+        ]
     )
 
 
@@ -152,9 +174,8 @@ def _grant(
 ) -> Grant:
     if count_units(placements) > limits.UNITS_IN_A_CLAIM:
         raise BadInput(f"a claim holds at most {limits.UNITS_IN_A_CLAIM:,} units. Split it into several.")
-    rules = all_rules(gang.request)
-    relaxed = tuple(rules[position] for gang_id, position in dropped if gang_id == gang.gang_id)
-    return Grant(placements, relaxed, is_least_span=is_least_span)
+    relaxed = [all_rules(gang.request)[position] for gang_id, position in dropped if gang_id == gang.gang_id]
+    return Grant(placements, tuple(relaxed), is_least_span=is_least_span)
 
 
 def _undecided() -> Undecided:

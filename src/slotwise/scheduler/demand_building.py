@@ -94,9 +94,13 @@ def demands_of(
     """Return a demand for each gang, in which every rule binds but the `dropped` preferences."""
     demands = []
     for gang in gangs:
-        positions = [position for gang_id, position in dropped if gang_id == gang.gang_id]
-        request = without_rules(gang.request, positions)
-        hosts = index.hosts_open_to(gang.project) & ~index.mask_of_names(gang.avoided_hosts)
+        request, hosts = gang.request, index.hosts_open_to(gang.project)
+        if dropped:
+            request = without_rules(
+                request, [position for gang_id, position in dropped if gang_id == gang.gang_id]
+            )
+        if gang.avoided_hosts:
+            hosts &= ~index.mask_of_names(gang.avoided_hosts)
         for rule in request.hosts.rules:
             hosts &= hosts_allowed_beside(index, rule, gang.hosts_bound_by(rule))
         variants = variants_of(request)

@@ -9,8 +9,8 @@ never remove a host on which the request fits.
 """
 
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
-from functools import partial
-from itertools import islice
+from functools import partial, reduce
+from operator import or_
 from typing import NamedTuple, cast
 
 from slotwise.model.requests import UNIT_NAME, Need, Request, ResourceKey, Rule, accepted_values, has_traits
@@ -276,12 +276,9 @@ def _hosts_with_all_on_one_device(totals: Mapping[ResourceKey, int], index: Host
 
 def _hosts_knowing_attribute(resource_class: str, attribute: str, index: HostIndex) -> int | None:
     """Return all hosts but those that have free devices of this class, of which none has the attribute."""
-    with_device = union(index.quantities.digits((resource_class, None, index_keys.ON_ONE_DEVICE)))
-    if not with_device:
-        return None
     family = (index_keys.FREE_ATTRIBUTE, resource_class, attribute)
-    values = list(islice(index.facts.values(family), _MAX_ATTRIBUTE_VALUES + 1))
-    if len(values) > _MAX_ATTRIBUTE_VALUES:
+    digits = index.quantities.digits((resource_class, None, index_keys.ON_ONE_DEVICE))
+    if not digits or index.facts.value_count(family) > _MAX_ATTRIBUTE_VALUES:
         return None
-    lacking = with_device ^ (with_device & _hosts_with_any(family, values, index))
+    lacking = reduce(or_, digits) & ~index.facts.union(family)
     return index.all_hosts ^ lacking if lacking else None

@@ -11,22 +11,24 @@ solver proves that it holds. Only rules across hosts complicate that:
 """
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import islice
 from typing import NamedTuple
 
 from slotwise.model.answers import Capacity
-from slotwise.model.requests import Request, Rule
+from slotwise.model.requests import Request
 from slotwise.model.yield_points import with_yield_points
 from slotwise.scheduler.demands import ALL_HOSTS, Demand
+from slotwise.scheduler.domains import Domains
 from slotwise.scheduler.exhaustive_search import find_mixes
 from slotwise.scheduler.filters import candidate_hosts
 from slotwise.scheduler.need_totals import free_units_key
 from slotwise.scheduler.placements import ReplicaPlacement
 from slotwise.scheduler.ranking import HostRanking
-from slotwise.scheduler.same_rules import hosts_sharing_value, split_by_value
+from slotwise.scheduler.same_rules import hosts_sharing_value
 from slotwise.solver.budget import Budget, OutOfBudget
 from slotwise.solver.host_solver import HostSolver
+from slotwise.solver.idle_hosts import rules_out_shape
 from slotwise.state.host import HostState
 from slotwise.state.index import index_keys
 from slotwise.state.index.host_index import HostIndex
@@ -34,6 +36,7 @@ from slotwise.state.index.host_index import HostIndex
 # Hosts are evaluated in batches. Where taking one host rules out others, most of a large batch is wasted.
 _MAX_BATCH = 4096
 _MAX_BATCH_IF_EXCLUSIVE = 8
+_MIN_HOSTS_TO_RULE_OUT = 64  # It takes about as long to count so many hosts as to solve one that is idle.
 
 
 class _HostLoad(NamedTuple):
@@ -49,9 +52,12 @@ class GangPlacer:
         self._solver = HostSolver([request], index.forecast, budget)
         self._candidates = candidate_hosts(index, self._solver.prepared[0]) & hosts
         self._ranking = HostRanking(index, request)
-        self._distinct_attributes = sorted({rule.distinct for rule in request.hosts.rules if rule.distinct})
+        rules = request.hosts.rules
+        self._domains = Domains(index, request, budget) if [rule for rule in rules if rule.same] else None
+        self._distinct_attributes = sorted({rule.distinct for rule in rules if rule.distinct})
         # Under these attributes, such as a rack, taking one host rules out others.
         self._exclusive_attributes = set(self._distinct_attributes) - {"host"}
+        self._checked_shapes = 0  # The hosts whose shapes `_rule_out_shapes` has looked at.
 
     def place(
         self, wanted: int, existing_hosts: Sequence[str] = (), within: int = ALL_HOSTS
@@ -60,7 +66,10 @@ class GangPlacer:
 
         `existing_hosts` has the host of each replica that the claim has already, which spreading evens out.
         """
-        for domain in self._domains(within, wanted):
+        hosts = self._candidates & within
+        for domain in (
+            self._domains.best_first(hosts, wanted, self._ranking.walk) if self._domains else [hosts]
+        ):
             if not domain or (wanted > 1 and self.bound_by_free_units(domain) < wanted):
                 continue
             if self._request.policy == "spread":
@@ -75,9 +84,13 @@ class GangPlacer:
 
     def count_replicas(self, ceiling: int, within: int = ALL_HOSTS) -> Capacity:
         """Count the replicas that fit, up to `ceiling`. Code above the placement search calls `capacity`."""
-        best = 0
+        best, hosts = 0, self._candidates & within
+
+        def is_no_better(replicas: int) -> bool:
+            return min(replicas, ceiling) <= best
+
         try:
-            for domain in self._domains(within):
+            for domain in self._domains.roomiest_first(hosts, is_no_better) if self._domains else [hosts]:
                 upper_bound = min(self.bound_by_free_units(domain), ceiling)
                 if upper_bound <= best:
                     continue
@@ -89,27 +102,11 @@ class GangPlacer:
                         break
                 while best < upper_bound and self._search_exhaustively(domain, best + 1):
                     best += 1
+                if best == ceiling:
+                    break
         except OutOfBudget:
             return Capacity(best, exact=False)
         return Capacity(best, exact=self._solver.is_exact or best == ceiling)
-
-    def _domains(self, within: int, replicas: int = 1) -> Iterator[int]:
-        """Yield the largest sets of candidate hosts that agree on each `same` rule, the best first."""
-        same_rules = [rule for rule in self._request.hosts.rules if rule.same]
-        hosts = self._candidates & within
-        if any(rule.same == "host" for rule in same_rules):
-            # Each host is then a domain to try, so the index first removes those that are too small.
-            for need in self._request.needs.values():
-                hosts &= self._index.quantities.at_least(free_units_key(need), replicas * need.count)
-        return self._split_by_rules(hosts, same_rules)
-
-    def _split_by_rules(self, hosts: int, same_rules: Sequence[Rule]) -> Iterator[int]:
-        if not same_rules:
-            yield hosts
-            return
-        attribute = same_rules[0].attribute
-        for alike in split_by_value(self._index, hosts, attribute, self._budget, self._ranking.walk):
-            yield from self._split_by_rules(alike, same_rules[1:])
 
     def bound_by_free_units(self, hosts: int) -> int:
         needs = self._request.needs.values()
@@ -140,22 +137,36 @@ class GangPlacer:
         batch_size = min(wanted, max_batch)
         while unvisited and (batch := list(islice(self._ranking.walk(unvisited), batch_size))):
             self._budget.spend(40 + 10 * len(batch))
-            solver.count_in_advance(batch)
+            if len(batch) > 1:
+                solver.count_in_advance(batch)
+            unfit_hosts = []
             for host in batch:
-                values = self._distinct_values(host)
-                if values_taken.isdisjoint(values) and (
-                    count := solver.count_replicas(host, 1 if values else most_per_host)
-                ):
-                    count = min(count, wanted)
-                    yield _HostLoad(host, count)
-                    wanted -= count
-                    if not wanted:
-                        return
-                    values_taken.update(values)
-                    for attribute, _ in values:
-                        unvisited &= ~hosts_sharing_value(self._index, host, attribute)
+                values = self._distinct_values(host) if self._distinct_attributes else []
+                if not values_taken.isdisjoint(values):
+                    continue
+                if not (count := min(solver.count_replicas(host, 1 if values else most_per_host), wanted)):
+                    unfit_hosts.append(host)
+                    continue
+                yield _HostLoad(host, count)
+                wanted -= count
+                if not wanted:
+                    return
+                values_taken.update(values)
+                for attribute, _ in values:
+                    unvisited &= ~hosts_sharing_value(self._index, host, attribute)
             unvisited &= ~sum(map(self._index.mask_of_host, batch))
+            self._rule_out_shapes(unfit_hosts, unvisited)
+            unvisited &= self._candidates
             batch_size = min(4 * batch_size, max_batch)
+
+    def _rule_out_shapes(self, unfit_hosts: Iterable[HostState], unvisited: int) -> None:
+        """Remove from the candidates each shape of these hosts that could not hold a replica even if idle."""
+        for host in {host.shape: host for host in unfit_hosts}.values():
+            alike = self._index.hosts_shaped_like(host)
+            if (alike & unvisited & ~self._checked_shapes).bit_count() >= _MIN_HOSTS_TO_RULE_OUT:
+                self._checked_shapes |= alike
+                if rules_out_shape(host, self._request, self._budget):
+                    self._candidates &= ~alike
 
     def _pack(self, hosts: int, wanted: int) -> list[ReplicaPlacement] | None:
         loads = list(self._fill(hosts, wanted, wanted))

@@ -22,8 +22,8 @@ from slotwise.scheduler.placements import GangPlacements, ReplicaPlacement
 from slotwise.scheduler.quota_headroom import QuotaHeadroom
 from slotwise.scheduler.within_quota import place_within_quota
 from slotwise.solver.budget import Budget, OutOfBudget
-from slotwise.solver.gpu_gathering import GpuGatherer, Rules, locality_rules, with_rules
-from slotwise.solver.pool_shares import PlacedReplica, deal_pools
+from slotwise.solver.gpu_gathering import GpuGatherer, Rules, is_scattered, locality_rules, with_rules
+from slotwise.solver.pool_shares import PlacedReplica, deal_pools, may_split_a_need
 from slotwise.state.host import HostState
 from slotwise.state.index.host_index import HostIndex
 
@@ -39,6 +39,8 @@ def improve_locality(
     index: HostIndex, demands: Sequence[Demand], headroom: QuotaHeadroom, placed: GangPlacements
 ) -> GangPlacements:
     """Return placements for the same demands and variants, with the units of each replica close together."""
+    if _is_all_close(index, demands, placed):
+        return placed
     steps = _BASE_STEPS + _STEPS_PER_REPLICA * sum(map(len, placed))
     layout = _Layout(index, demands, placed)
     rules = layout.unmet_rules()
@@ -52,6 +54,16 @@ def improve_locality(
             layout.gather_gpus(headroom, Budget(steps))
     layout.deal_pools(Budget(steps))
     return layout.placed
+
+
+def _is_all_close(index: HostIndex, demands: Sequence[Demand], placed: GangPlacements) -> bool:
+    """Return whether no replica has GPUs to gather or pools to deal."""
+    for demand, placements in zip(demands, placed, strict=True):
+        for host_name, allocations, variant in with_yield_points(placements):
+            replica = PlacedReplica(demand.variants[variant], allocations)
+            if may_split_a_need(replica) or is_scattered(index[host_name], replica):
+                return False
+    return True
 
 
 class _Layout:
@@ -75,8 +87,8 @@ class _Layout:
         is_any_scattered = False
         for name, positions in with_yield_points(self._positions_by_host.items()):
             for (demand, _), replica in zip(positions, self._replicas_at(positions), strict=True):
-                rules, is_scattered = locality_rules(self._index[name], replica)
-                is_any_scattered |= is_scattered
+                rules, breaks_any = locality_rules(self._index[name], replica)
+                is_any_scattered |= breaks_any
                 if len(rules) > len(rules_by_demand.get(demand, ())):
                     rules_by_demand[demand] = rules
         return rules_by_demand if is_any_scattered else {}

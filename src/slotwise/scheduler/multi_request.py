@@ -29,17 +29,17 @@ def place_together(
     A limit on a type or a product is charged only for needs that are pinned to it. `within_quota` deals with
     the needs that have a choice.
     """
-    if any(demand.spans_segments for demand in demands):
+    if any([demand.spans_segments for demand in demands]):
         return _place_segments(index, demands, headroom, budget)
     merged, merged_positions = _merge_equal_demands(demands)
-    headroom = binding_limits(merged, headroom)
+    headroom = headroom and binding_limits(merged, headroom)
     if len(merged) == 1 and len(merged[0].variants) == 1 and not headroom:
         placements = place_one_variant(index, merged[0], budget)
         placed = [placements] if placements else None
     else:
         placed = _place_several(index, merged, headroom, budget)
-    if placed is None:
-        return None
+    if placed is None or len(merged) == len(demands):
+        return placed
     unassigned = [iter(placements) for placements in placed]
     return [
         [next(unassigned[position]) for _ in range(demand.replicas)]

@@ -57,7 +57,7 @@ def aligned_rules(request: Request) -> list[Rule]:
 
 def is_aligned(demand: Demand) -> bool:
     """Return whether a demand still has rails to choose."""
-    return any(rule.aligned for variant in demand.variants[:1] for rule in variant.hosts.rules)
+    return bool(demand.variants and aligned_rules(demand.variants[0]))
 
 
 def without_alignment(demand: Demand) -> Demand:

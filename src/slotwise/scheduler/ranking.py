@@ -14,13 +14,12 @@ such set, the policy `spread` takes the emptiest host first, and `pack` goes by 
 5. It is the fullest.
 """
 
-from collections.abc import Hashable, Iterator
-from functools import cached_property
+from collections.abc import Iterator
 from itertools import accumulate
 from operator import or_
 from typing import NamedTuple, cast
 
-from slotwise.model.requests import Request
+from slotwise.model.requests import Need, Request
 from slotwise.scheduler.need_totals import free_units_key
 from slotwise.solver.compiled_request import units_from_one_device
 from slotwise.state.host import HostState
@@ -32,13 +31,13 @@ _MAX_MODELS = 32  # Models that are dearer than the cheapest so many rank alike.
 _MAX_SPARE_DEVICES = 3  # NUMA nodes that would keep this many devices, or more, rank alike.
 
 
-class _StrandingEffect(NamedTuple):
-    """How a request would change the balance between each host's free devices and its pools."""
+class _PackingOrder(NamedTuple):
+    """The criteria for hosts whose best devices are equally good. Those that the request harms come last."""
 
     harmed_hosts: int
-    helped_hosts: int
-    scarcest_key: Hashable
-    """The index's quantity of which the request takes most, compared with what is usual for a device."""
+    first_criteria: list[int]
+    """All hosts go by these."""
+    criteria_if_unharmed: list[int]
 
 
 class HostRanking:
@@ -52,14 +51,13 @@ class HostRanking:
         self._index, self._request, self._forecast = index, request, index.forecast
         need_names = {need.resource_class: name for name, need in reversed(request.needs.items())}
         device_classes = self._forecast.device_classes
-        self._lead_class = next(
-            (device_class for device_class in device_classes if device_class in need_names),
-            device_classes[0] if device_classes else "",
-        )
+        asked_classes = filter(need_names.__contains__, device_classes)
+        self._lead_class = next(asked_classes, device_classes[0] if device_classes else "")
         self._device_need_name = need_names.get(self._lead_class)  # It is None if no device is asked for.
         self._lead_need = request.needs[self._device_need_name or next(iter(request.needs))]
         self._lead_resource = self._lead_class, self._lead_need.type
         self._free_devices_key = self._lead_class, None, index_keys.FREE_SHARE
+        self._packing_order: _PackingOrder | None = None  # Many requests never need it.
 
     def walk(self, hosts: int) -> Iterator[HostState]:
         """Yield the hosts, the best first. The order is worked out only as far as it is read."""
@@ -72,20 +70,26 @@ class HostRanking:
     def _walk_by_policy(self, hosts: int) -> Iterator[HostState]:
         index = self._index
         if self._request.policy == "spread":
-            yield from index.in_order(hosts, self._emptiest_first)
+            yield from index.in_order(hosts, self._emptiest_first())
             return
         for tier in self._tiers_by_waste(hosts):
             if tier.bit_count() == 1:
                 yield from index.walk(tier)
                 continue
-            harmed_hosts, helped_hosts, scarcest_key = self._stranding_effect
-            criteria = [index.all_hosts ^ helped_hosts, *self._cheapest_models_first]
+            self._packing_order = self._packing_order or self._find_packing_order()
+            harmed_hosts, first_criteria, criteria_if_unharmed = self._packing_order
             harmed = tier & harmed_hosts
-            yield from index.in_order(
-                tier ^ harmed, criteria + self._tightest_node_first + self._fullest_first
-            )
+            yield from index.in_order(tier ^ harmed, first_criteria + criteria_if_unharmed)
             if harmed:
-                yield from index.in_order(harmed, criteria + index.most_first(scarcest_key))
+                yield from index.in_order(harmed, first_criteria + self._most_of_scarcest_first())
+
+    def _find_packing_order(self) -> _PackingOrder:
+        harmed_hosts, helped_hosts = self._stranding_effect()
+        return _PackingOrder(
+            harmed_hosts,
+            [self._index.all_hosts ^ helped_hosts, *self._cheapest_models_first()],
+            self._tightest_node_first() + self._fullest_first(),
+        )
 
     def _tiers_by_waste(self, hosts: int) -> Iterator[int]:
         """Split hosts by the best device that each has: the one that would waste least, then the fullest."""
@@ -109,26 +113,25 @@ class HostRanking:
         if hosts:
             yield hosts
 
-    @cached_property
-    def _stranding_effect(self) -> _StrandingEffect:
-        """Find the hosts whose free devices the request would leave short of cores, memory and the like.
+    def _stranding_effect(self) -> tuple[int, int]:
+        """Return the hosts that the request harms and those that it helps, by the pools that it takes.
 
-        Each free device is owed what usually goes with one. A request that takes more than that harms the
-        hosts that have none to spare. One that takes less helps those that are short.
+        Each free device is owed the cores, memory and the like that usually go with one. A request that takes
+        more than that harms the hosts that have none to spare. One that takes less helps those that are short.
         """
-        index, forecast, needs = self._index, self._forecast, self._request.needs.values()
-        if not self._lead_class:
-            return _StrandingEffect(0, 0, None)
-        usual_per_device, models = forecast.usual_pool_amounts(self._lead_class), forecast.models
+        if not (pool_needs := self._pool_needs()):
+            return 0, 0
+        index, models = self._index, self._forecast.models
+        related_classes = models.related_classes[self._lead_class]
         devices_taken = sum(
-            models.in_devices((need.resource_class, need.type), need.count)
-            for need in needs
-            if need.resource_class in models.related_classes[self._lead_class]
+            [
+                models.in_devices((need.resource_class, need.type), need.count)
+                for need in self._request.needs.values()
+                if need.resource_class in related_classes
+            ]
         )
-        pool_needs = [need for need in needs if need.resource_class in usual_per_device][:_MAX_POOL_NEEDS]
         harmed_hosts = helped_hosts = 0
-        for need in pool_needs:
-            owed_per_device = usual_per_device[need.resource_class]
+        for need, owed_per_device in pool_needs:
             excess = need.count - owed_per_device * devices_taken
             short_hosts = index.quantities.below(
                 free_units_key(need),
@@ -141,14 +144,21 @@ class HostRanking:
                 harmed_hosts |= short_hosts
             else:
                 helped_hosts |= short_hosts
-        scarcest_need = max(
-            pool_needs,
-            key=lambda need: need.count / usual_per_device[need.resource_class],
-            default=self._lead_need,
-        )
-        return _StrandingEffect(harmed_hosts, helped_hosts, free_units_key(scarcest_need))
+        return harmed_hosts, helped_hosts
 
-    @cached_property
+    def _pool_needs(self) -> list[tuple[Need, float]]:
+        """Return the needs of pools that go with the lead class, each with what is usual for one device."""
+        usual = self._forecast.usual_pool_amounts(self._lead_class) if self._lead_class else {}
+        needs = self._request.needs.values()
+        return [(need, usual[need.resource_class]) for need in needs if need.resource_class in usual][
+            :_MAX_POOL_NEEDS
+        ]
+
+    def _most_of_scarcest_first(self) -> list[int]:
+        """Order hosts by the pool of which the request takes most, compared with what is usual."""
+        need, _ = max(self._pool_needs(), key=lambda pair: pair[0].count / pair[1])
+        return self._index.most_first(free_units_key(need))
+
     def _cheapest_models_first(self) -> list[int]:
         """Order hosts by the cheapest model that they have free, and then by the dearest."""
         index, worth = self._index, self._forecast.worth
@@ -161,7 +171,6 @@ class HostRanking:
         with_none_so_cheap = [index.all_hosts ^ hosts for hosts in accumulate(tiers, or_)]
         return with_none_so_cheap + tiers[:0:-1]
 
-    @cached_property
     def _tightest_node_first(self) -> list[int]:
         """Order hosts by the fewest devices that would be left on a NUMA node, so that others stay whole."""
         index, resource, count = self._index, self._lead_resource, self._lead_need.count
@@ -183,13 +192,11 @@ class HostRanking:
                 put_off[spare_devices] ^= put_off[spare_devices] & (with_enough ^ with_more_to_spare)
         return put_off
 
-    @cached_property
     def _fullest_first(self) -> list[int]:
         digits = self._index.quantities.digits
         tie_breaks = () if self._device_need_name else digits(free_units_key(self._lead_need))
         return [*digits(self._free_devices_key), *tie_breaks]
 
-    @cached_property
     def _emptiest_first(self) -> list[int]:
         most_first = self._index.most_first
         return most_first(free_units_key(self._lead_need)) + most_first(self._free_devices_key)

@@ -5,11 +5,19 @@ from operator import attrgetter
 
 from slotwise.state.host import HostState
 
-_occupancy, _is_idle, _iommu_groups = map(attrgetter, ("occupancy", "is_idle", "iommu_groups"))
+_occupancy, _is_idle, _iommu_groups = (
+    attrgetter("occupancy"),
+    attrgetter("is_idle"),
+    attrgetter("iommu_groups"),
+)
 
 
 def device_use(host: HostState) -> Hashable:
     """Return each device's occupancy, whether it is idle, and the use of its IOMMU groups if any blocks."""
     devices = host.devices
-    group_uses = tuple(map(host.iommu.use_of, map(_iommu_groups, devices))) if host.has_blocked_units else ()
+    group_uses = tuple(map(host.iommu.use_of, iommu_groups_of(host))) if host.has_blocked_units else ()
     return tuple(map(_occupancy, devices)), bytes(map(_is_idle, devices)), group_uses
+
+
+def iommu_groups_of(host: HostState) -> tuple[tuple[str, ...], ...]:
+    return tuple(map(_iommu_groups, host.devices))

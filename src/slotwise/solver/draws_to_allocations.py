@@ -2,7 +2,10 @@
 
 from collections import Counter, deque
 from collections.abc import Iterator, Sequence
+from operator import attrgetter
 from typing import NamedTuple
+
+from msgspec.structs import replace
 
 from slotwise.model.records.allocations import Allocation, ReplicaAllocations
 from slotwise.model.requests import Request, unsplit_need_name
@@ -12,6 +15,9 @@ from slotwise.solver.packing import Draw, DrawsByDemand
 from slotwise.solver.search import Cohorts
 from slotwise.solver.slot_choice import best_slots
 from slotwise.state.host import HostState
+
+_uuid_of, _provider_of = attrgetter("provider.uuid"), attrgetter("provider")
+_pool_key_of = attrgetter("provider", "resource_class")
 
 
 class Pick(NamedTuple):
@@ -53,23 +59,45 @@ def distribute_draws(
 
 def allocations_for(host: HostState, request: Request, picks: Sequence[Pick]) -> ReplicaAllocations:
     """Return one replica's allocations, in the order of the request's needs."""
-    need_names = list(request.needs)
-    in_order = sorted(picks, key=lambda pick: (need_names.index(pick.need), pick.origin))
-    return tuple(_allocation(host, request, pick) for pick in in_order)
+    position_of, for_vm = list(request.needs).index, request.attach == "vm"
+    allocations = []
+    for need, (index, offer_number), amount, slots in sorted(
+        picks, key=lambda pick: (position_of(pick.need), pick.origin)
+    ):
+        name = unsplit_need_name(need)
+        if offer_number is None:
+            pool = host.pools[index]
+            allocations.append(Allocation(name, pool.provider, pool.resource_class, amount))
+        else:
+            device = host.devices[index]
+            offer = device.offers[offer_number]
+            footprint = device.footprint(offer, tuple(sorted(slots)), for_vm=for_vm)
+            allocations.append(
+                Allocation(name, device.provider.uuid, offer.resource_class, amount, offer.type, footprint)
+            )
+    return tuple(allocations)
 
 
-def _allocation(host: HostState, request: Request, pick: Pick) -> Allocation:
-    index, offer_number = pick.origin
-    need_name = unsplit_need_name(pick.need)
-    if offer_number is None:
-        pool = host.pools[index]
-        return Allocation(need_name, pool.provider, pool.resource_class, pick.amount)
-    device = host.devices[index]
-    offer = device.offers[offer_number]
-    footprint = device.footprint(offer, tuple(sorted(pick.slots)), for_vm=request.attach == "vm")
-    return Allocation(
-        need_name, device.provider.uuid, offer.resource_class, pick.amount, offer.type, footprint
-    )
+def on_alike_host(
+    shares: Sequence[ReplicaAllocations], source: HostState, target: HostState
+) -> list[ReplicaAllocations]:
+    """Return the same units on another host, which has the same shape and the same IOMMU groups."""
+    devices = dict(zip(map(_uuid_of, source.devices), map(_uuid_of, target.devices), strict=True))
+    pools = dict(zip(map(_pool_key_of, source.pools), map(_provider_of, target.pools), strict=True))
+    return [
+        tuple(
+            [
+                replace(
+                    unit,
+                    provider=devices[unit.provider]
+                    if unit.footprint
+                    else pools[unit.provider, unit.resource_class],
+                )
+                for unit in share
+            ]
+        )
+        for share in shares
+    ]
 
 
 def _take_from(queue: deque[Draw], amount: int) -> Iterator[Draw]:

@@ -5,8 +5,9 @@ keeps the request's own rules, and leaves room for the other replicas on the hos
 """
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import combinations
+from operator import attrgetter
 
 from msgspec.structs import replace
 
@@ -16,18 +17,30 @@ from slotwise.solver.budget import Budget
 from slotwise.solver.host_solver import HostSolver
 from slotwise.solver.pool_shares import PlacedReplica, is_gpu
 from slotwise.state.cost_model import CostModel
-from slotwise.state.device import DeviceState
 from slotwise.state.host import HostState
-from slotwise.state.interning import derived
+from slotwise.state.interning import derived_by_key
 
+# A host's shape has which devices agree in each of these.
 # Where not all can be kept, the earlier wins: a link between GPUs carries more than the one between sockets.
 _ATTRIBUTES = ("nvlink_island", "xgmi_hive", "numa")
+_class_of, _amount_of = attrgetter("resource_class"), attrgetter("amount")
 
 Rules = tuple[Rule, ...]
 _Kind = tuple[int, Rules]  # A request's identity, and the rules that are added to it.
 
 
-def locality_rules(host: HostState, replica: PlacedReplica) -> tuple[Rules, bool]:
+def is_scattered(host: HostState, replica: PlacedReplica) -> bool:
+    """Return whether a replica breaks any of its `locality_rules`."""
+    alike = [
+        rule.same for rule in replica.request.rules if rule.needs is None and rule.strength != "if_known"
+    ]
+    attributes = derived_by_key(host.shape, None, _attributes_that_differ, host).difference(alike)
+    return bool(attributes) and locality_rules(host, replica, attributes)[1]
+
+
+def locality_rules(
+    host: HostState, replica: PlacedReplica, attributes: Iterable[str] = _ATTRIBUTES
+) -> tuple[Rules, bool]:
     """Return the `same` rules that would gather a replica's GPUs, and whether it breaks any of them.
 
     A rule is left out if the host is not built to keep it, as for eight GPUs on two nodes of four.
@@ -36,32 +49,29 @@ def locality_rules(host: HostState, replica: PlacedReplica) -> tuple[Rules, bool
     units = {unit.provider: unit for unit in allocations if unit.footprint}
     if len(units) < 2:
         return (), False
-    devices = _devices_by_provider(host)
-    gpus = [
-        device
-        for uuid, unit in units.items()
-        if (device := devices.get(uuid)) and is_gpu(device, unit.resource_class)
-    ]
+    gpus = {
+        device.provider.uuid: device.attributes
+        for device in host.devices
+        if (unit := units.get(device.provider.uuid)) and is_gpu(device, unit.resource_class)
+    }
     if len(gpus) < 2:
         return (), False
-    providers = {device.provider.uuid for device in gpus}
-    gpu_units = [unit for unit in allocations if unit.footprint and unit.provider in providers]
-    needs = tuple(dict.fromkeys(unit.need for unit in gpu_units))
-    classes, count = {unit.resource_class for unit in gpu_units}, sum(unit.amount for unit in gpu_units)
-    rules, is_scattered = [], False
-    for attribute in _ATTRIBUTES:
-        values = {device.attributes.get(attribute) for device in gpus}
-        if values == {None} or any(rule.distinct == attribute for rule in request.rules):
+    gpu_units = [unit for unit in allocations if unit.provider in gpus and unit.footprint]
+    classes, count = frozenset(map(_class_of, gpu_units)), sum(map(_amount_of, gpu_units))
+    rules, breaks_any = [], False
+    for attribute in attributes:
+        values = {gpu.get(attribute) for gpu in gpus.values()}
+        if values == {None} or attribute in [rule.distinct for rule in request.rules]:
             continue
-        if len(values) == 1 or _most_units_at_one_value(host, classes, attribute) >= count:
-            rules.append(Rule(same=attribute, needs=needs))
-            is_scattered |= len(values) > 1
-    return tuple(rules), is_scattered
+        key = classes, attribute
+        if len(values) == 1 or derived_by_key(host.shape, key, _most_units_at_one_value, host, *key) >= count:
+            rules.append(Rule(same=attribute, needs=tuple(dict.fromkeys(unit.need for unit in gpu_units))))
+            breaks_any |= len(values) > 1
+    return tuple(rules), breaks_any
 
 
-@derived
-def _devices_by_provider(host: HostState) -> dict[str, DeviceState]:
-    return {device.provider.uuid: device for device in host.devices}
+def _attributes_that_differ(host: HostState) -> set[str]:
+    return {name for name in _ATTRIBUTES if len({device.attributes.get(name) for device in host.devices}) > 1}
 
 
 def with_rules(request: Request, rules: Rules) -> Request:
@@ -120,7 +130,7 @@ def _strictest_first(request: Request, rules: Rules) -> Iterator[Rules]:
         yield from combinations(rules, size)
 
 
-def _most_units_at_one_value(host: HostState, classes: set[str], attribute: str) -> int:
+def _most_units_at_one_value(host: HostState, classes: frozenset[str], attribute: str) -> int:
     """Return a bound on the units of some classes that share a value of an attribute, were the host idle."""
     units: dict[str, int] = {}
     for device in host.devices:

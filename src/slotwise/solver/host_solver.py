@@ -11,9 +11,8 @@ Every rule that is given here binds. Dropping preferred rules is the scheduler's
 
 from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from itertools import chain, repeat
-from operator import attrgetter
-from typing import NamedTuple
 
+from slotwise.model.base import Value
 from slotwise.model.records.allocations import ReplicaAllocations
 from slotwise.model.requests import Request
 from slotwise.model.yield_points import with_yield_points
@@ -21,8 +20,8 @@ from slotwise.solver.budget import Budget
 from slotwise.solver.compiled_request import CompiledRequest, compile_request, extra_attributes
 from slotwise.solver.core_binding import bind_cores
 from slotwise.solver.counting import count_replicas
-from slotwise.solver.device_use import device_use
-from slotwise.solver.draws_to_allocations import Pick, allocations_for
+from slotwise.solver.device_use import device_use, iommu_groups_of
+from slotwise.solver.draws_to_allocations import Pick, allocations_for, on_alike_host
 from slotwise.solver.greedy import pick_greedily
 from slotwise.solver.host_problem import HostProblem, ReplicaCount
 from slotwise.solver.host_relaxation import ReplicaVariables
@@ -36,7 +35,7 @@ _PROBLEMS_KEPT = 64
 _MAX_GREEDY_REPLICAS = 16
 
 
-class _ShapeAndUse(NamedTuple):
+class _ShapeAndUse(Value, frozen=True):
     """A host's shape with what is in use on it. Hosts for which this is equal get the same answers."""
 
     shape: HostShape
@@ -44,6 +43,14 @@ class _ShapeAndUse(NamedTuple):
     free_core_sizes: tuple[int, ...]
     """The size of each free core, pool by pool, if the host has several sizes."""
     device_use: Hashable
+
+
+class _Allocated(Value, frozen=True):
+    """The allocations of each replica on one host, before its cores are named, and the steps that they cost."""
+
+    host: HostState
+    shares: list[ReplicaAllocations]
+    steps: int
 
 
 class _Answers:
@@ -75,6 +82,7 @@ class HostSolver:
         self._answers_by_host: dict[str, _Answers] = {}
         self._counts_by_host: dict[str, int] = {}
         self._greedy_picks_by_host: dict[str, list[list[Pick]] | None] = {}
+        self._first_allocated: dict[Hashable, _Allocated] = {}
 
     def count_replicas(self, host: HostState, ceiling: int, request: int = 0) -> int:
         """Return how many replicas of one request fit on a host, up to `ceiling`."""
@@ -115,14 +123,14 @@ class HostSolver:
         """Return the allocations of each replica, in the order of the requests. They must fit."""
         self.budget.spend(20 * sum(replicas))  # This comes first, so a small budget never starts on many.
         picks_by_replica = self.pick_units(host, replicas)
-        all_picks = list(chain.from_iterable(picks_by_replica))
-        slots = sum(map(len, map(attrgetter("slots"), all_picks)))
-        self.budget.spend(20 * (len(all_picks) - len(picks_by_replica)) + slots)
-        requests = chain.from_iterable(map(repeat, self.requests, replicas))
-        shares = [
-            allocations_for(host, request, picks)
-            for request, picks in with_yield_points(zip(requests, picks_by_replica, strict=True))
-        ]
+        # Alike hosts share one list of picks. Their allocations differ only in providers and IOMMU groups.
+        key = id(picks_by_replica), iommu_groups_of(host)
+        if first := self._first_allocated.get(key):
+            self.budget.spend(first.steps)
+            shares = on_alike_host(first.shares, first.host, host)
+        else:
+            first = self._first_allocated[key] = self._allocate_picks(host, replicas, picks_by_replica)
+            shares = first.shares
         bound = bind_cores(host, shares, self.budget) if host.has_cores else shares
         assert bound is not None  # Every strategy picks amounts that whole cores add up to.
         return bound
@@ -146,6 +154,19 @@ class HostSolver:
                 yield sum(counts if max(counts) <= ceiling else [min(count, ceiling) for count in counts])
             else:
                 yield from (self.count_replicas(host, ceiling) for host in alike_hosts)
+
+    def _allocate_picks(
+        self, host: HostState, replicas: tuple[int, ...], picks_by_replica: list[list[Pick]]
+    ) -> _Allocated:
+        all_picks = chain.from_iterable(with_yield_points(picks_by_replica))
+        steps = sum([20 + len(pick.slots) for pick in all_picks]) - 20 * len(picks_by_replica)
+        self.budget.spend(steps)
+        requests = chain.from_iterable(map(repeat, self.requests, replicas))
+        shares = [
+            allocations_for(host, request, picks)
+            for request, picks in with_yield_points(zip(requests, picks_by_replica, strict=True))
+        ]
+        return _Allocated(host, shares, steps)
 
     def _count_by_shape(
         self, hosts: Iterable[HostState]
@@ -218,10 +239,12 @@ class HostSolver:
         return answers
 
     def _shape_and_use(self, host: HostState) -> _ShapeAndUse:
-        mixed_pools = host.pools if len(host.shape.core_sizes) > 1 else ()
+        core_sizes: list[int] = []
+        if len(host.shape.core_sizes) > 1:
+            core_sizes = [size for pool in host.pools for size in sorted(map(len, pool.free_cores))]
         return _ShapeAndUse(
             host.shape_with(self._extra_attributes),
             host.free[: len(host.pools)],
-            tuple([size for pool in mixed_pools for size in sorted(map(len, pool.free_cores))]),
+            tuple(core_sizes),
             device_use(host),
         )

@@ -120,7 +120,7 @@ def in_proportion(total: int, weights: Mapping[int, int]) -> dict[int, int]:
 
 def _divisible_needs(host: HostState, replicas: Sequence[PlacedReplica]) -> list[_DivisibleNeed]:
     """Return the needs to deal, or none if each already has its shares."""
-    if not any(map(_may_split_a_need, replicas)):
+    if not any(map(may_split_a_need, replicas)):
         return []
     devices = {device.provider.uuid: device for device in host.devices}
     pools_by_need: dict[tuple[int, str], list[PoolState]] = {}
@@ -150,11 +150,11 @@ def _divisible_needs(host: HostState, replicas: Sequence[PlacedReplica]) -> list
     return [] if is_settled else needs
 
 
-def _may_split_a_need(replica: PlacedReplica) -> bool:
+def may_split_a_need(replica: PlacedReplica) -> bool:
     """Return whether a replica has a pooled need, and no rule that ties every need to NUMA nodes."""
-    if any(rule.attribute == "numa" and rule.needs is None for rule in replica.request.rules):
+    if "numa" in [rule.attribute for rule in replica.request.rules if rule.needs is None]:
         return False
-    return any(allocation.footprint is None for allocation in replica.allocations)
+    return not all([allocation.footprint for allocation in replica.allocations])
 
 
 def _units_by_node(
