@@ -50,6 +50,8 @@ def make_solve(steps: int = decisions.THOROUGH_STEPS, proposal: Proposal | None 
                 raise proposal.outcome
             if _still_fits(fleet.hosts, proposal.seen_hosts, problem, proposal.outcome):
                 return proposal.outcome
+        if steps <= decisions.QUICK_STEPS and decisions.steps_to_allocate(fleet.hosts, problem.gangs) > steps:
+            raise NeedsLongerSearch("It has too many units for a brief search.", problem)
         try:
             return find_grants(fleet.hosts, problem, steps)
         except Undecided as error:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from slotwise.model import limits
 from slotwise.model.errors import BadInput, Undecided
 from slotwise.model.fabrics import Levels, compact_levels
-from slotwise.model.requests import Rule
+from slotwise.model.requests import Need, Rule
 from slotwise.model.yield_points import with_yield_points
 from slotwise.scheduler.alternatives import prefer_first_choices
 from slotwise.scheduler.compaction.gangs import CompactGangs, make_compact
@@ -20,6 +20,7 @@ from slotwise.scheduler.quota_headroom import NO_LIMIT, QuotaHeadroom
 from slotwise.scheduler.rails import on_placed_rails, place_aligned
 from slotwise.scheduler.refusals.shortfalls import explain_refusal
 from slotwise.solver.budget import Budget, OutOfBudget
+from slotwise.solver.host_solver import STEPS_TO_ALLOCATE
 from slotwise.state.index.host_index import HostIndex
 
 # These budgets are in steps, of which a core takes about two million a second.
@@ -106,6 +107,23 @@ def try_to_place(
             placements = in_fabric_order(index, demand, levels_by_gang[gang.gang_id], placements)
         grants.append(_grant(gang, placements, dropped, is_least_by_gang.get(gang.gang_id)))
     return grants
+
+
+def steps_to_allocate(index: HostIndex, gangs: Sequence[GangRequest]) -> int:
+    """Return about the fewest steps in which some gangs could be placed: those that list their units."""
+    large_gangs = [gang.request for gang in gangs if gang.request.replicas > 1]
+    if not large_gangs:
+        return 0
+    most_units = index.forecast.models.max_units_per_device
+
+    def fewest_allocations(need: Need) -> int:
+        return -(-need.count // most_units.get((need.resource_class, need.type), need.count))
+
+    return STEPS_TO_ALLOCATE * sum(
+        request.replicas * min(map(fewest_allocations, (need, *need.otherwise)))
+        for request in large_gangs
+        for need in request.needs.values()
+    )
 
 
 def _restore_preferences(

@@ -120,10 +120,17 @@ class GangPlacer:
         if self._exclusive_attributes:
             yield from (load.replicas for load in self._fill(hosts, ceiling, ceiling))
             return
-        unvisited, batch_size = self._index.walk(hosts), min(ceiling, _MAX_BATCH)
-        while batch := list(islice(unvisited, batch_size)):
+        batch_size = min(ceiling, _MAX_BATCH)
+        while batch := list(islice(self._index.walk(hosts), batch_size)):
             self._budget.spend(40 + len(batch))
-            yield from self._solver.replica_subtotals(batch, 1 if self._distinct_attributes else ceiling)
+            found = 0
+            for count in self._solver.replica_subtotals(batch, 1 if self._distinct_attributes else ceiling):
+                found += count
+                yield count
+            hosts &= -self._index.mask_of_host(batch[-1]) << 1  # The walk goes by position.
+            if not found:
+                self._rule_out_shapes(batch, hosts)
+                hosts &= self._candidates
             batch_size = min(4 * batch_size, _MAX_BATCH)
 
     def _fill(self, unvisited: int, wanted: int, most_per_host: int) -> Iterator[_HostLoad]:

@@ -84,23 +84,23 @@ class _Layout:
     def unmet_rules(self) -> dict[int, Rules]:
         """Return the rules that would gather each demand's GPUs, or none if no replica's lie apart."""
         rules_by_demand: dict[int, Rules] = {}
-        is_any_scattered = False
+        if not any(map(self._has_scattered_gpus, with_yield_points(self._positions_by_host))):
+            return rules_by_demand
         for name, positions in with_yield_points(self._positions_by_host.items()):
             for (demand, _), replica in zip(positions, self._replicas_at(positions), strict=True):
-                rules, breaks_any = locality_rules(self._index[name], replica)
-                is_any_scattered |= breaks_any
+                rules = locality_rules(self._index[name], replica)
                 if len(rules) > len(rules_by_demand.get(demand, ())):
                     rules_by_demand[demand] = rules
-        return rules_by_demand if is_any_scattered else {}
+        return rules_by_demand
 
     def gather_gpus(self, headroom: QuotaHeadroom, budget: Budget) -> None:
         """Gather the GPUs of as many replicas as each host allows. No replica changes its host."""
         gatherer = GpuGatherer(self._index.forecast, budget)
         for name, positions in with_yield_points(self._positions_by_host.items()):
             host, replicas = self._index[name], self._replicas_at(positions)
-            rules, scattered = zip(*[locality_rules(host, replica) for replica in replicas], strict=True)
+            rules = [locality_rules(host, replica) for replica in replicas]
             with suppress(OutOfBudget), budget.limit_to_fraction(2):
-                gathered = gatherer.gather(host, replicas, rules) if any(scattered) else None
+                gathered = gatherer.gather(host, replicas, rules) if self._has_scattered_gpus(name) else None
                 if gathered and not _charges_more(host, replicas, gathered, headroom):
                     self._put(positions, gathered)
 
@@ -108,6 +108,10 @@ class _Layout:
         for name, positions in with_yield_points(self._positions_by_host.items()):
             if len((host := self._index[name]).numa_nodes) > 1:
                 self._put(positions, deal_pools(host, self._replicas_at(positions), budget))
+
+    def _has_scattered_gpus(self, host_name: str) -> bool:
+        host, replicas = self._index[host_name], self._replicas_at(self._positions_by_host[host_name])
+        return any(is_scattered(host, replica) for replica in replicas)
 
     def _replicas_at(self, positions: Sequence[_Position]) -> list[PlacedReplica]:
         replicas = []

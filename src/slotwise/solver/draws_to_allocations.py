@@ -1,7 +1,7 @@
 """Turns the packer's draws into the units of each replica, and those into allocations."""
 
 from collections import Counter, deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from operator import attrgetter
 from typing import NamedTuple
 
@@ -15,6 +15,7 @@ from slotwise.solver.packing import Draw, DrawsByDemand
 from slotwise.solver.search import Cohorts
 from slotwise.solver.slot_choice import best_slots
 from slotwise.state.host import HostState
+from slotwise.state.interning import derived
 
 _uuid_of, _provider_of = attrgetter("provider.uuid"), attrgetter("provider")
 _pool_key_of = attrgetter("provider", "resource_class")
@@ -82,22 +83,27 @@ def on_alike_host(
     shares: Sequence[ReplicaAllocations], source: HostState, target: HostState
 ) -> list[ReplicaAllocations]:
     """Return the same units on another host, which has the same shape and the same IOMMU groups."""
-    devices = dict(zip(map(_uuid_of, source.devices), map(_uuid_of, target.devices), strict=True))
-    pools = dict(zip(map(_pool_key_of, source.pools), map(_provider_of, target.pools), strict=True))
+    providers = [*map(_uuid_of, target.devices), *map(_provider_of, target.pools)]
+    positions = _provider_positions(source)
     return [
         tuple(
             [
                 replace(
                     unit,
-                    provider=devices[unit.provider]
-                    if unit.footprint
-                    else pools[unit.provider, unit.resource_class],
+                    provider=providers[positions[unit.provider if unit.footprint else _pool_key_of(unit)]],
                 )
                 for unit in share
             ]
         )
         for share in shares
     ]
+
+
+@derived
+def _provider_positions(host: HostState) -> dict[Hashable, int]:
+    """Number a host's devices by their uuids, and then its pools by their providers and classes."""
+    keys = [*map(_uuid_of, host.devices), *map(_pool_key_of, host.pools)]
+    return {key: position for position, key in enumerate(keys)}
 
 
 def _take_from(queue: deque[Draw], amount: int) -> Iterator[Draw]:

@@ -5,13 +5,13 @@ keeps the request's own rules, and leaves room for the other replicas on the hos
 """
 
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from itertools import combinations
 from operator import attrgetter
 
 from msgspec.structs import replace
 
-from slotwise.model.records.allocations import ReplicaAllocations
+from slotwise.model.records.allocations import Allocation, ReplicaAllocations
 from slotwise.model.requests import Request, Rule
 from slotwise.solver.budget import Budget
 from slotwise.solver.host_solver import HostSolver
@@ -24,50 +24,70 @@ from slotwise.state.interning import derived_by_key
 # Where not all can be kept, the earlier wins: a link between GPUs carries more than the one between sockets.
 _ATTRIBUTES = ("nvlink_island", "xgmi_hive", "numa")
 _class_of, _amount_of = attrgetter("resource_class"), attrgetter("amount")
+_footprint_of, _provider_and_class_of = attrgetter("footprint"), attrgetter("provider", "resource_class")
 
 Rules = tuple[Rule, ...]
 _Kind = tuple[int, Rules]  # A request's identity, and the rules that are added to it.
 
 
 def is_scattered(host: HostState, replica: PlacedReplica) -> bool:
-    """Return whether a replica breaks any of its `locality_rules`."""
-    alike = [
-        rule.same for rule in replica.request.rules if rule.needs is None and rule.strength != "if_known"
-    ]
-    attributes = derived_by_key(host.shape, None, _attributes_that_differ, host).difference(alike)
-    return bool(attributes) and locality_rules(host, replica, attributes)[1]
+    """Return whether a replica's GPUs lie apart, where the host is built to have them together."""
+    request, allocations = replica
+    attributes = derived_by_key(host.shape, None, _attributes_that_differ, host)
+    for rule in request.rules:
+        if rule.distinct or (rule.same and rule.needs is None and rule.strength != "if_known"):
+            attributes = attributes - {rule.attribute}
+    if not (attributes and (gpu_units := _gpu_units(host, allocations))):
+        return False
+    for attribute in attributes:
+        if _could_gather(host, gpu_units, attribute) and len(_values_of(host, gpu_units, attribute)) > 1:
+            return True
+    return False
 
 
-def locality_rules(
-    host: HostState, replica: PlacedReplica, attributes: Iterable[str] = _ATTRIBUTES
-) -> tuple[Rules, bool]:
-    """Return the `same` rules that would gather a replica's GPUs, and whether it breaks any of them.
+def locality_rules(host: HostState, replica: PlacedReplica) -> Rules:
+    """Return the `same` rules that would gather a replica's GPUs, or keep them together.
 
     A rule is left out if the host is not built to keep it, as for eight GPUs on two nodes of four.
     """
     request, allocations = replica
-    units = {unit.provider: unit for unit in allocations if unit.footprint}
-    if len(units) < 2:
-        return (), False
-    gpus = {
-        device.provider.uuid: device.attributes
-        for device in host.devices
-        if (unit := units.get(device.provider.uuid)) and is_gpu(device, unit.resource_class)
-    }
-    if len(gpus) < 2:
-        return (), False
-    gpu_units = [unit for unit in allocations if unit.provider in gpus and unit.footprint]
-    classes, count = frozenset(map(_class_of, gpu_units)), sum(map(_amount_of, gpu_units))
-    rules, breaks_any = [], False
-    for attribute in attributes:
-        values = {gpu.get(attribute) for gpu in gpus.values()}
-        if values == {None} or attribute in [rule.distinct for rule in request.rules]:
+    if not (gpu_units := _gpu_units(host, allocations)):
+        return ()
+    needs, rules = tuple(dict.fromkeys(unit.need for unit in gpu_units)), []
+    for attribute in _ATTRIBUTES:
+        values = _values_of(host, gpu_units, attribute)
+        if values == {None} or any(rule.distinct == attribute for rule in request.rules):
             continue
-        key = classes, attribute
-        if len(values) == 1 or derived_by_key(host.shape, key, _most_units_at_one_value, host, *key) >= count:
-            rules.append(Rule(same=attribute, needs=tuple(dict.fromkeys(unit.need for unit in gpu_units))))
-            breaks_any |= len(values) > 1
-    return tuple(rules), breaks_any
+        if len(values) == 1 or _could_gather(host, gpu_units, attribute):
+            rules.append(Rule(same=attribute, needs=needs))
+    return tuple(rules)
+
+
+def _gpu_units(host: HostState, allocations: ReplicaAllocations) -> list[Allocation]:
+    """Return what a replica has of GPUs, or nothing if that is on fewer than two."""
+    on_devices = list(filter(_footprint_of, allocations))
+    classes = dict(map(_provider_and_class_of, on_devices))
+    if len(classes) < 2:
+        return []
+    gpus = {
+        uuid
+        for device in host.devices
+        if (uuid := device.provider.uuid) in classes and is_gpu(device, classes[uuid])
+    }
+    return [unit for unit in on_devices if unit.provider in gpus] if len(gpus) > 1 else []
+
+
+def _values_of(host: HostState, units: Sequence[Allocation], attribute: str) -> set[str | None]:
+    providers = {unit.provider for unit in units}
+    return {device.attributes.get(attribute) for device in host.devices if device.provider.uuid in providers}
+
+
+def _could_gather(host: HostState, units: Sequence[Allocation], attribute: str) -> bool:
+    """Return whether the host is built to have so many units at one value of an attribute."""
+    key = frozenset(map(_class_of, units)), attribute
+    return derived_by_key(host.shape, key, _most_units_at_one_value, host, *key) >= sum(
+        map(_amount_of, units)
+    )
 
 
 def _attributes_that_differ(host: HostState) -> set[str]:

@@ -33,6 +33,8 @@ from slotwise.state.host_shape import HostShape
 
 _PROBLEMS_KEPT = 64
 _MAX_GREEDY_REPLICAS = 16
+STEPS_TO_ALLOCATE = 20
+"""The cost of one allocation."""
 
 
 class _ShapeAndUse(Value, frozen=True):
@@ -121,7 +123,7 @@ class HostSolver:
 
     def allocate(self, host: HostState, replicas: tuple[int, ...]) -> list[ReplicaAllocations]:
         """Return the allocations of each replica, in the order of the requests. They must fit."""
-        self.budget.spend(20 * sum(replicas))  # This comes first, so a small budget never starts on many.
+        self.budget.spend(STEPS_TO_ALLOCATE * sum(replicas))  # So a small budget never starts on many.
         picks_by_replica = self.pick_units(host, replicas)
         # Alike hosts share one list of picks. Their allocations differ only in providers and IOMMU groups.
         key = id(picks_by_replica), iommu_groups_of(host)
@@ -159,7 +161,8 @@ class HostSolver:
         self, host: HostState, replicas: tuple[int, ...], picks_by_replica: list[list[Pick]]
     ) -> _Allocated:
         all_picks = chain.from_iterable(with_yield_points(picks_by_replica))
-        steps = sum([20 + len(pick.slots) for pick in all_picks]) - 20 * len(picks_by_replica)
+        steps = sum([STEPS_TO_ALLOCATE + len(pick.slots) for pick in all_picks])
+        steps -= STEPS_TO_ALLOCATE * len(picks_by_replica)  # The first of each replica is paid for.
         self.budget.spend(steps)
         requests = chain.from_iterable(map(repeat, self.requests, replicas))
         shares = [
