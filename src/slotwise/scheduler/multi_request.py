@@ -29,7 +29,7 @@ def place_together(
     A limit on a type or a product is charged only for needs that are pinned to it. `within_quota` deals with
     the needs that have a choice.
     """
-    if any([demand.spans_segments for demand in demands]):
+    if any(demand.spans_segments for demand in demands):
         return _place_segments(index, demands, headroom, budget)
     merged, merged_positions = _merge_equal_demands(demands)
     headroom = headroom and binding_limits(merged, headroom)

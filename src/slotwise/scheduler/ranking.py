@@ -117,7 +117,7 @@ class HostRanking:
         """Return the hosts that the request harms and those that it helps, by the pools that it takes.
 
         Each free device is owed the cores, memory and the like that usually go with one. A request that takes
-        more than that harms the hosts that have none to spare. One that takes less helps those that are short.
+        more harms the hosts that have none to spare. One that takes less helps those that are short.
         """
         if not (pool_needs := self._pool_needs()):
             return 0, 0

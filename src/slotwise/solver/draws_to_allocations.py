@@ -1,8 +1,8 @@
 """Turns the packer's draws into the units of each replica, and those into allocations."""
 
 from collections import Counter, deque
-from collections.abc import Hashable, Iterator, Sequence
-from operator import attrgetter
+from collections.abc import Iterator, Sequence
+from functools import cached_property
 from typing import NamedTuple
 
 from msgspec.structs import replace
@@ -15,10 +15,6 @@ from slotwise.solver.packing import Draw, DrawsByDemand
 from slotwise.solver.search import Cohorts
 from slotwise.solver.slot_choice import best_slots
 from slotwise.state.host import HostState
-from slotwise.state.interning import derived
-
-_uuid_of, _provider_of = attrgetter("provider.uuid"), attrgetter("provider")
-_pool_key_of = attrgetter("provider", "resource_class")
 
 
 class Pick(NamedTuple):
@@ -71,39 +67,46 @@ def allocations_for(host: HostState, request: Request, picks: Sequence[Pick]) ->
             allocations.append(Allocation(name, pool.provider, pool.resource_class, amount))
         else:
             device = host.devices[index]
-            offer = device.offers[offer_number]
-            footprint = device.footprint(offer, tuple(sorted(slots)), for_vm=for_vm)
+            offer, slots = device.offers[offer_number], tuple(sorted(slots))
+            footprint = device.footprint(offer, slots, for_vm=for_vm)
             allocations.append(
                 Allocation(name, device.provider.uuid, offer.resource_class, amount, offer.type, footprint)
             )
     return tuple(allocations)
 
 
-def on_alike_host(
-    shares: Sequence[ReplicaAllocations], source: HostState, target: HostState
-) -> list[ReplicaAllocations]:
-    """Return the same units on another host, which has the same shape and the same IOMMU groups."""
-    providers = [*map(_uuid_of, target.devices), *map(_provider_of, target.pools)]
-    positions = _provider_positions(source)
-    return [
-        tuple(
+class AllocatedShares:
+    """What some replicas get on one host, which also serves the hosts of the same shape and IOMMU groups."""
+
+    def __init__(self, host: HostState, shares: list[ReplicaAllocations]) -> None:
+        self.shares, self._host = shares, host
+
+    def on(self, host: HostState) -> list[ReplicaAllocations]:
+        """Return the same units of an alike host."""
+        providers = [device.provider.uuid for device in host.devices] + [pool.provider for pool in host.pools]
+        return [
+            tuple([replace(unit, provider=providers[position]) for unit, position in share])
+            for share in with_yield_points(self._with_positions)
+        ]
+
+    @cached_property
+    def _with_positions(self) -> list[list[tuple[Allocation, int]]]:
+        """Each allocation, with the position of its origin among the host's devices and then its pools."""
+        devices = {device.provider.uuid: position for position, device in enumerate(self._host.devices)}
+        pools = {
+            (pool.provider, pool.resource_class): position
+            for position, pool in enumerate(self._host.pools, len(self._host.devices))
+        }
+        return [
             [
-                replace(
+                (
                     unit,
-                    provider=providers[positions[unit.provider if unit.footprint else _pool_key_of(unit)]],
+                    devices[unit.provider] if unit.footprint else pools[unit.provider, unit.resource_class],
                 )
                 for unit in share
             ]
-        )
-        for share in shares
-    ]
-
-
-@derived
-def _provider_positions(host: HostState) -> dict[Hashable, int]:
-    """Number a host's devices by their uuids, and then its pools by their providers and classes."""
-    keys = [*map(_uuid_of, host.devices), *map(_pool_key_of, host.pools)]
-    return {key: position for position, key in enumerate(keys)}
+            for share in with_yield_points(self.shares)
+        ]
 
 
 def _take_from(queue: deque[Draw], amount: int) -> Iterator[Draw]:

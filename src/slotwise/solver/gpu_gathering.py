@@ -7,7 +7,6 @@ keeps the request's own rules, and leaves room for the other replicas on the hos
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from itertools import combinations
-from operator import attrgetter
 
 from msgspec.structs import replace
 
@@ -23,8 +22,6 @@ from slotwise.state.interning import derived_by_key
 # A host's shape has which devices agree in each of these.
 # Where not all can be kept, the earlier wins: a link between GPUs carries more than the one between sockets.
 _ATTRIBUTES = ("nvlink_island", "xgmi_hive", "numa")
-_class_of, _amount_of = attrgetter("resource_class"), attrgetter("amount")
-_footprint_of, _provider_and_class_of = attrgetter("footprint"), attrgetter("provider", "resource_class")
 
 Rules = tuple[Rule, ...]
 _Kind = tuple[int, Rules]  # A request's identity, and the rules that are added to it.
@@ -65,8 +62,7 @@ def locality_rules(host: HostState, replica: PlacedReplica) -> Rules:
 
 def _gpu_units(host: HostState, allocations: ReplicaAllocations) -> list[Allocation]:
     """Return what a replica has of GPUs, or nothing if that is on fewer than two."""
-    on_devices = list(filter(_footprint_of, allocations))
-    classes = dict(map(_provider_and_class_of, on_devices))
+    classes = {unit.provider: unit.resource_class for unit in allocations if unit.footprint}
     if len(classes) < 2:
         return []
     gpus = {
@@ -74,7 +70,7 @@ def _gpu_units(host: HostState, allocations: ReplicaAllocations) -> list[Allocat
         for device in host.devices
         if (uuid := device.provider.uuid) in classes and is_gpu(device, classes[uuid])
     }
-    return [unit for unit in on_devices if unit.provider in gpus] if len(gpus) > 1 else []
+    return [unit for unit in allocations if unit.provider in gpus and unit.footprint] if len(gpus) > 1 else []
 
 
 def _values_of(host: HostState, units: Sequence[Allocation], attribute: str) -> set[str | None]:
@@ -84,10 +80,9 @@ def _values_of(host: HostState, units: Sequence[Allocation], attribute: str) -> 
 
 def _could_gather(host: HostState, units: Sequence[Allocation], attribute: str) -> bool:
     """Return whether the host is built to have so many units at one value of an attribute."""
-    key = frozenset(map(_class_of, units)), attribute
-    return derived_by_key(host.shape, key, _most_units_at_one_value, host, *key) >= sum(
-        map(_amount_of, units)
-    )
+    key = frozenset([unit.resource_class for unit in units]), attribute
+    most_units = derived_by_key(host.shape, key, _most_units_at_one_value, host, *key)
+    return most_units >= sum([unit.amount for unit in units])
 
 
 def _attributes_that_differ(host: HostState) -> set[str]:

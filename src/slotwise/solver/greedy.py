@@ -10,11 +10,11 @@ few things. So what one replica gets of the devices is remembered from one decis
 from collections.abc import Hashable, Iterator
 from functools import lru_cache
 from operator import add
-from typing import NamedTuple
 
 from msgspec import msgpack
 from msgspec.structs import replace
 
+from slotwise.model.base import Value
 from slotwise.solver.budget import Budget, CostedAnswers
 from slotwise.solver.compiled_request import (
     CompiledNeed,
@@ -44,7 +44,7 @@ _SameRules = list[tuple[int, str]]  # The position and the attribute of each `sa
 _Values = tuple[str | None, ...]  # A value for each `same` rule, or for the first few.
 
 
-class _SplitRequest(NamedTuple):
+class _SplitRequest(Value, frozen=True):
     """A compiled request, with the needs that devices serve apart from those that pools do."""
 
     device_needs: list[CompiledNeed]
@@ -154,14 +154,13 @@ class _GreedyPass:
         if len(first_values) == len(self._split.same_rules):
             yield first_values
             return
-        tried = self._budget.recall(
-            self._known, ("values", first_values), self._best_values, self._device_needs, first_values
-        )
-        for value in tried:
+        key, needs = ("values", first_values), self._device_needs
+        of_devices = self._budget.recall(self._known, key, self._best_values, needs, first_values)
+        for value in of_devices:
             yield from self._values_to_try((*first_values, value))
-        # Pools are ranked only now, since a device's value mostly does.
-        with_pools = self._best_values(self._device_needs + self._ranked_pooled_needs(), first_values)
-        for value in with_pools[len(tried) :] if with_pools else [None]:
+        # The pools are ranked only now, since one of the devices' values mostly does.
+        of_all = self._best_values(needs + self._ranked_pooled_needs(), first_values)
+        for value in of_all[len(of_devices) :] if of_all else [None]:
             yield from self._values_to_try((*first_values, value))
 
     def _best_values(self, needs: list[CompiledNeed], first_values: _Values) -> list[str | None]:

@@ -21,7 +21,7 @@ from slotwise.solver.compiled_request import CompiledRequest, compile_request, e
 from slotwise.solver.core_binding import bind_cores
 from slotwise.solver.counting import count_replicas
 from slotwise.solver.device_use import device_use, iommu_groups_of
-from slotwise.solver.draws_to_allocations import Pick, allocations_for, on_alike_host
+from slotwise.solver.draws_to_allocations import AllocatedShares, Pick, allocations_for
 from slotwise.solver.greedy import pick_greedily
 from slotwise.solver.host_problem import HostProblem, ReplicaCount
 from slotwise.solver.host_relaxation import ReplicaVariables
@@ -45,14 +45,6 @@ class _ShapeAndUse(Value, frozen=True):
     free_core_sizes: tuple[int, ...]
     """The size of each free core, pool by pool, if the host has several sizes."""
     device_use: Hashable
-
-
-class _Allocated(Value, frozen=True):
-    """The allocations of each replica on one host, before its cores are named, and the steps that they cost."""
-
-    host: HostState
-    shares: list[ReplicaAllocations]
-    steps: int
 
 
 class _Answers:
@@ -84,7 +76,7 @@ class HostSolver:
         self._answers_by_host: dict[str, _Answers] = {}
         self._counts_by_host: dict[str, int] = {}
         self._greedy_picks_by_host: dict[str, list[list[Pick]] | None] = {}
-        self._first_allocated: dict[Hashable, _Allocated] = {}
+        self._first_allocated: dict[Hashable, tuple[AllocatedShares, int]] = {}  # Each has its steps.
 
     def count_replicas(self, host: HostState, ceiling: int, request: int = 0) -> int:
         """Return how many replicas of one request fit on a host, up to `ceiling`."""
@@ -124,15 +116,7 @@ class HostSolver:
     def allocate(self, host: HostState, replicas: tuple[int, ...]) -> list[ReplicaAllocations]:
         """Return the allocations of each replica, in the order of the requests. They must fit."""
         self.budget.spend(STEPS_TO_ALLOCATE * sum(replicas))  # So a small budget never starts on many.
-        picks_by_replica = self.pick_units(host, replicas)
-        # Alike hosts share one list of picks. Their allocations differ only in providers and IOMMU groups.
-        key = id(picks_by_replica), iommu_groups_of(host)
-        if first := self._first_allocated.get(key):
-            self.budget.spend(first.steps)
-            shares = on_alike_host(first.shares, first.host, host)
-        else:
-            first = self._first_allocated[key] = self._allocate_picks(host, replicas, picks_by_replica)
-            shares = first.shares
+        shares = self._allocate_picks(host, replicas, self.pick_units(host, replicas))
         bound = bind_cores(host, shares, self.budget) if host.has_cores else shares
         assert bound is not None  # Every strategy picks amounts that whole cores add up to.
         return bound
@@ -159,7 +143,13 @@ class HostSolver:
 
     def _allocate_picks(
         self, host: HostState, replicas: tuple[int, ...], picks_by_replica: list[list[Pick]]
-    ) -> _Allocated:
+    ) -> list[ReplicaAllocations]:
+        # Alike hosts share one list of picks, so their allocations differ only in providers and IOMMU groups.
+        key = id(picks_by_replica), iommu_groups_of(host)
+        if key in self._first_allocated:
+            allocated, steps = self._first_allocated[key]
+            self.budget.spend(steps)
+            return allocated.on(host)
         all_picks = chain.from_iterable(with_yield_points(picks_by_replica))
         steps = sum([STEPS_TO_ALLOCATE + len(pick.slots) for pick in all_picks])
         steps -= STEPS_TO_ALLOCATE * len(picks_by_replica)  # The first of each replica is paid for.
@@ -169,7 +159,8 @@ class HostSolver:
             allocations_for(host, request, picks)
             for request, picks in with_yield_points(zip(requests, picks_by_replica, strict=True))
         ]
-        return _Allocated(host, shares, steps)
+        self._first_allocated[key] = AllocatedShares(host, shares), steps
+        return shares
 
     def _count_by_shape(
         self, hosts: Iterable[HostState]

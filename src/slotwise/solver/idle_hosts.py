@@ -30,7 +30,7 @@ def rules_out_shape(host: HostState, request: Request, budget: Budget) -> bool:
 
 
 def _idle(host: HostState) -> HostState:
-    """Return the host with every device idle and in service, and with pools that are as large as any can be."""
+    """Return the host with every device idle and in service, and with more in its pools than any has."""
     pools = tuple(replace(pool, free=_AMPLE) for pool in host.pools)
     devices = tuple(
         replace(device, occupancy=device_occupancy(device.shape, NORMAL_CONDITION, ()), is_idle=True)
