@@ -17,9 +17,10 @@ def test_skipping_implied_filters_changes_no_candidates():
             request = variants_of(as_request(random_request(rng)))[0]
             passing_all = index.all_hosts
             for host_filter in FILTERS:
-                for condition in host_filter.conditions(index, request):
-                    passing_all &= condition.hosts
-                    if host_filter.is_implied and host_filter.is_implied(request):
-                        removed_by_implied += (index.all_hosts & ~condition.hosts).bit_count()
+                for lookup in host_filter.lookups(request):
+                    if (hosts := lookup.find_hosts(index)) is not None:
+                        passing_all &= hosts
+                        if host_filter.is_implied and host_filter.is_implied(request):
+                            removed_by_implied += (index.all_hosts & ~hosts).bit_count()
             assert candidate_hosts(index, request) == passing_all, seed
     assert removed_by_implied > 100

@@ -37,7 +37,8 @@ def apply_edits(
         grants = iter(solve(fleet, problem))
     except OverQuota as refusal:
         raise _with_booked_quota_named(fleet, project, refusal) from None
-    consumers, generations = deleting([claim.uuid for claim in released]), {}
+    consumers = deleting([claim.uuid for claim in released])
+    generations: dict[str, int] = {}
     for edit in edits:
         grant = next(grants) if edit.added_replicas > 0 else Grant([], ())
         consumers[edit.claim.uuid] = _edited_claim(fleet, edit, grant, now)

@@ -11,7 +11,8 @@ Callers ask `decisions.place` for the best placement, `fit_checks.find_placement
 - `within_quota` obeys quotas on types and products.
 - `multi_request` places several demands together, and falls back on `exhaustive_search`.
 - `segment_placement` deals whole segments out over domains.
-- `gang_placement` places the replicas of one request, on hosts that `filters` pass and `ranking` orders.
+- `gang_placement` places the replicas of one request, on hosts that `filters` pass and `ranking` orders,
+  within one of the `domains` of its `same` rules.
 
 Each returns None only where it has proved that nothing fits, and raises `OutOfBudget` where it does not know.
 A set of hosts is a bitset: an integer with one bit for each position in the `HostIndex`.

@@ -23,7 +23,7 @@ Ranked = Callable[[int], Iterator[HostState]]
 
 
 class Domains:
-    """The largest sets of hosts that agree on each of a request's `same` rules."""
+    """The largest sets of hosts that agree on each of a request's `same` rules. It must have some."""
 
     def __init__(self, index: HostIndex, request: Request, budget: Budget) -> None:
         self._index, self._needs, self._budget = index, request.needs.values(), budget
@@ -34,20 +34,19 @@ class Domains:
         return self._split_ranked(self._large_enough(hosts, replicas), self._attributes, replicas, ranked)
 
     def roomiest_first(self, hosts: int, is_too_few: Callable[[int], bool]) -> Iterator[int]:
-        """Yield the domains, about in the order of their free units, until the replicas they allow are too few."""
+        """Yield the domains that are worth counting replicas in. It may stop where they allow too few."""
         hosts = self._large_enough(hosts, 1)
-        if not (self._attributes and self._is_worth_counting(hosts, self._attributes[0])):
+        if not self._is_worth_counting(hosts, self._attributes[0]):
             yield from self._split(hosts, self._attributes)
             return
         attribute, *inner_attributes = self._attributes
         bounds, without_value = self._bounds(hosts, attribute), self._without_value(hosts, attribute)
-        for value in sorted(bounds, key=bounds.__getitem__, reverse=True):
+        for value in sorted(bounds, key=lambda value: (-bounds[value], value)):
             if is_too_few(bounds[value]):
                 return
-            self._budget.spend(10)
-            yield from self._split(
-                hosts & self._with_value(attribute, value) | without_value, inner_attributes
-            )
+            self._budget.spend(_STEPS_TO_COUNT)
+            if alike := hosts & self._with_value(attribute, value):
+                yield from self._split(alike | without_value, inner_attributes)
 
     def _large_enough(self, hosts: int, replicas: int) -> int:
         """Remove the hosts that are too small, if each host is a domain."""
@@ -93,7 +92,8 @@ class Domains:
 
     def _is_worth_counting(self, hosts: int, attribute: str) -> bool:
         """Return whether some hosts outnumber the fleet's domains, all of which would be counted."""
-        return 0 < self._index.facts.value_count((index_keys.HOST_ATTRIBUTE, attribute)) < hosts.bit_count()
+        with_value = hosts ^ self._without_value(hosts, attribute)
+        return self._index.facts.value_count((index_keys.HOST_ATTRIBUTE, attribute)) < with_value.bit_count()
 
     def _bounds(self, hosts: int, attribute: str) -> dict[Hashable, int]:
         """Return, for each value in the fleet, the most replicas that its free units on these hosts allow."""

@@ -51,12 +51,10 @@ class _SplitRequest(Value, frozen=True):
     pooled_needs: list[CompiledNeed]
     same_rules: _SameRules
     suits_greedy: bool
-    device_key: bytes
-    """All of the request that bears on what it gets of the devices."""
+    device_key: bytes | None
+    """All of the request that bears on what it gets of the devices, or None if that is not remembered."""
     models: tuple[str, ...]
     """The models of the host's devices, whose worth bears on that too."""
-    weighs_waste: bool
-    """Whether the rest of the cost model does."""
 
 
 def pick_greedily(
@@ -67,7 +65,7 @@ def pick_greedily(
     if not split.suits_greedy:
         return None
     budget.spend(compiled.steps)
-    known = _known_of_devices(host, split, cost_model) if replicas == 1 else {}
+    known = _known_of_devices(host, split, cost_model) if split.device_key and replicas == 1 else {}
     return _GreedyPass(host, compiled, split, cost_model, budget, known).pick(replicas)
 
 
@@ -82,15 +80,15 @@ def _split_request(compiled: CompiledRequest, host: HostState) -> _SplitRequest:
         or any(rule.distinct for rule in rules)
         or any(rules[position].paired for need in pooled_needs for position in need.rules)
     )
-    return _SplitRequest(
-        device_needs,
-        pooled_needs,
-        same_rules,
-        suits_greedy,
-        device_key=msgpack.encode((device_needs, rules, compiled.for_vm)),
-        models=_models_of(host.shape),
-        weighs_waste=any(units_from_one_device(request, need.name) > 1 for need in device_needs),
+    device_key = msgpack.encode((device_needs, rules, compiled.for_vm))
+    is_remembered = (
+        len(device_key) <= MAX_KEY_BYTES
+        and len(host.devices) <= _MAX_DEVICES_REMEMBERED
+        # Several units of one device are ranked by the forecast of waste, which keeps changing.
+        and all(units_from_one_device(request, need.name) == 1 for need in device_needs)
     )
+    key = device_key if is_remembered else None
+    return _SplitRequest(device_needs, pooled_needs, same_rules, suits_greedy, key, _models_of(host.shape))
 
 
 @derived
@@ -100,16 +98,15 @@ def _models_of(shape: HostShape) -> tuple[str, ...]:
 
 def _known_of_devices(host: HostState, split: _SplitRequest, cost_model: CostModel) -> CostedAnswers:
     """Return what earlier decisions found, where the same was asked of devices in the same state."""
-    if len(host.devices) > _MAX_DEVICES_REMEMBERED or len(split.device_key) > MAX_KEY_BYTES:
-        return {}
     # The answers name the values of `same` rules. A shape has those of `numa`, and may lack the others.
     shape = host.shape_with([attribute for _, attribute in split.same_rules if attribute != "numa"])
-    costs = cost_model if split.weighs_waste else tuple(map(cost_model.worth.get, split.models))
-    return _device_fits(shape, device_use(host), split.device_key, costs)
+    worths = tuple(map(cost_model.worth.get, split.models))
+    return _device_fits(shape, device_use(host), split.device_key, worths)
 
 
 @lru_cache(_DEVICE_FITS_KEPT)
 def _device_fits(*_key: Hashable) -> CostedAnswers:
+    """Return the place for the answers under a key, which is empty at first."""
     return {}
 
 

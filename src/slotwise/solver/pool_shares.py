@@ -7,7 +7,6 @@ cannot change whether they fit.
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from operator import attrgetter
 from typing import NamedTuple
 
 from slotwise.model.hosts import PCPU
@@ -153,7 +152,7 @@ def _divisible_needs(host: HostState, replicas: Sequence[PlacedReplica]) -> list
 
 def may_split_a_need(replica: PlacedReplica) -> bool:
     """Return whether a replica has a pooled need, and no rule that ties every need to NUMA nodes."""
-    if all(map(attrgetter("footprint"), replica.allocations)):
+    if not [allocation for allocation in replica.allocations if allocation.footprint is None]:
         return False
     return "numa" not in [rule.attribute for rule in replica.request.rules if rule.needs is None]
 
