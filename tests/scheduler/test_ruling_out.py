@@ -83,21 +83,17 @@ def test_a_shape_that_can_never_hold_a_replica_is_not_visited(replicas):
     assert {placement.host for placement in place(memory, request, steps=3000)} == {"the-last"}
 
 
-def test_a_host_that_is_busy_or_small_does_not_rule_out_its_shape(monkeypatch):
-    monkeypatch.setattr(gang_placement, "_MIN_HOSTS_TO_RULE_OUT", 0)
-    memory = Memory(
-        host("busy", *gpus(4), cpus=8), host("small", *gpus(4), cpus=3), host("unused", *gpus(4), cpus=8)
-    )
-    for switch in (0, 1):
-        memory.claim(ask(g=GPU | {"where": {"pcie_switch": switch}}) | {"hosts": {"where": {"host": "busy"}}})
-    cpus = {name: {"class": "VCPU", "count": 2} for name in "abc"}
-    request = ask(
-        {"same": "pcie_switch", "needs": ["g"]},
-        {"same": "numa", "needs": ["a", "b"]},
-        g=GPU | {"count": 2},
-        **cpus,
-    )
-    assert [placement.host for placement in place(memory, request)] == ["unused"]
+def test_a_host_that_is_busy_small_or_cordoned_does_not_rule_out_its_shape():
+    memory = Memory(host("busy", *gpus(8), cpus=8))
+    memory.claim(ask(g=GPU | {"count": 8}))
+    memory.report(host("small", *gpus(8), cpus=1))
+    memory.report(host("cordoned", *gpus(8), cpus=8))
+    memory.cordon("cordoned")
+    fitting = as_request(ask(fleets.NUMA, g=GPU | {"count": 4}, cpu={"class": "VCPU", "count": 8}))
+    for name in ("busy", "small", "cordoned"):
+        state, budget = memory.fleet.hosts[name], Budget.unlimited()
+        assert not gang_placement.rules_out_shape(state, fitting, budget), name
+        assert gang_placement.rules_out_shape(state, as_request(_APART_ON_A_NODE), budget), name
 
 
 def test_racks_that_are_too_small_are_not_ranked():

@@ -66,3 +66,6 @@ def test_alike_hosts_are_searched_once_although_their_iommu_groups_have_other_nu
     hosts, solver = Memory(*documents).fleet.hosts, new_solver(as_request(ask(g=GPU)))
     assert [solver.count_replicas(state, 2) for state in hosts.in_order(hosts.all_hosts)] == [1, 1, 1]
     assert searched == ["h0"]
+    for number in range(3):
+        ((unit,),) = solver.allocate(state := hosts[f"h{number}"], (1,))
+        assert (unit.provider, unit.footprint.iommu_group) == (state.devices[0].provider.uuid, str(number))
