@@ -76,8 +76,11 @@ def test_the_index_knows_which_hosts_have_one_shape():
 
 @pytest.mark.parametrize("replicas", [1, 2])
 def test_a_shape_that_can_never_hold_a_replica_is_not_visited(replicas):
-    memory = Memory(*(host(f"h{number}", *gpus(8)) for number in range(300)))
+    memory = Memory(*(host(f"h{i}", *gpus(8), attributes={"rack": f"r{i // 4}"}) for i in range(300)))
     request = _APART_ON_A_NODE | {"replicas": replicas}
+    assert "on too few PCIe switches" in place(
+        memory, request | {"hosts": in_one_rack(1)["hosts"]}, steps=2000
+    )
     assert "on too few PCIe switches" in place(memory, request, steps=2000)
     memory.report(host("the-last", *gpus(12)))
     assert {placement.host for placement in place(memory, request, steps=3000)} == {"the-last"}

@@ -4,7 +4,7 @@ To rank a domain, or even to visit one, takes far longer than to count its free 
 many, the index counts them all at once.
 """
 
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from itertools import islice
 
 from slotwise.model.requests import Request
@@ -23,20 +23,22 @@ Ranked = Callable[[int], Iterator[HostState]]
 
 
 class Domains:
-    """The largest sets of hosts that agree on each of a request's `same` rules. It must have some."""
+    """The largest sets of hosts that agree on each of a request's `same` rules."""
 
     def __init__(self, index: HostIndex, request: Request, budget: Budget) -> None:
         self._index, self._needs, self._budget = index, request.needs.values(), budget
         self._attributes = [rule.same for rule in request.hosts.rules if rule.same]
 
-    def best_first(self, hosts: int, replicas: int, ranked: Ranked) -> Iterator[int]:
-        """Yield the domains in the order of their best hosts. It may leave out any that lack the units."""
+    def best_first(self, hosts: int, replicas: int, ranked: Ranked) -> Iterable[int]:
+        """List the domains in the order of their best hosts. It may leave out any that lack the units."""
+        if not self._attributes:
+            return [hosts]
         return self._split_ranked(self._large_enough(hosts, replicas), self._attributes, replicas, ranked)
 
     def roomiest_first(self, hosts: int, is_too_few: Callable[[int], bool]) -> Iterator[int]:
         """Yield the domains that are worth counting replicas in. It may stop where they allow too few."""
         hosts = self._large_enough(hosts, 1)
-        if not self._is_worth_counting(hosts, self._attributes[0]):
+        if not (self._attributes and self._is_worth_counting(hosts, self._attributes[0])):
             yield from self._split(hosts, self._attributes)
             return
         attribute, *inner_attributes = self._attributes

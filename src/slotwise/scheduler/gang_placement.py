@@ -52,9 +52,8 @@ class GangPlacer:
         self._solver = HostSolver([request], index.forecast, budget)
         self._candidates = candidate_hosts(index, self._solver.prepared[0]) & hosts
         self._ranking = HostRanking(index, request)
-        rules = request.hosts.rules
-        self._domains = Domains(index, request, budget) if [rule for rule in rules if rule.same] else None
-        self._distinct_attributes = sorted({rule.distinct for rule in rules if rule.distinct})
+        self._domains = Domains(index, request, budget)
+        self._distinct_attributes = sorted({rule.distinct for rule in request.hosts.rules if rule.distinct})
         # Under these attributes, such as a rack, taking one host rules out others.
         self._exclusive_attributes = set(self._distinct_attributes) - {"host"}
         self._checked_shapes = 0  # The hosts whose shapes `_rule_out_shapes` has looked at.
@@ -66,10 +65,9 @@ class GangPlacer:
 
         `existing_hosts` has the host of each replica that the claim has already, which spreading evens out.
         """
-        hosts = self._candidates & within
-        for domain in (
-            self._domains.best_first(hosts, wanted, self._ranking.walk) if self._domains else [hosts]
-        ):
+        for domain in self._domains.best_first(self._candidates & within, wanted, self._ranking.walk):
+            if not self._candidates:  # All their shapes have been ruled out.
+                break
             if not domain or (wanted > 1 and self.bound_by_free_units(domain) < wanted):
                 continue
             if self._request.policy == "spread":
@@ -84,14 +82,14 @@ class GangPlacer:
 
     def count_replicas(self, ceiling: int, within: int = ALL_HOSTS) -> Capacity:
         """Count the replicas that fit, up to `ceiling`. Code above the placement search calls `capacity`."""
-        best, hosts = 0, self._candidates & within
+        best = 0
 
         def is_no_better(replicas: int) -> bool:
             return min(replicas, ceiling) <= best
 
         try:
-            for domain in self._domains.roomiest_first(hosts, is_no_better) if self._domains else [hosts]:
-                upper_bound = min(self.bound_by_free_units(domain), ceiling)
+            for domain in self._domains.roomiest_first(self._candidates & within, is_no_better):
+                upper_bound = min(self.bound_by_free_units(domain & self._candidates), ceiling)
                 if upper_bound <= best:
                     continue
                 in_domain = 0
@@ -129,7 +127,7 @@ class GangPlacer:
                 yield count
             hosts &= -self._index.mask_of_host(batch[-1]) << 1  # The walk goes by position.
             if not found:
-                self._rule_out_shapes(batch, hosts)
+                self._rule_out_shapes(batch)
                 hosts &= self._candidates
             batch_size = min(4 * batch_size, _MAX_BATCH)
 
@@ -144,11 +142,10 @@ class GangPlacer:
         batch_size = min(wanted, max_batch)
         while unvisited and (batch := list(islice(self._ranking.walk(unvisited), batch_size))):
             self._budget.spend(40 + 10 * len(batch))
-            if len(batch) > 1:
-                solver.count_in_advance(batch)
+            solver.count_in_advance(batch)
             unfit_hosts = []
             for host in batch:
-                values = self._distinct_values(host) if self._distinct_attributes else []
+                values = self._distinct_values(host)
                 if not values_taken.isdisjoint(values):
                     continue
                 if not (count := min(solver.count_replicas(host, 1 if values else most_per_host), wanted)):
@@ -162,15 +159,15 @@ class GangPlacer:
                 for attribute, _ in values:
                     unvisited &= ~hosts_sharing_value(self._index, host, attribute)
             unvisited &= ~sum(map(self._index.mask_of_host, batch))
-            self._rule_out_shapes(unfit_hosts, unvisited)
+            self._rule_out_shapes(unfit_hosts)
             unvisited &= self._candidates
             batch_size = min(4 * batch_size, max_batch)
 
-    def _rule_out_shapes(self, unfit_hosts: Iterable[HostState], unvisited: int) -> None:
+    def _rule_out_shapes(self, unfit_hosts: Iterable[HostState]) -> None:
         """Remove from the candidates each shape of these hosts that could not hold a replica even if idle."""
         for host in {host.shape: host for host in unfit_hosts}.values():
             alike = self._index.hosts_shaped_like(host)
-            if (alike & unvisited & ~self._checked_shapes).bit_count() >= _MIN_HOSTS_TO_RULE_OUT:
+            if (alike & self._candidates & ~self._checked_shapes).bit_count() >= _MIN_HOSTS_TO_RULE_OUT:
                 self._checked_shapes |= alike
                 if rules_out_shape(host, self._request, self._budget):
                     self._candidates &= ~alike
