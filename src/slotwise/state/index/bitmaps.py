@@ -105,6 +105,18 @@ def _to_bytes(bits: int) -> bytes:
     return bits.to_bytes((bits.bit_length() + 7) // 8)
 
 
+@lru_cache(8)  # A refusal asks to place, to count, and to place what does fit.
+def _totals(shifted_sets: tuple[tuple[int, int], ...], digits: tuple[int, ...]) -> list[int]:
+    """Sum a quantity over each of some sets. Its digits come with the most significant first."""
+    totals = [0] * len(shifted_sets)
+    for digit in digits:
+        totals = [
+            2 * total + (digit >> shift & bits).bit_count()
+            for total, (shift, bits) in zip(totals, shifted_sets, strict=True)
+        ]
+    return totals
+
+
 def _add(left: _Digits, right: _Digits) -> _Digits:
     """Add two quantities by long addition, for every host at once."""
     digits, carry = [], 0
@@ -189,13 +201,7 @@ class FactBitmaps:
     def totals(self, family: Hashable, digits: Iterable[int]) -> dict[Hashable, int]:
         """Return, for each value in a family, the sum over its hosts of a quantity that has these digits."""
         sets_by_value = self._families.get(family, {})
-        totals = [0] * len(sets_by_value)
-        for digit in digits:
-            totals = [
-                2 * total + (digit >> shift & bits).bit_count()
-                for total, (shift, bits) in zip(totals, sets_by_value.values(), strict=True)
-            ]
-        return dict(zip(sets_by_value, totals, strict=True))
+        return dict(zip(sets_by_value, _totals(tuple(sets_by_value.values()), tuple(digits)), strict=True))
 
     def values(self, family: Hashable) -> Iterator[Hashable]:
         """Return the values in a family that are true of some host."""
