@@ -43,8 +43,8 @@ class Domains:
             return
         attribute, *inner_attributes = self._attributes
         bounds, without_value = self._bounds(hosts, attribute), self._without_value(hosts, attribute)
-        for value in sorted(bounds, key=lambda value: (-bounds[value], value)):
-            if is_too_few(bounds[value]):
+        for bound, value in sorted(zip(bounds.values(), bounds, strict=True), reverse=True):
+            if is_too_few(bound):
                 return
             self._budget.spend(_STEPS_TO_COUNT)
             if alike := hosts & self._with_value(attribute, value):
@@ -102,16 +102,13 @@ class Domains:
         facts, quantities = self._index.facts, self._index.quantities
         family, without_value = (index_keys.HOST_ATTRIBUTE, attribute), self._without_value(hosts, attribute)
         self._budget.spend(_STEPS_TO_COUNT * len(self._needs) * facts.value_count(family))
-        bounds: dict[Hashable, int] = {}
+        bounds_by_need = []
         for need in self._needs:
             key = free_units_key(need)
+            totals = facts.totals(family, [digit & hosts for digit in quantities.digits(key)])
             in_every_domain = quantities.total(key, without_value)
-            for value, units in facts.totals(
-                family, [digit & hosts for digit in quantities.digits(key)]
-            ).items():
-                bound = (units + in_every_domain) // need.count
-                bounds[value] = min(bound, bounds.get(value, bound))
-        return bounds
+            bounds_by_need.append([(units + in_every_domain) // need.count for units in totals.values()])
+        return dict(zip(facts.values(family), map(min, zip(*bounds_by_need, strict=True)), strict=True))
 
     def _with_value(self, attribute: str, value: Hashable) -> int:
         return self._index.facts.hosts((index_keys.HOST_ATTRIBUTE, attribute), value)

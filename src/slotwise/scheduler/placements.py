@@ -14,6 +14,7 @@ from slotwise.state.device import Holding
 from slotwise.state.index.host_index import HostIndex
 
 STEPS_TO_REINDEX = 500  # This is the cost of changing one host in an index.
+_HOSTS_REINDEXED_TOGETHER = 32  # Alike hosts share the work, but nothing else runs meanwhile.
 
 
 class ReplicaPlacement(NamedTuple):
@@ -81,10 +82,14 @@ def occupy(
     scratch: HostIndex, placements: Iterable[ReplicaPlacement], budget: Budget, holder: str = ""
 ) -> None:
     """Mark the placements' units as held, in an index that is the caller's own copy."""
-    for host_name, allocations in allocations_by_host(placements).items():
-        budget.spend(STEPS_TO_REINDEX)
+    unoccupied = iter(allocations_by_host(placements).items())
+    while batch := list(islice(unoccupied, _HOSTS_REINDEXED_TOGETHER)):
+        budget.spend(STEPS_TO_REINDEX * len(batch))
         scratch.put(
-            scratch[host_name].with_holdings_added(
-                [Holding(holder, allocation) for allocation in allocations]
-            )
+            *[
+                scratch[host_name].with_holdings_added(
+                    [Holding(holder, allocation) for allocation in allocations]
+                )
+                for host_name, allocations in batch
+            ]
         )

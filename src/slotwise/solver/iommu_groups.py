@@ -43,7 +43,7 @@ def find_contested_groups(
             taking_by_groups[groups] = taking_by_groups.get(groups, 0) | 1 << source
     for groups, taking in taking_by_groups.items():
         contested = ContestedGroup(union(sources_by_group[group] for group in groups), taking)
-        if not _is_guarded_by_modes(contested, sources):
+        if contested.sources.bit_count() > 1 and not _is_guarded_by_modes(contested, sources):
             yield contested
 
 
