@@ -1,6 +1,6 @@
 """The two kinds of bitmap in the index. A set of hosts is a Python integer, with one bit for each host."""
 
-from collections.abc import Hashable, Iterable, Iterator
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 from functools import lru_cache, reduce
 from itertools import zip_longest
 from math import frexp, ldexp
@@ -198,10 +198,9 @@ class FactBitmaps:
     def value_count(self, family: Hashable) -> int:
         return len(self._families.get(family, ()))
 
-    def totals(self, family: Hashable, digits: Iterable[int]) -> dict[Hashable, int]:
-        """Return, for each value in a family, the sum over its hosts of a quantity that has these digits."""
-        sets_by_value = self._families.get(family, {})
-        return dict(zip(sets_by_value, _totals(tuple(sets_by_value.values()), tuple(digits)), strict=True))
+    def totals(self, family: Hashable, digits: Iterable[int]) -> Sequence[int]:
+        """Sum a quantity that has these digits over the hosts of each of a family's `values` in turn."""
+        return _totals(tuple(self._families.get(family, {}).values()), tuple(digits))
 
     def values(self, family: Hashable) -> Iterator[Hashable]:
         """Return the values in a family that are true of some host."""
