@@ -42,8 +42,8 @@ class Domains:
             yield from self._split(hosts, self._attributes)
             return
         attribute, *inner_attributes = self._attributes
-        bounds, without_value = self._bounds(hosts, attribute), self._without_value(hosts, attribute)
-        for bound, value in sorted(zip(bounds.values(), bounds, strict=True), reverse=True):
+        without_value = self._without_value(hosts, attribute)
+        for bound, value in sorted(self._bounds(hosts, attribute), reverse=True):
             if is_too_few(bound):
                 return
             self._budget.spend(_STEPS_TO_COUNT)
@@ -86,9 +86,7 @@ class Domains:
             yield from sets
             return
         bounds = self._bounds(hosts, attribute)
-        untried &= union(
-            self._with_value(attribute, value) for value, bound in bounds.items() if bound >= replicas
-        )
+        untried &= union(self._with_value(attribute, value) for bound, value in bounds if bound >= replicas)
         if untried:
             yield from split_by_value(self._index, untried | without_value, attribute, self._budget, ranked)
 
@@ -97,18 +95,19 @@ class Domains:
         with_value = hosts ^ self._without_value(hosts, attribute)
         return self._index.facts.value_count((index_keys.HOST_ATTRIBUTE, attribute)) < with_value.bit_count()
 
-    def _bounds(self, hosts: int, attribute: str) -> dict[Hashable, int]:
-        """Return, for each value in the fleet, the most replicas that its free units on these hosts allow."""
+    def _bounds(self, hosts: int, attribute: str) -> Iterator[tuple[int, Hashable]]:
+        """Pair the most replicas that its free units on these hosts allow with each value in the fleet."""
         facts, quantities = self._index.facts, self._index.quantities
         family, without_value = (index_keys.HOST_ATTRIBUTE, attribute), self._without_value(hosts, attribute)
         self._budget.spend(_STEPS_TO_COUNT * len(self._needs) * facts.value_count(family))
-        bounds_by_need = []
+        bounds: list[int] = []
         for need in self._needs:
             key = free_units_key(need)
             totals = facts.totals(family, [digit & hosts for digit in quantities.digits(key)])
             in_every_domain = quantities.total(key, without_value)
-            bounds_by_need.append([(units + in_every_domain) // need.count for units in totals.values()])
-        return dict(zip(facts.values(family), map(min, zip(*bounds_by_need, strict=True)), strict=True))
+            of_need = [(units + in_every_domain) // need.count for units in totals]
+            bounds = list(map(min, bounds, of_need)) if bounds else of_need
+        return zip(bounds, facts.values(family), strict=True)
 
     def _with_value(self, attribute: str, value: Hashable) -> int:
         return self._index.facts.hosts((index_keys.HOST_ATTRIBUTE, attribute), value)

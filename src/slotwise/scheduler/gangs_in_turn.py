@@ -23,7 +23,7 @@ class IncrementalCapacity:
         self.served: list[GangRequest] = []
         """The gangs so far, each cut down to the replicas that it got."""
         self._index, self._headroom, self._placing_steps = index, headroom, placing_steps
-        self._occupied_index, self._placed_count = index.copy(), 0
+        self._occupied_index, self._placed_count = index, 0  # It is copied before it is first changed.
 
     @property
     def served_replicas(self) -> int:
@@ -56,6 +56,8 @@ class IncrementalCapacity:
     def _index_with_served(self) -> HostIndex:
         """Return the hosts, with some placement of all that has been served."""
         for gang in self.served[self._placed_count :]:
+            if self._occupied_index is self._index:
+                self._occupied_index = self._index.copy()
             self._placed_count += 1
             budget = Budget(self._placing_steps)
             placed = find_placement(self._occupied_index, [gang], NO_LIMIT, budget)

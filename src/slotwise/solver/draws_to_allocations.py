@@ -128,7 +128,7 @@ def _with_best_slots(
     for draws in draws_by_demand.values():
         for draw in draws:
             index, offer_number = origins[draw.source]
-            if offer_number is not None:
+            if offer_number is not None and host.devices[index].shape.wide_modes:
                 units_by_device.setdefault(index, Counter())[offer_number] += draw.amount
     better_slots: dict[Origin, list[int]] = {
         (index, offer_number): slots

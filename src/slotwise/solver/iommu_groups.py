@@ -30,6 +30,11 @@ def find_contested_groups(
     host: HostState, origins: Sequence[Origin], sources: Sequence[Source]
 ) -> Iterator[ContestedGroup]:
     """Yield the groups that replicas could end up sharing. `origins` has the origin of each source."""
+    all_groups = [
+        group for index, offer in origins if offer is not None for group in host.devices[index].iommu_groups
+    ]
+    if len(set(all_groups)) == len(all_groups):  # Each source has its groups to itself.
+        return
     sources_by_group: dict[str, int] = {}
     taking_by_groups: dict[frozenset[str], int] = {}
     for source, (index, offer) in enumerate(origins):
@@ -43,7 +48,7 @@ def find_contested_groups(
             taking_by_groups[groups] = taking_by_groups.get(groups, 0) | 1 << source
     for groups, taking in taking_by_groups.items():
         contested = ContestedGroup(union(sources_by_group[group] for group in groups), taking)
-        if contested.sources.bit_count() > 1 and not _is_guarded_by_modes(contested, sources):
+        if not _is_guarded_by_modes(contested, sources):
             yield contested
 
 
