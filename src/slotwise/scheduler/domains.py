@@ -75,10 +75,8 @@ class Domains:
     def _ranked_values(self, hosts: int, attribute: str, replicas: int, ranked: Ranked) -> Iterator[int]:
         """Yield the hosts that have each value. Once the best few have not done, it counts the others."""
         without_value = self._without_value(hosts, attribute)
-        untried, sets = (
-            hosts ^ without_value,
-            split_by_value(self._index, hosts, attribute, self._budget, ranked),
-        )
+        untried = hosts ^ without_value
+        sets = split_by_value(self._index, hosts, attribute, self._budget, ranked)
         for alike in islice(sets, _DOMAINS_TRIED_UNCOUNTED):
             yield alike
             untried &= ~alike

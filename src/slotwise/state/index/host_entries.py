@@ -96,16 +96,23 @@ def shape_digest(shape: HostShape) -> str:
         (device.shape.model, device.numa, device.product, device.partitions and sorted(device.partitions))
         for device in shape.devices
     ]
-    # Equal ratios may be written differently, and bear only on a pool's size, which a shape leaves out.
+    # Neither the order of attributes nor a ratio, which only sizes a pool, need survive the store as written.
     pools = [
-        replace(pool, strict=pool.strict and replace(pool.strict, allocation_ratio=1)) for pool in shape.pools
+        replace(
+            pool,
+            attributes=tuple(sorted(pool.attributes)),
+            strict=pool.strict and replace(pool.strict, allocation_ratio=1),
+        )
+        for pool in shape.pools
     ]
     return blake2b(repr((devices, pools, shape.columns)).encode(), digest_size=16).hexdigest()
 
 
 @derived
 def _offer_facts(shape: HostShape) -> frozenset[Fact]:
-    facts: set[Fact] = {(SHAPE, shape_digest(shape)), *((CORE_SIZE, size) for size in shape.core_sizes)}
+    facts: set[Fact] = {(CORE_SIZE, size) for size in shape.core_sizes}
+    if shape.pools or shape.devices:  # No fact may be true of a vacant position.
+        facts.add((SHAPE, shape_digest(shape)))
     for pool in shape.pools:
         facts.add(((OFFERS, pool.resource_class), None))
         facts.add((UNIT_KIND, (pool.resource_class, None, None)))
