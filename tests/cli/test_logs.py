@@ -8,9 +8,10 @@ import sys
 PROGRAM = """
 import sys, structlog
 from slotwise.cli.logs import log_to_stderr
+from slotwise.server.log_fields import add_log_field
 
 log_to_stderr(sys.argv[1])
-structlog.contextvars.bind_contextvars(request_id="r1")
+add_log_field("request_id", "r1")
 structlog.get_logger().info("request", status=200, path="/a b\\nforged")
 try:
     1 / 0

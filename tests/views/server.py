@@ -34,6 +34,7 @@ from slotwise.server.services import Services
 from slotwise.server.usage_reader import UsageReader
 from slotwise.server.write_path import Ledger
 from slotwise.store.opening import open_reader, open_store
+from tests.support.asgi import as_asgi
 
 _TOKEN = "for-a-test"
 
@@ -169,7 +170,7 @@ class Server:
         async def send(message):
             sent.append(message)
 
-        await self._others.get(path.split("/")[1], self._native)(scope, receive, send)
+        await as_asgi(self._others.get(path.split("/")[1], self._native))(scope, receive, send)
         start, *parts = sent
         is_json = b"json" in dict(start["headers"]).get(b"content-type", b"")
         return start["status"], is_json, b"".join(part["body"] for part in parts).decode()

@@ -63,7 +63,7 @@ def _withheld_since_restore(fleet: Fleet) -> Unconfirmed:
 
 async def metrics(context: NativeContext) -> Reply:
     """Metrics, in Prometheus's text format."""
-    return Reply(200, await context.services.metrics.scrape(), {"Content-Type": _PROMETHEUS_TEXT})
+    return Reply(200, await context.services.metrics.scrape(), media_type=_PROMETHEUS_TEXT)
 
 
 ROUTES = (

@@ -1,7 +1,7 @@
 """The native API's application checks tokens, and reports errors as problem documents."""
 
-from starlette.requests import Request
 from starlette.responses import Response
+from starlette.types import Receive, Scope
 
 from slotwise.api.authorization import authorize
 from slotwise.api.encoding import encode_document
@@ -14,7 +14,7 @@ from slotwise.model import limits
 from slotwise.model.access import ADMIN, AGENTS, BOOKMARK_HEADER, Token
 from slotwise.model.errors import BadInput, SlotwiseError, Unauthorized, Unavailable
 from slotwise.server.http.application import Application
-from slotwise.server.http.replies import Reply, json_response
+from slotwise.server.http.replies import JsonResponse, Reply
 from slotwise.server.http.roles import PUBLIC
 from slotwise.server.http.routing import NoSuchRoute, Router
 from slotwise.server.http.tracing import act_for
@@ -24,6 +24,7 @@ from slotwise.server.services import Services
 ALL_ROUTES = (*PUBLIC_ROUTES, *ROUTES)
 
 _ROUTER = Router(ALL_ROUTES, serves_head=True)
+_PROBLEM_JSON = "application/problem+json"
 _ERROR_HEADERS: dict[type[SlotwiseError], dict[str, str]] = {
     Unauthorized: {"WWW-Authenticate": "Bearer"},
     Unavailable: {"Retry-After": "1"},
@@ -42,27 +43,27 @@ class NativeApi(Application[NativeContext]):
     def __init__(self, services: Services) -> None:
         self._services = services
 
-    def new_context(self, http: Request) -> NativeContext:
-        return NativeContext(http, self._services)
+    def new_context(self, scope: Scope, receive: Receive) -> NativeContext:
+        return NativeContext(scope, receive, self._services)
 
     async def dispatch(self, context: NativeContext) -> Response:
         route = _find_route(context)
         reply = await (route.handler(context) if route.roles == PUBLIC else _call_with_token(context, route))
         if reply.document is not None and not isinstance(reply.document, bytes):
             reply = Reply(reply.status, await encode_document(reply.document), reply.headers)
-        return json_response(reply, context.response_headers)
+        return JsonResponse(reply, context.response_headers)
 
     def error_response(self, context: NativeContext, error: SlotwiseError) -> Response:
-        headers = {"Content-Type": "application/problem+json", **_ERROR_HEADERS.get(type(error), {})}
-        return json_response(Reply(error.status, error.problem, headers), context.response_headers)
+        reply = Reply(error.status, error.problem, _ERROR_HEADERS.get(type(error), {}), _PROBLEM_JSON)
+        return JsonResponse(reply, context.response_headers)
 
 
 def _find_route(context: NativeContext) -> NativeRoute:
-    path = context.http.scope["path"]
+    path = context.path
     try:
         return _ROUTER.resolve(context, path)
     except NoSuchRoute as error:
-        detail = f"There is no route {context.http.method} {quoted(path)}. See /openapi.json."
+        detail = f"There is no route {context.method} {quoted(path)}. See /openapi.json."
         if not error.is_wrong_method:
             raise _UnknownPath(detail) from None
         context.response_headers["Allow"] = ", ".join(error.allowed_methods)
@@ -89,9 +90,9 @@ async def _authorize_once_ledger_is_trusted(context: NativeContext, route: Nativ
     if BOOKMARK_HEADER not in route.headers:
         await services.outage_check.wait()
         return await authorize(context, route)
-    has_bookmark = await services.bookmarks.check(context.http.headers.get(BOOKMARK_HEADER, ""))
+    has_bookmark = await services.bookmarks.check(context.header(BOOKMARK_HEADER) or "")
     caller = await authorize(context, route)
-    client, server = context.http.scope.get("client"), context.http.scope.get("server")
+    client, server = context.scope.get("client"), context.scope.get("server")
     is_nearby = not (client and server) or client[0] == server[0]
     await services.outage_check.note_agent(
         context.path_params["name"], has_bookmark=has_bookmark, is_nearby=is_nearby
@@ -100,7 +101,7 @@ async def _authorize_once_ledger_is_trusted(context: NativeContext, route: Nativ
 
 
 def _read_idempotency_key(context: NativeContext) -> IdempotencyKey | None:
-    if (header := context.http.headers.get("idempotency-key")) is None:
+    if (header := context.header("idempotency-key")) is None:
         return None
     key = header.strip().strip('"')
     if not 0 < len(key) <= limits.IDEMPOTENCY_KEY:

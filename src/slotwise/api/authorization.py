@@ -10,7 +10,7 @@ from slotwise.server.authentication import AWAITS_CONFIRMATION
 async def authorize(context: NativeContext, route: NativeRoute) -> Token:
     """Return the caller's token, or raise `Unauthorized` or `Forbidden`."""
     callers = context.services.callers
-    scheme, _, secret = context.http.headers.get("authorization", "").partition(" ")
+    scheme, _, secret = (context.header("authorization") or "").partition(" ")
     secret = secret.strip() if scheme.lower() == "bearer" else ""
     if (token := await callers.identify(secret, from_memory=route.answers_from_memory)) is None:
         if callers.awaits_confirmation(secret):

@@ -22,6 +22,7 @@ T = TypeVar("T")
 
 _PARSE_IN_A_THREAD_BYTES = 64 * 1024
 _CACHED_BYTES = 2048
+_NO_QUERY = Field({}, "the query")
 
 
 def _read_json(body: bytes, read: Callable[[Field], T]) -> T:
@@ -40,6 +41,9 @@ class NativeContext(TokenContext):
 
     def parse_query(self, allowed_parameters: Iterable[str]) -> None:
         """Set `query`, in which a repeated parameter is a list. An unknown parameter is refused."""
+        if not self.scope["query_string"]:
+            self.query = _NO_QUERY
+            return
         values_by_key: dict[str, list[str]] = {}
         for key, value in self.query_params.multi_items():
             values_by_key.setdefault(key, []).append(value)
@@ -73,8 +77,8 @@ class NativeContext(TokenContext):
 
     @property
     def project(self) -> str:
-        if self.query["project"]:
-            return read_name(self.query["project"])
+        if project := self.query["project"]:
+            return read_name(project)
         return self.caller.project or DEFAULT_PROJECT
 
     @property
@@ -84,7 +88,8 @@ class NativeContext(TokenContext):
     @property
     def if_match(self) -> str | None:
         """The ETag or uuid that the claim must have. A proxy that compresses may have marked it as weak."""
-        etag = self.http.headers.get("if-match", "*").strip().removeprefix("W/").strip('"').lower()
+        header = self.header("if-match")
+        etag = ("*" if header is None else header).strip().removeprefix("W/").strip('"').lower()
         return None if etag == "*" else etag
 
     def resolve_request(self, fleet: Fleet, request: Request) -> Request:

@@ -10,12 +10,13 @@ from contextlib import ExitStack, closing, suppress
 from datetime import timedelta
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import structlog
 import uvicorn
 import uvloop
-from starlette.responses import PlainTextResponse
-from starlette.types import ASGIApp, Receive, Scope, Send
+from starlette.responses import PlainTextResponse, Response
+from starlette.types import ASGIApp, Receive, Scope
 
 from slotwise.api.app import NativeApi
 from slotwise.assembly.listeners import (
@@ -52,6 +53,7 @@ from slotwise.server.background.watchdog import Watchdog
 from slotwise.server.bookmarks import Bookmarks
 from slotwise.server.database_reader import DatabaseReader
 from slotwise.server.event_followers import EventFollowers
+from slotwise.server.http.application import Application
 from slotwise.server.http.connections import HttpConnection
 from slotwise.server.http.tracing import traced
 from slotwise.server.metrics import Metrics
@@ -150,15 +152,15 @@ def _root_application(
     ledger = services.ledger
     native_api, console = NativeApi(services), Console(services, sessions)
     placement_on_own_port = PlacementApi(ledger, settings, "")
-    by_first_segment: dict[str, ASGIApp] = {
+    by_first_segment: dict[str, Application[Any]] = {
         _PLACEMENT_PREFIX: PlacementApi(ledger, settings, _PLACEMENT_PREFIX),
         _ACCELERATOR_PREFIX: CyborgApi(ledger, settings, _ACCELERATOR_PREFIX),
         ROOT: console,
         "/": console,
     }
 
-    async def forward(scope: Scope, receive: Receive, send: Send) -> None:
-        application: ASGIApp = placement_on_own_port
+    async def forward(scope: Scope, receive: Receive) -> Response:
+        application: Application[Any] = placement_on_own_port
         if scope["server"][1] == main_port:
             first_segment = "/" + scope["path"].removeprefix("/").partition("/")[0]
             application = by_first_segment.get(first_segment, native_api)
@@ -166,8 +168,8 @@ def _root_application(
             if application is not native_api:  # That one lets agents through.
                 await services.outage_check.wait()
         except Unavailable as error:
-            application = PlainTextResponse(error.detail, error.status, {"Retry-After": "1"})
-        await application(scope, receive, send)
+            return PlainTextResponse(error.detail, error.status, {"Retry-After": "1"})
+        return await application.respond(application.new_context(scope, receive))
 
     return traced(forward, services.metrics)
 

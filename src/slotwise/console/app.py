@@ -4,6 +4,7 @@ import secrets
 
 from starlette.requests import Request
 from starlette.responses import HTMLResponse, RedirectResponse, Response
+from starlette.types import Receive, Scope
 
 from slotwise.console.actions import ConfirmationNeeded, digest_of
 from slotwise.console.rendering import render
@@ -27,12 +28,12 @@ class Console(Application[ConsoleContext]):
     def __init__(self, services: Services, sessions: Sessions) -> None:
         self._services, self._sessions = services, sessions
 
-    def new_context(self, http: Request) -> ConsoleContext:
-        return ConsoleContext(http, self._services, self._sessions)
+    def new_context(self, scope: Scope, receive: Receive) -> ConsoleContext:
+        return ConsoleContext(scope, receive, self._services, self._sessions)
 
     async def dispatch(self, context: ConsoleContext) -> Response:
         try:
-            route = _ROUTER.resolve(context, context.http.scope["path"])
+            route = _ROUTER.resolve(context, context.path)
             result = await (
                 route.handler(context) if route.roles == PUBLIC else _call_signed_in(context, route)
             )
@@ -44,7 +45,7 @@ class Console(Application[ConsoleContext]):
         return _page_response(context, result) if isinstance(result, PageContent) else result
 
     def error_response(self, context: ConsoleContext, error: SlotwiseError) -> Response:
-        values = {"problem": error.problem, "is_action": context.http.method == "POST"}
+        values = {"problem": error.problem, "is_action": context.method == "POST"}
         return _page_response(context, PageContent("problem", values, error.status))
 
 

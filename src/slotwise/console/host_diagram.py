@@ -15,9 +15,9 @@ from slotwise.state.device_cells import cells_covered
 from slotwise.state.fleet import Fleet
 from slotwise.state.host import HostState
 from slotwise.views.counts import (
+    count_host,
     device_counts,
     in_service,
-    node_counts,
     offer_holdings,
     outside_units,
     sum_counts,
@@ -119,7 +119,8 @@ def counts_outside_nodes(host: HostState) -> tuple[Count, ...]:
     providers = {host.root_provider.uuid: None} | {
         pool.provider: None for pool in host.pools if host.providers_with_roles[pool.provider].kind != "numa"
     }
-    return sum_counts([count for uuid in providers for count in node_counts(host, uuid)])
+    by_provider = count_host(host).by_provider
+    return sum_counts([count for uuid in providers for count in by_provider.get(uuid, ())])
 
 
 def _unplaced_run(fleet: Fleet, holding: Holding, may_see: Callable[[str], bool]) -> CellRun:

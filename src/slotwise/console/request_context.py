@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import TypeVar
 from urllib.parse import parse_qsl
 
-from starlette.requests import Request
+from starlette.types import Receive, Scope
 
 from slotwise.console.search import Search
 from slotwise.console.sessions import ConsoleSession, Sessions
@@ -31,8 +31,8 @@ class ConsoleContext(TokenContext):
     `refusal` says why a form was refused, while its page is shown again.
     """
 
-    def __init__(self, http: Request, services: Services, sessions: Sessions) -> None:
-        super().__init__(http, services)
+    def __init__(self, scope: Scope, receive: Receive, services: Services, sessions: Sessions) -> None:
+        super().__init__(scope, receive, services)
         self.sessions = sessions
         self.fields = dict(self.query_params)
         self.session: ConsoleSession | None = None

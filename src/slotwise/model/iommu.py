@@ -31,7 +31,7 @@ class GroupUse(NamedTuple):
         return self.is_busy if taking else self.is_taken
 
 
-_UNUSED, _SHARED, _TAKEN = GroupUse(False, False), GroupUse(True, False), GroupUse(True, True)
+UNUSED, _SHARED, _TAKEN = GroupUse(False, False), GroupUse(True, False), GroupUse(True, True)
 
 
 class GroupUser(NamedTuple):
@@ -57,7 +57,7 @@ class GroupsInUse(Value, frozen=True):
 
     def use_of(self, groups: Collection[str]) -> GroupUse:
         if self.busy.isdisjoint(groups):
-            return _UNUSED
+            return UNUSED
         return _SHARED if self.taken.isdisjoint(groups) else _TAKEN
 
     def excludes(self, groups: Collection[str], *, taking: bool) -> bool:

@@ -3,14 +3,14 @@
 from functools import cached_property
 from typing import TypeVar
 
-import structlog
-from starlette.requests import Request
 from starlette.responses import Response
+from starlette.types import Receive, Scope
 
 from slotwise.openstack.auth.settings import OpenStackSettings
 from slotwise.server.http.application import Application
 from slotwise.server.http.request_context import RequestContext
 from slotwise.server.http.tracing import new_request_id
+from slotwise.server.log_fields import add_log_field
 from slotwise.server.write_path import Ledger
 
 
@@ -20,15 +20,17 @@ class OpenStackContext(RequestContext):
     The application sets `version`, which is the microversion's minor number, and `body`.
     """
 
-    def __init__(self, http: Request, ledger: Ledger, settings: OpenStackSettings, prefix: str) -> None:
-        super().__init__(http, ledger)
+    def __init__(
+        self, scope: Scope, receive: Receive, ledger: Ledger, settings: OpenStackSettings, prefix: str
+    ) -> None:
+        super().__init__(scope, receive, ledger)
         self.settings, self.prefix = settings, prefix
         self.version, self.body = 0, b""
-        self.request_id: str = http.scope.get("request_id", "")
+        self.request_id: str = scope.get("request_id", "")
         # The log and the reply have one id, unless the caller chose one that is not in OpenStack's form.
         if not self.request_id.startswith("req-"):
             self.request_id = new_request_id()
-            structlog.contextvars.bind_contextvars(openstack_request_id=self.request_id)
+            add_log_field("openstack_request_id", self.request_id)
 
     @cached_property
     def root_url(self) -> str:
@@ -53,12 +55,12 @@ class OpenStackApi(Application[OpenStackContextT]):
         self._ledger, self._settings, self._prefix = ledger, settings, prefix
 
     async def respond(self, context: OpenStackContextT) -> Response:
-        http, cors = context.http, self._settings.cors
-        if cors and http.method == "OPTIONS":
-            response = Response(headers=cors.preflight(http.headers))
+        cors = self._settings.cors
+        if cors and context.method == "OPTIONS":
+            response = Response(headers=cors.preflight(context.http.headers))
         else:
             response = await super().respond(context)
-            if cors and (cors_headers := cors.headers(http.headers)):
+            if cors and (cors_headers := cors.headers(context.http.headers)):
                 response.headers.update(cors_headers)
                 response.headers.add_vary_header("Origin")
         response.raw_headers.append((b"x-openstack-request-id", context.request_id.encode()))

@@ -25,6 +25,7 @@ from slotwise.views.reservations import reservation_state
 LabelValues = TypeVar("LabelValues", bound=tuple[str, ...])
 
 _BUCKETS = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 10)
+_REQUESTS_COUNTED_TOGETHER = 256  # One loop over many keeps the counters in the processor's cache.
 
 
 class Metrics:
@@ -50,6 +51,7 @@ class Metrics:
             cache(self._requests.labels),
             cache(self._seconds.labels),
         )
+        self._uncounted: list[tuple[str, str, int, str | None, float | None]] = []
 
     def count_request(
         self, method: str, route: str, status: int, refusal: str | None, seconds: float | None
@@ -58,18 +60,26 @@ class Metrics:
 
         `seconds` is None for a long poll, whose length says nothing of speed.
         """
-        self._request_counter(method, route, status).inc()
-        if refusal:
-            self._refusals.labels(refusal).inc()
-        if seconds is not None:
-            self._request_histogram(method, route).observe(seconds)
+        self._uncounted.append((method, route, status, refusal, seconds))
+        if len(self._uncounted) >= _REQUESTS_COUNTED_TOGETHER:
+            self._update_counters()
 
     async def scrape(self) -> bytes:
         """Render all metrics. They come from memory, so it still answers while the database is away."""
         async with self._scraping:
             snapshot = self._ledger.fleet.planning_snapshot()
             of_fleet = await asyncio.get_running_loop().run_in_executor(self._thread, render_fleet, snapshot)
+        self._update_counters()
         return prometheus.generate_latest(self._registry) + of_fleet + _render(self._server_gauges())
+
+    def _update_counters(self) -> None:
+        requests, self._uncounted = self._uncounted, []
+        for method, route, status, refusal, seconds in requests:
+            self._request_counter(method, route, status).inc()
+            if refusal:
+                self._refusals.labels(refusal).inc()
+            if seconds is not None:
+                self._request_histogram(method, route).observe(seconds)
 
     def _server_gauges(self) -> Iterator[Metric]:
         ledger = self._ledger

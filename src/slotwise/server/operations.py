@@ -24,9 +24,10 @@ from slotwise.model.records.registry import Change
 from slotwise.model.requests import Request
 from slotwise.scheduler import decisions
 from slotwise.server.fair_queue import current_party
+from slotwise.server.idempotency import idempotency_key
 from slotwise.server.write_path import Ledger, current_actor
 from slotwise.state.fleet import Fleet
-from slotwise.views.documents import claim_view, host_view_by_name
+from slotwise.views.documents import claim_view, encoded_host_view, host_view_by_name
 
 T = TypeVar("T")
 
@@ -49,29 +50,45 @@ class _NoLongerARepeat(Exception):
 
 async def report_host(
     ledger: Ledger, host: Host, *, forget_absent: bool = False, digest: bytes | None = None
-) -> tuple[HostStatus, bool]:
-    """Store a host's report. Return the host's status, and whether the host is new.
+) -> tuple[bytes, bool]:
+    """Store a host's report. Return the host's status as JSON, and whether the host is new.
 
-    With the `digest` of the report's text, `repeat_report` can recognise the same text later.
+    With the `digest` of the report's text, the same text can be recognised later.
     """
 
-    def command(fleet: Fleet) -> tuple[Change, Callable[[], tuple[HostStatus, bool]]]:
+    def command(fleet: Fleet) -> tuple[Change, Callable[[], tuple[bytes, bool]]]:
         is_new = host.name not in fleet.host_names
         return hosts.report(fleet, host, forget_absent=forget_absent), partial(reply, fleet, is_new)
 
-    def reply(fleet: Fleet, is_new: bool) -> tuple[HostStatus, bool]:
+    def reply(fleet: Fleet, is_new: bool) -> tuple[bytes, bool]:
         if digest:
             ledger.report_digests.remember(fleet, host.name, digest)
-        return _host_status(fleet, host.name), is_new
+        return _encoded_host_status(fleet, host.name), is_new
 
-    return await ledger.write(command, lambda fleet, _: (_host_status(fleet, host.name), False))
+    with ledger.report_digests.replacing(host.name):
+        return await ledger.write(command, lambda fleet, _: (_encoded_host_status(fleet, host.name), False))
 
 
-async def repeat_report(ledger: Ledger, name: str, digest: bytes) -> HostStatus | None:
-    """Accept a report that is known to change nothing, and return the host's status. For others, return None.
+async def confirm_report(ledger: Ledger, name: str, digest: bytes) -> bytes | None:
+    """Return a host's status as JSON if this report is known to be its last one, or else None.
 
-    It is still a write, so that its idempotency key keeps a late copy from undoing a newer report.
+    This only reads, and takes no lock.
     """
+    await ledger.catch_up()
+    digests, fleet = ledger.report_digests, ledger.fleet
+    # A write whose caller has given up may be in the middle of its commit, and must not outlast this report.
+    if digests.is_being_replaced(name) or not digests.is_repeat(fleet, name, digest):
+        return None
+    return encoded_host_view(fleet, name)
+
+
+async def repeat_report(ledger: Ledger, name: str, digest: bytes) -> bytes | None:
+    """Accept a report that is known to change nothing, and return the host's status as JSON, or else None.
+
+    With an idempotency key it is still a write, whose receipt keeps a late copy from undoing a newer report.
+    """
+    if idempotency_key.get() is None:
+        return await confirm_report(ledger, name, digest)
 
     def confirm(fleet: Fleet) -> Change:
         if not ledger.report_digests.is_repeat(fleet, name, digest):
@@ -80,7 +97,7 @@ async def repeat_report(ledger: Ledger, name: str, digest: bytes) -> HostStatus 
 
     with suppress(_NoLongerARepeat):
         if ledger.report_digests.is_repeat(ledger.fleet, name, digest):
-            return await ledger.change_and_read(confirm, partial(_host_status, name=name))
+            return await ledger.change_and_read(confirm, partial(_encoded_host_status, name=name))
     return None
 
 
@@ -91,7 +108,8 @@ async def label_host(ledger: Ledger, name: str, edit: LabelChange) -> HostStatus
 
 
 async def remove_host(ledger: Ledger, name: str) -> None:
-    await ledger.change(lambda fleet: hosts.remove(fleet, name))
+    with ledger.report_digests.replacing(name):
+        await ledger.change(lambda fleet: hosts.remove(fleet, name))
 
 
 async def decide(
@@ -259,6 +277,10 @@ async def adopt_units(ledger: Ledger, host: str, project: str, selection: Adopti
 
 def _claim_document(fleet: Fleet, project: str, name: str) -> Claim:
     return claim_view(fleet, claims.find_claim(fleet, project, name))
+
+
+def _encoded_host_status(fleet: Fleet, name: str) -> bytes:
+    return encoded_host_view(fleet, hosts.require_known_host(fleet, name))
 
 
 def _host_status(fleet: Fleet, name: str) -> HostStatus:

@@ -1,6 +1,9 @@
 """Recognises a report that repeats a host's last one, so that it need not be parsed and compared again."""
 
 import hashlib
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import NamedTuple
 
 from slotwise.model.hosts import Host
@@ -28,6 +31,21 @@ class ReportDigests:
 
     def __init__(self) -> None:
         self._by_host: dict[str, _StoredReport] = {}
+        self._writes_under_way = Counter[str]()
+
+    @contextmanager
+    def replacing(self, name: str) -> Iterator[None]:
+        """Mark a write that may replace a host's report or remove the host, until it is visible to reads."""
+        self._writes_under_way[name] += 1
+        try:
+            yield
+        finally:
+            self._writes_under_way[name] -= 1
+            if not self._writes_under_way[name]:
+                del self._writes_under_way[name]
+
+    def is_being_replaced(self, name: str) -> bool:
+        return name in self._writes_under_way
 
     def remember(self, fleet: Fleet, name: str, digest: bytes) -> None:
         """Note that a host's records are as this report has left them."""

@@ -3,15 +3,15 @@
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
-from operator import attrgetter
+from functools import cached_property, lru_cache
+from itertools import repeat
+from operator import add, attrgetter, mul
 from typing import NamedTuple
 
-from msgspec.structs import replace
-
 from slotwise.model.answers import UNIT_STATES, Count
+from slotwise.model.base import Value
 from slotwise.model.hosts import Offer
-from slotwise.model.iommu import GroupUse, takes_groups
+from slotwise.model.iommu import UNUSED, GroupUse, takes_groups
 from slotwise.model.kubernetes import HoldState
 from slotwise.model.records.allocations import mode_of
 from slotwise.model.requests import ResourceKey
@@ -23,8 +23,8 @@ from slotwise.state.interning import derived
 from slotwise.state.occupancy import DeviceOccupancy, HeldUnits, KubernetesUnits
 from slotwise.state.pools import PoolState
 
-_NUMBER_FIELDS = ("total", *UNIT_STATES)
-_numbers_of = attrgetter(*_NUMBER_FIELDS)
+_numbers_of = attrgetter("total", *UNIT_STATES)  # They are in the order of the fields of a `Count`.
+_occupancy_of = attrgetter("occupancy")
 
 
 @dataclass(frozen=True, eq=False)  # Alike devices share one, so the totals can tally them by identity.
@@ -62,59 +62,56 @@ class _Use(NamedTuple):
     amount: int
 
 
+class HostCounts(Value, frozen=True):
+    """The counts of one host: by class, by pool, and those of each provider's pools, by its uuid.
+
+    They include what is still held of pools that the host no longer reports.
+    """
+
+    classes: tuple[Count, ...]
+    pools: list[Count]
+    by_provider: dict[str, tuple[Count, ...]]
+
+
 def device_counts(host: HostState, device: DeviceState) -> DeviceCounts:
     return _device_counts(device.occupancy, host.group_use(device))
 
 
 def pool_count(pool: PoolState) -> Count:
     """Count a pool. What is neither used nor free is either Kubernetes' or stranded."""
-    count = Count(
-        pool.resource_class, None, max(pool.total + pool.unlisted, pool.used), pool.free, pool.used, 0
+    total = max(pool.total + pool.unlisted, pool.used)
+    unused = total - pool.used - pool.free
+    kubernetes = max(unused - pool.kept, 0) if unused and is_for_kubernetes(pool.withheld) else 0
+    return Count(
+        pool.resource_class, None, total, pool.free, pool.used, 0, unused - kubernetes, 0, kubernetes
     )
-    unused = count.total - pool.used - pool.free
-    kubernetes = max(unused - pool.kept, 0) if is_for_kubernetes(pool.withheld) else 0
-    return replace(count, kubernetes=kubernetes, stranded=unused - kubernetes)
 
 
 def host_counts(host: HostState) -> tuple[Count, ...]:
     """Return a count for each class of a host, summed over its devices and its pools."""
-    parts = [count for device in host.devices for count in device_counts(host, device).classes]
-    return sum_counts([*parts, *pool_counts(host)])
+    return count_host(host).classes
 
 
 def pool_counts(host: HostState) -> list[Count]:
     """Return the counts of a host's pools, and of what is held of pools that it no longer reports."""
-    unaccounted: Counter[str] = Counter()
-    for (_, resource_class), amount in host.usage.items():
-        unaccounted[resource_class] += amount
-    for device in host.devices:
-        for holding in offer_holdings(device):
-            unaccounted[holding.allocation.resource_class] -= holding.allocation.amount
+    return count_host(host).pools
+
+
+def count_host(host: HostState) -> HostCounts:
+    group_uses = tuple(map(host.group_use, host.devices)) if host.iommu.busy else None
+    of_devices, held_on_devices = _count_devices(tuple(map(_occupancy_of, host.devices)), group_uses)
+    pools: list[Count] = []
+    by_provider: dict[str, tuple[Count, ...]] = {}
+    unaccounted = sum(host.usage.values()) - held_on_devices
     for pool in host.pools:
-        unaccounted[pool.resource_class] -= pool.used
-    return [
-        *map(pool_count, host.pools),
-        *(
-            _only_held((resource_class, None), amount)
-            for resource_class, amount in unaccounted.items()
-            if amount > 0
-        ),
-    ]
-
-
-def node_counts(host: HostState, node_uuid: str) -> tuple[Count, ...]:
-    """Return the counts of a NUMA node's pools, including any that it has lost while held."""
-    counts = {pool.resource_class: pool_count(pool) for pool in host.pools if pool.provider == node_uuid}
-    device_classes = {
-        name
-        for device in host.devices
-        if device.provider.uuid == node_uuid
-        for name in device.offers_by_class
-    }
-    for (provider, resource_class), amount in host.usage.items():
-        if provider == node_uuid and resource_class not in device_classes:
-            counts.setdefault(resource_class, _only_held((resource_class, None), amount))
-    return tuple(counts.values())
+        pools.append(count := pool_count(pool))
+        by_provider[pool.provider] = (*by_provider.get(pool.provider, ()), count)
+        unaccounted -= host.usage.get((pool.provider, pool.resource_class), 0)
+    if unaccounted:
+        pools += _lost_classes(host)
+        for provider, count in _lost_pools(host):
+            by_provider[provider] = (*by_provider.get(provider, ()), count)
+    return HostCounts(_add_up((*of_devices, *pools)), pools, by_provider)
 
 
 def sum_counts(counts: Iterable[Count]) -> tuple[Count, ...]:
@@ -122,14 +119,9 @@ def sum_counts(counts: Iterable[Count]) -> tuple[Count, ...]:
 
     If `counts` is a `Counter`, each count is added as many times as it says.
     """
-    sums: dict[ResourceKey, list[int]] = {}
-    for count, times in Counter(counts).items():
-        resource, numbers = (count.resource_class, count.type), _numbers_of(count)
-        before = sums.get(resource) or [0] * len(numbers)
-        sums[resource] = [total + times * number for total, number in zip(before, numbers, strict=True)]
-    return tuple(
-        Count(resource_class, unit_type, **dict(zip(_NUMBER_FIELDS, numbers, strict=True)))
-        for (resource_class, unit_type), numbers in sums.items()
+    return _add_up(
+        Count(count.resource_class, count.type, *map(mul, _numbers_of(count), repeat(times)))
+        for count, times in Counter(counts).items()
     )
 
 
@@ -215,6 +207,52 @@ def _device_counts(occupancy: DeviceOccupancy, group_use: GroupUse) -> DeviceCou
         ),
         in_use=_share_in_use(occupancy),
     )
+
+
+@lru_cache(4096)  # Hosts of one make pass through the same states.
+def _count_devices(
+    occupancies: tuple[DeviceOccupancy, ...], group_uses: tuple[GroupUse, ...] | None
+) -> tuple[tuple[Count, ...], int]:
+    """Return the counts of a host's devices by class, and the whole amount that is held of their offers.
+
+    `group_uses` has one for each device, or is None if no IOMMU group is in use.
+    """
+    all_counts = map(_device_counts, occupancies, group_uses or repeat(UNUSED))
+    held = sum(units.amount for occupancy in occupancies for units in occupancy.held)
+    return sum_counts([count for counts in all_counts for count in counts.classes]), held
+
+
+def _lost_classes(host: HostState) -> list[Count]:
+    """Count what is held of each class beyond what the host's present pools and devices account for."""
+    unaccounted: Counter[str] = Counter()
+    for (_, resource_class), amount in host.usage.items():
+        unaccounted[resource_class] += amount
+    for device in host.devices:
+        for holding in offer_holdings(device):
+            unaccounted[holding.allocation.resource_class] -= holding.allocation.amount
+    for pool in host.pools:
+        unaccounted[pool.resource_class] -= pool.used
+    return [_only_held((name, None), amount) for name, amount in unaccounted.items() if amount > 0]
+
+
+def _lost_pools(host: HostState) -> Iterator[tuple[str, Count]]:
+    """Count each class that is held on a provider which no longer has it, with that provider's uuid."""
+    present = {(pool.provider, pool.resource_class) for pool in host.pools}
+    present.update((device.provider.uuid, name) for device in host.devices for name in device.offers_by_class)
+    for (provider, resource_class), amount in host.usage.items():
+        if (provider, resource_class) not in present:
+            yield provider, _only_held((resource_class, None), amount)
+
+
+def _add_up(counts: Iterable[Count]) -> tuple[Count, ...]:
+    sums: dict[ResourceKey, Count] = {}
+    for count in counts:
+        resource = count.resource_class, count.type
+        before = sums.get(resource)
+        sums[resource] = (
+            Count(*resource, *map(add, _numbers_of(before), _numbers_of(count))) if before else count
+        )
+    return tuple(sums.values())
 
 
 def _uses(occupancy: DeviceOccupancy) -> Iterator[_Use]:

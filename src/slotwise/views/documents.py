@@ -3,7 +3,9 @@
 from collections.abc import Iterable, Iterator
 from datetime import datetime
 from itertools import chain
+from operator import attrgetter, countOf
 
+import msgspec
 from msgspec.structs import replace
 
 from slotwise.model.answers import DeviceStatus, Holder, HostStatus, NumaStatus
@@ -23,7 +25,8 @@ from slotwise.state.claim_lookups import queue_key
 from slotwise.state.device import DeviceState
 from slotwise.state.fleet import Fleet
 from slotwise.state.host import HostState
-from slotwise.views.counts import DeviceCounts, device_counts, host_counts, node_counts, offer_holdings
+from slotwise.state.interning import derived
+from slotwise.views.counts import DeviceCounts, HostCounts, count_host, device_counts, offer_holdings
 from slotwise.views.health import sick_device_view, sick_devices_of, sick_devices_on
 from slotwise.views.obstacles import device_obstacles, unclean_units
 
@@ -123,43 +126,58 @@ def _with_vf_settings(fleet: Fleet, replica: Replica, settings: dict[tuple[str, 
 
 
 def host_view(host: HostState) -> HostStatus:
-    nodes = [provider for provider in host.providers_with_roles.values() if provider.kind == "numa"]
-    sick = [device.provider for device in sick_devices_on(host)]
-    window = next((booking for booking in host.bookings if booking.closes(None)), None)
-    return HostStatus(
+    root, counts = host.root_provider, count_host(host)
+    # One pass leaves out the sound devices, which are most of the providers.
+    others = [
+        each
+        for each in host.providers_with_roles.values()
+        if each.kind != "device" or each.fault or each.missing
+    ]
+    nodes = [_node_view(host, node, counts) for node in others if node.kind == "numa" and not node.missing]
+    attributes = host.attributes.copy()
+    del attributes["host"]
+    status = HostStatus(
         name=host.name,
         traits=tuple(sorted(host.traits)),
-        attributes={name: value for name, value in host.attributes.items() if name != "host"},
-        labels=host.root_provider.labels,
-        managed=host.root_provider.management.managed,
-        agent=host.root_provider.management.agent,
-        cordon=host.root_provider.cordon,
-        dedicated_to=host.root_provider.management.dedicated_to,
-        closed_from=window.starts_at if window else None,
-        booked_from=next((booking.starts_at for booking in host.bookings if booking.units), None),
-        closed_until=window.until if window else None,
-        allocator=host.root_provider.kubernetes.allocator,
-        classes=host_counts(host),
-        numa=tuple(
-            NumaStatus(
-                node.numa or 0,
-                _without_held_threads(node.attributes, host.held_threads),
-                node_counts(host, node.uuid),
-                node.kubernetes.zone,
-                node.cores,
-                node.distances,
-            )
-            for node in nodes
-            if not node.missing
-        ),
-        missing_devices=tuple(device.device or "" for device in sick if device.missing),
-        unhealthy_devices=tuple(device.device or "" for device in sick if device.fault),
+        attributes=attributes,
+        labels=root.labels,
+        managed=root.management.managed,
+        agent=root.management.agent,
+        cordon=root.cordon,
+        dedicated_to=root.management.dedicated_to,
+        allocator=root.kubernetes.allocator,
+        classes=counts.classes,
+        numa=tuple(nodes),
     )
+    if any(provider.is_sick for provider in others):
+        sick = sick_devices_on(host)
+        status = replace(
+            status,
+            missing_devices=tuple(each.provider.device or "" for each in sick if each.provider.missing),
+            unhealthy_devices=tuple(each.provider.device or "" for each in sick if each.provider.fault),
+        )
+    if host.bookings:
+        window = next((booking for booking in host.bookings if booking.closes(None)), None)
+        status = replace(
+            status,
+            closed_from=window.starts_at if window else None,
+            closed_until=window.until if window else None,
+            booked_from=next((booking.starts_at for booking in host.bookings if booking.units), None),
+        )
+    return status
+
+
+def _node_view(host: HostState, node: Provider, counts: HostCounts) -> NumaStatus:
+    attributes = (
+        _without_held_threads(node.attributes, host.held_threads) if host.held_threads else node.attributes
+    )
+    pools = counts.by_provider.get(node.uuid, ())
+    return NumaStatus(node.numa or 0, attributes, pools, node.kubernetes.zone, node.cores, node.distances)
 
 
 def _without_held_threads(attributes: dict[str, str], held_threads: frozenset[int]) -> dict[str, str]:
     """Take out of a node's `cpuset` the threads that a report calls shared while a claim still has them."""
-    shared = set(parse_ranges(attributes.get("cpuset"))) if held_threads else set()
+    shared = set(parse_ranges(attributes.get("cpuset")))
     if shared.isdisjoint(held_threads):
         return attributes
     return attributes | {"cpuset": format_ranges(shared - held_threads)}
@@ -171,11 +189,25 @@ def host_view_by_name(fleet: Fleet, name: str) -> HostStatus:
     It may be one whose report still waits for Nova to make its root provider.
     """
     if host := fleet.hosts.get(name):
-        foreign_count = (
-            0 if name in fleet.reports else sum(not provider.reported for provider in host.providers.values())
-        )
-        return replace(host_view(host), foreign_providers=foreign_count)
+        return _with_foreign_providers(host, name in fleet.reports)
     return HostStatus(name, (), fleet.reports[name].attributes, Labels(), (), (), waiting=True)
+
+
+def encoded_host_view(fleet: Fleet, name: str) -> bytes:
+    """Return `host_view_by_name` as JSON. Every report gets it, so it is kept until the host changes."""
+    if host := fleet.hosts.get(name):
+        return _encoded_view(host, name in fleet.reports)
+    return msgspec.json.encode(host_view_by_name(fleet, name))
+
+
+@derived
+def _encoded_view(host: HostState, is_under_nova: bool) -> bytes:
+    return msgspec.json.encode(_with_foreign_providers(host, is_under_nova))
+
+
+def _with_foreign_providers(host: HostState, is_under_nova: bool) -> HostStatus:
+    count = 0 if is_under_nova else countOf(map(attrgetter("kind"), host.providers.values()), "placement")
+    return replace(host_view(host), foreign_providers=count)
 
 
 def device_view(fleet: Fleet, host: HostState, device: DeviceState) -> DeviceStatus:

@@ -20,6 +20,7 @@ from slotwise.server.authentication import TokenAuthenticator
 from slotwise.server.write_path import Ledger
 from slotwise.state.placement_lookups import all_providers, generation_of, placement_amounts
 from slotwise.views.documents import claim_view
+from tests.support.asgi import as_asgi
 from tests.support.generators import (
     chained_host,
     host_with_cores,
@@ -186,7 +187,9 @@ def test_both_apis_keep_one_truth(seed, store):
         rng = random.Random(seed)
         async with running(store, random_host(rng, "own")) as ledger:
             transport = httpx.ASGITransport(
-                PlacementApi(ledger, OpenStackSettings(OwnTokens(TokenAuthenticator(ledger, "t"))), "")
+                as_asgi(
+                    PlacementApi(ledger, OpenStackSettings(OwnTokens(TokenAuthenticator(ledger, "t"))), "")
+                )
             )
             headers = {"X-Auth-Token": "t", "OpenStack-API-Version": "placement latest"}
             async with httpx.AsyncClient(

@@ -1,7 +1,6 @@
 """Matching a request to a route."""
 
 import pytest
-from starlette.requests import Request
 
 from slotwise.server.http.request_context import RequestContext
 from slotwise.server.http.routing import NoSuchRoute, Route, Router
@@ -16,8 +15,8 @@ ROUTES = (
 
 
 def resolve(method, path, is_available=None, **options):
-    scope = {"type": "http", "method": method, "query_string": b""}
-    context = RequestContext(Request(scope), ledger=None)
+    scope = {"type": "http", "method": method, "path": path, "query_string": b"", "headers": []}
+    context = RequestContext(scope, receive=None, ledger=None)
     return Router(ROUTES, **options).resolve(context, path, is_available).handler, context.path_params
 
 

@@ -16,6 +16,7 @@ from slotwise.server.metrics import Metrics
 from slotwise.server.services import Services
 from slotwise.server.usage_reader import UsageReader
 from slotwise.store.opening import open_reader
+from tests.support.asgi import as_asgi
 
 
 @asynccontextmanager
@@ -43,6 +44,6 @@ async def native_api(ledger, location, token="admin", outage_check=None):
         )
         headers = {"Authorization": f"Bearer {token}"}
         async with httpx.AsyncClient(
-            transport=httpx.ASGITransport(app), base_url="http://test", headers=headers
+            transport=httpx.ASGITransport(as_asgi(app)), base_url="http://test", headers=headers
         ) as http:
             yield http

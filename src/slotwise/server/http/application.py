@@ -1,12 +1,11 @@
-"""Every API, and the console, is an ASGI application of the kind that is defined here."""
+"""Every API, and the console, is an application of the kind that is defined here."""
 
 from abc import ABC, abstractmethod
 from typing import Generic
 
 import structlog
-from starlette.requests import Request
 from starlette.responses import Response
-from starlette.types import Receive, Scope, Send
+from starlette.types import Receive, Scope
 
 from slotwise.model.errors import SlotwiseError
 from slotwise.server.http.request_context import ContextT
@@ -16,10 +15,6 @@ _log = structlog.get_logger()
 
 class Application(ABC, Generic[ContextT]):
     """Gives each request exactly one response, whatever its handler raises."""
-
-    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        response = await self.respond(self.new_context(Request(scope, receive)))
-        await response(scope, receive, send)
 
     async def respond(self, context: ContextT) -> Response:
         try:
@@ -32,7 +27,7 @@ class Application(ABC, Generic[ContextT]):
             return self._refuse(context, SlotwiseError("The server failed. Its log has the cause."))
 
     @abstractmethod
-    def new_context(self, http: Request) -> ContextT: ...
+    def new_context(self, scope: Scope, receive: Receive) -> ContextT: ...
 
     @abstractmethod
     async def dispatch(self, context: ContextT) -> Response:

@@ -3,43 +3,37 @@
 import asyncio
 import select
 from collections import OrderedDict
-from collections.abc import Callable
 from typing import Any, ClassVar, cast
 
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
 from slotwise.model import limits
+from slotwise.server.http.deadlines import Deadline
 
 # Only Linux has POLLRDHUP. Elsewhere, POLLHUP also reports the peer's end of the stream.
 _HUNG_UP = getattr(select, "POLLRDHUP", select.POLLHUP)
+_JOINED_BYTES = 64 * 1024  # To copy a longer body costs more than a write of its own.
 
 
-class _Deadline:
-    """A timer that can be extended while it runs."""
+class _HeadWithBody:
+    """Stands in for the transport during one reply, and holds the head back until the body follows.
 
-    def __init__(self, on_expiry: Callable[[], None]) -> None:
-        self._on_expiry, self._extra_seconds = on_expiry, 0.0
-        self._timer: asyncio.TimerHandle | None = None
+    Uvicorn writes the two apart, and each write is a system call and a packet that wakes the caller.
+    """
 
-    def start(self, seconds: float) -> None:
-        """Start the timer, unless it is running already."""
-        self._timer = self._timer or asyncio.get_running_loop().call_later(seconds, self._expire)
+    def __init__(self, transport: asyncio.Transport) -> None:
+        self._transport, self.close, self.is_closing = transport, transport.close, transport.is_closing
+        self._head: bytes | None = None  # It is empty once it has been sent.
 
-    def extend(self, seconds: float) -> None:
-        self._extra_seconds += seconds
-
-    def cancel(self) -> None:
-        if self._timer:
-            self._timer.cancel()
-        self._timer, self._extra_seconds = None, 0
-
-    def _expire(self) -> None:
-        seconds = self._extra_seconds
-        self.cancel()
-        if seconds:
-            self.start(seconds)
+    def write(self, data: bytes) -> None:
+        if self._head is None:
+            self._head = data
+            return
+        head, self._head = self._head, b""
+        if len(data) <= _JOINED_BYTES:
+            self._transport.write(head + data)
         else:
-            self._on_expiry()
+            self._transport.writelines((head, data))
 
 
 class HttpConnection(HttpToolsProtocol):
@@ -61,10 +55,9 @@ class HttpConnection(HttpToolsProtocol):
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
         super().connection_made(transport)
         self._descriptor: int = transport.get_extra_info("socket").fileno()
-        self._request_deadline, self._reply_deadline = (
-            _Deadline(self._on_late_request),
-            _Deadline(self._on_late_reply),
-        )
+        self._request_deadline = Deadline(self._on_late_request)
+        self._reply_deadline = Deadline(self._on_late_reply)
+        self._keep_alive_deadline = Deadline(self.timeout_keep_alive_handler)
         self._head_bytes = 0  # These came since the last piece of a body, or the last request.
         self._await_request()
         if len(self.connections) > self._max_connections:
@@ -73,20 +66,24 @@ class HttpConnection(HttpToolsProtocol):
     def connection_lost(self, exc: Exception | None) -> None:
         super().connection_lost(exc)
         self._idle_connections.pop(self, None)
-        self._request_deadline.cancel()
-        self._reply_deadline.cancel()
+        for deadline in (self._request_deadline, self._reply_deadline, self._keep_alive_deadline):
+            deadline.close()
 
     def data_received(self, data: bytes) -> None:
         self._head_bytes += len(data)
+        self._keep_alive_deadline.cancel()
         super().data_received(data)
         if self._head_bytes > limits.HEAD_BYTES and not self.transport.is_closing():
             self.send_400_response(f"The headers are over {limits.HEAD_BYTES >> 10} KiB. Send less.")
         elif not self._is_being_served():
             self._await_request()
 
-    def on_message_begin(self) -> None:
-        super().on_message_begin()
+    def on_headers_complete(self) -> None:
+        super().on_headers_complete()
         cast("dict[str, Any]", self.scope)["presence"] = self._is_open
+        # In these two cases, no body follows the first thing that is written.
+        if not (self.expect_100_continue or self.scope["method"] == "HEAD"):
+            self.cycle.transport = cast("asyncio.Transport", _HeadWithBody(self.transport))
 
     def on_body(self, body: bytes) -> None:
         super().on_body(body)
@@ -101,8 +98,11 @@ class HttpConnection(HttpToolsProtocol):
         self._idle_connections.pop(self, None)
 
     def on_response_complete(self) -> None:
-        has_next_request = bool(self.pipeline)
-        super().on_response_complete()
+        if has_next_request := bool(self.pipeline):
+            super().on_response_complete()
+        elif not self.transport.is_closing():  # Uvicorn would do the same, but with a new timer each time.
+            self.flow.resume_reading()
+            self._keep_alive_deadline.start(self.timeout_keep_alive)
         self._reply_deadline.cancel()
         if unsent_bytes := self.transport.get_write_buffer_size():
             self._reply_deadline.start(limits.TRANSFER_SECONDS + unsent_bytes / limits.BYTES_A_SECOND)

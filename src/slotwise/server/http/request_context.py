@@ -2,10 +2,12 @@
 
 import hashlib
 from collections.abc import Callable
+from functools import cached_property
 from typing import TypeVar
 
 from starlette.datastructures import QueryParams
 from starlette.requests import Request
+from starlette.types import Receive, Scope
 
 from slotwise.model import limits
 from slotwise.model.access import Token
@@ -23,9 +25,12 @@ class RequestContext:
     The router fills in `path_params`. `response_headers` go out with the reply, even if that is an error.
     """
 
-    def __init__(self, http: Request, ledger: Ledger) -> None:
-        self.http, self.ledger = http, ledger
-        self.query_params = http.query_params if http.scope["query_string"] else _EMPTY_QUERY
+    def __init__(self, scope: Scope, receive: Receive, ledger: Ledger) -> None:
+        self.scope, self._receive, self.ledger = scope, receive, ledger
+        self.method: str = scope["method"]
+        self.path: str = scope["path"]
+        self.query_params = QueryParams(scope["query_string"]) if scope["query_string"] else _EMPTY_QUERY
+        self._headers: dict[bytes, bytes] = dict(reversed(scope["headers"]))
         self.path_params: dict[str, str] = {}
         self.response_headers: dict[str, str] = {}
         self._fingerprint: hashlib.blake2b | None = None
@@ -34,20 +39,29 @@ class RequestContext:
     def fleet(self) -> Fleet:
         return self.ledger.fleet
 
+    @cached_property
+    def http(self) -> Request:
+        """Starlette's view of the request, for its URL, its cookies and the like. Most requests need none."""
+        return Request(self.scope, self._receive)
+
+    def header(self, name: str) -> str | None:
+        """Return the first value of the header with this name, in any case."""
+        value = self._headers.get(name.lower().encode())
+        return None if value is None else value.decode("latin-1")
+
     def start_fingerprint(self) -> Callable[[], str]:
         """Return a function that gives a hash of this request, to tell it from others.
 
         Call this before `read_body`. The hash covers as much of the body as has been read so far.
         """
-        http = self.http
-        head = (http.method, http.scope["path"], http.scope["query_string"], http.headers.get("if-match"))
+        head = (self.method, self.path, self.scope["query_string"], self.header("if-match"))
         self._fingerprint = hashlib.blake2b(ascii(head).encode(), digest_size=16)
         return self._fingerprint.hexdigest
 
     async def read_body(self, limit_bytes: int = limits.BODY_BYTES) -> bytes:
         """Read the whole body, and refuse it as soon as it passes the limit."""
         body = bytearray()
-        while (message := await self.http.receive())["type"] == "http.request":
+        while (message := await self._receive())["type"] == "http.request":
             chunk = message.get("body", b"")
             body += chunk
             if self._fingerprint:
@@ -60,11 +74,11 @@ class RequestContext:
 
     def note_route(self, metric_label: str) -> None:
         """Tell `tracing` under which route to count this request."""
-        self.http.scope["route_name"] = metric_label
+        self.scope["route_name"] = metric_label
 
     def note_refusal(self, code: str) -> None:
         """Tell `tracing` why this request was refused."""
-        self.http.scope["refusal"] = code
+        self.scope["refusal"] = code
 
 
 class TokenContext(RequestContext):
@@ -75,8 +89,8 @@ class TokenContext(RequestContext):
 
     caller: Token
 
-    def __init__(self, http: Request, services: Services) -> None:
-        super().__init__(http, services.ledger)
+    def __init__(self, scope: Scope, receive: Receive, services: Services) -> None:
+        super().__init__(scope, receive, services.ledger)
         self.services = services
 
     def may_see(self, project: str) -> bool:

@@ -78,14 +78,19 @@ class Router(Generic[RouteT]):
             if serves_head and "GET" in by_method:
                 by_method["HEAD"] = by_method["GET"]
 
-        # Patterns are indexed by the leading segments that none has a parameter in, so that few are tried.
+        # So that few are tried, patterns are indexed by the leading segments that none has a parameter in,
+        # and then by their last segment. Those that end in a parameter are under None, and under every other.
         depths = (pattern.partition("{")[0].count("/") - 1 for pattern in self._routes if "{" in pattern)
         self._index_depth = min(depths, default=0)
-        self._index: dict[tuple[str, ...], list[_CompiledPattern]] = {}
+        self._index: dict[tuple[str, ...], dict[str | None, list[_CompiledPattern]]] = {}
+        for pattern in self._routes:
+            self._index.setdefault(self._leading_segments(pattern), {None: []})[_fixed_ending(pattern)] = []
         # Longer patterns come first, or a parameter that may contain slashes would swallow their endings.
         for pattern in sorted(self._routes, key=len, reverse=True):
             compiled = _CompiledPattern(pattern, compile_path(pattern)[0])
-            self._index.setdefault(self._index_key(pattern), []).append(compiled)
+            for ending, patterns in self._index[self._leading_segments(pattern)].items():
+                if _fixed_ending(pattern) in (ending, None):
+                    patterns.append(compiled)
 
     def resolve(
         self, context: RequestContext, path: str, is_available: Callable[[RouteT], bool] | None = None
@@ -95,8 +100,8 @@ class Router(Generic[RouteT]):
         Of several available routes with one method and pattern, the one that was declared last wins.
         If there is none, this raises `NoSuchRoute`.
         """
-        method, matched_pattern = context.http.method, None
-        for pattern, regex in self._index.get(self._index_key(path), ()):
+        method, matched_pattern = context.method, None
+        for pattern, regex in self._patterns_to_try(path):
             if (match := regex.fullmatch(path)) is None:
                 continue
             for route in self._routes[pattern].get(method, ()):
@@ -109,7 +114,18 @@ class Router(Generic[RouteT]):
         raise NoSuchRoute(matched_pattern, list(self._routes[matched_pattern]) if matched_pattern else ())
 
     def has_path(self, path: str) -> bool:
-        return any(regex.fullmatch(path) for _, regex in self._index.get(self._index_key(path), ()))
+        return any(regex.fullmatch(path) for _, regex in self._patterns_to_try(path))
 
-    def _index_key(self, path: str) -> tuple[str, ...]:
-        return tuple(path.split("/", self._index_depth + 1)[1 : self._index_depth + 1])
+    def _patterns_to_try(self, path: str) -> Sequence[_CompiledPattern]:
+        if (by_ending := self._index.get(self._leading_segments(path))) is None:
+            return ()
+        return by_ending.get(path.rpartition("/")[2]) or by_ending[None]
+
+    def _leading_segments(self, path: str) -> tuple[str, ...]:
+        return tuple(path.split("/")[1 : self._index_depth + 1])
+
+
+def _fixed_ending(pattern: str) -> str | None:
+    """Return a pattern's last segment, unless that has a parameter."""
+    ending = pattern.rpartition("/")[2]
+    return None if "{" in ending else ending

@@ -3,14 +3,17 @@
 import random
 import re
 import time
+from collections.abc import Awaitable, Callable
 
 import structlog
-from starlette.types import ASGIApp, Message, Receive, Scope, Send
+from starlette.responses import Response
+from starlette.types import ASGIApp, Receive, Scope, Send
 
 from slotwise.model.access import Token
 from slotwise.server.disconnects import always_present, caller_presence
 from slotwise.server.fair_queue import current_party
 from slotwise.server.idempotency import idempotency_key
+from slotwise.server.log_fields import add_log_field, log_fields
 from slotwise.server.metrics import Metrics
 from slotwise.server.write_path import current_actor
 
@@ -29,7 +32,7 @@ _log = structlog.get_logger()
 
 def new_request_id() -> str:
     """Return req- and a random UUID. It is no secret, so the kernel need not be asked for randomness."""
-    digits = random.randbytes(15).hex()
+    digits = f"{random.getrandbits(120):030x}"
     return f"req-{digits[:8]}-{digits[8:12]}-4{digits[12:15]}-a{digits[15:18]}-{digits[18:]}"
 
 
@@ -40,7 +43,7 @@ def act_as(name: str, project: str | None = None) -> None:
     """
     current_party.set(project or f"({name})")
     current_actor.set(name)
-    structlog.contextvars.bind_contextvars(actor=name)
+    add_log_field("actor", name)
 
 
 def act_for(caller: Token, project: str | None, host: str | None = None) -> None:
@@ -55,31 +58,28 @@ def act_for(caller: Token, project: str | None, host: str | None = None) -> None
         act_as(caller.name, project if caller.role == "admin" else caller.project)
 
 
-def traced(app: ASGIApp, metrics: Metrics) -> ASGIApp:
-    """Wrap an application in tracing. It may leave `route_name`, and a `refusal`'s code, in the scope."""
+def traced(respond: Callable[[Scope, Receive], Awaitable[Response]], metrics: Metrics) -> ASGIApp:
+    """Return an ASGI application that sends, and traces, what `respond` answers.
+
+    That finds `request_id` in the scope, and may leave `route_name` and a `refusal`'s code there.
+    """
 
     async def serve(scope: Scope, receive: Receive, send: Send) -> None:
         started_at, status = time.perf_counter(), 500
-        given_id = dict(scope["headers"][::-1]).get(b"x-request-id")
-        request_id = (
+        given_id = dict(reversed(scope["headers"])).get(b"x-request-id")
+        scope["request_id"] = request_id = (
             given_id.decode() if given_id and _VALID_REQUEST_ID.fullmatch(given_id) else new_request_id()
         )
-        scope["request_id"] = request_id
+        # A pipelined request inherits the context of the one before it, so each of these is always set.
         caller_presence.set(scope.get("presence", always_present))
-        idempotency_key.set(None)  # A pipelined request inherits the context of the one before it.
-        structlog.contextvars.clear_contextvars()
-        structlog.contextvars.bind_contextvars(request_id=request_id)
-
-        async def send_with_request_id(message: Message) -> None:
-            nonlocal status
-            if message["type"] == "http.response.start":
-                status = message["status"]
-                message["headers"] = [*message.get("headers", ()), (b"x-request-id", request_id.encode())]
-            await send(message)
-
+        idempotency_key.set(None)
+        log_fields.set({"request_id": request_id})
         try:
-            await app(scope, receive, send_with_request_id)
-        except Exception:  # The application has answered already.
+            response = await respond(scope, receive)
+            response.raw_headers.append((b"x-request-id", request_id.encode()))
+            status = response.status_code
+            await response(scope, receive, send)
+        except Exception:  # Uvicorn answers 500, or closes the connection if the reply has begun.
             _log.exception("a request failed")
         seconds = time.perf_counter() - started_at
         route, refusal = scope.get("route_name", "other"), scope.get("refusal")
@@ -87,11 +87,10 @@ def traced(app: ASGIApp, metrics: Metrics) -> ASGIApp:
         is_long_poll = b"wait=" in scope["query_string"]
         metrics.count_request(method, route, status, refusal, None if is_long_poll else seconds)
         is_routine = method in ("GET", "HEAD") or route in _UNLOGGED_ROUTES
-        if status in (401, 403, 408) or status >= 500 or not is_routine:
+        if not is_routine or status in (401, 403, 408) or status >= 500:
+            if refusal:
+                add_log_field("code", refusal)
             path = ascii(scope["path"][:300])[1:-1]
-            details = {"code": refusal} if refusal else {}
-            _log.info(
-                "request", method=method, path=path, status=status, ms=round(seconds * 1000, 1), **details
-            )
+            _log.info("request", method=method, path=path, status=status, ms=round(seconds * 10_000) / 10)
 
     return serve

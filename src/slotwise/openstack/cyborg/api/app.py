@@ -2,8 +2,8 @@
 
 import json
 
-from starlette.requests import Request
 from starlette.responses import Response
+from starlette.types import Receive, Scope
 
 from slotwise.formats.fields import Field
 from slotwise.model.errors import BadInput, Forbidden, NotFound, SlotwiseError, Unauthorized
@@ -13,7 +13,7 @@ from slotwise.openstack.cyborg.api.microversions import LATEST, OLDEST, requeste
 from slotwise.openstack.cyborg.api.request_context import CyborgContext, Document
 from slotwise.openstack.cyborg.api.routes import ALL_PROJECTS, ROUTES, UNSERVED, CyborgRoute
 from slotwise.openstack.cyborg.commands.requests import AcceleratorCaller
-from slotwise.server.http.replies import Reply, json_response
+from slotwise.server.http.replies import JsonResponse, Reply
 from slotwise.server.http.routing import NoSuchRoute, Router
 from slotwise.server.http.tracing import act_as
 from slotwise.server.write_path import Ledger
@@ -36,27 +36,27 @@ class CyborgApi(OpenStackApi[CyborgContext]):
         super().__init__(ledger, settings, prefix)
         self._router = Router(ROUTES, metric_prefix=f"{prefix}/v2", unserved_patterns=UNSERVED)
 
-    def new_context(self, http: Request) -> CyborgContext:
-        return CyborgContext(http, self._ledger, self._settings, self._prefix)
+    def new_context(self, scope: Scope, receive: Receive) -> CyborgContext:
+        return CyborgContext(scope, receive, self._ledger, self._settings, self._prefix)
 
     async def dispatch(self, context: CyborgContext) -> Response:
         context.response_headers |= _VERSION_HEADERS
         context.version = requested_version(context.http.headers)
         context.response_headers["openstack-api-version"] = f"accelerator 2.{context.version}"
-        path = context.http.scope["path"].removeprefix(self._prefix).rstrip("/")
-        if path in ("", "/v2") and context.http.method == "GET":
+        path = context.path.removeprefix(self._prefix).rstrip("/")
+        if path in ("", "/v2") and context.method == "GET":
             context.note_route(self._prefix + path)
             reply = Reply(200, _version_document(context.root_url, is_api_root=not path))
         else:
             reply = await self._check_and_handle(context, path.removeprefix("/v2"))
-        return json_response(reply, context.response_headers)
+        return JsonResponse(reply, context.response_headers)
 
     def error_response(self, context: CyborgContext, error: SlotwiseError) -> Response:
         side = "Client" if error.status < 500 else "Server"
         fault = {"faultcode": side, "faultstring": error.detail, "debuginfo": None}
         # Cyborg's errors are JSON within JSON.
         reply = Reply(error.status, {"error_message": json.dumps(fault)})
-        return json_response(reply, context.error_headers(error.status))
+        return JsonResponse(reply, context.error_headers(error.status))
 
     async def _check_and_handle(self, context: CyborgContext, path: str) -> Reply:
         gate, headers = self._settings.gate, context.http.headers

@@ -3,8 +3,8 @@
 import html
 from http import HTTPStatus
 
-from starlette.requests import Request
 from starlette.responses import Response
+from starlette.types import Receive, Scope
 from webob.acceptparse import create_accept_header
 
 from slotwise.model.errors import OverQuota, SlotwiseError
@@ -20,7 +20,7 @@ from slotwise.openstack.placement.api.microversions import (
 )
 from slotwise.openstack.placement.api.request_context import PlacementContext
 from slotwise.openstack.placement.api.routes import ROUTES, PlacementRoute
-from slotwise.server.http.replies import Reply, json_response
+from slotwise.server.http.replies import JsonResponse, Reply
 from slotwise.server.http.routing import NoSuchRoute, Router
 from slotwise.server.http.tracing import act_as
 
@@ -29,8 +29,8 @@ _ROUTER = Router(ROUTES, metric_prefix="/placement")
 
 
 class PlacementApi(OpenStackApi[PlacementContext]):
-    def new_context(self, http: Request) -> PlacementContext:
-        return PlacementContext(http, self._ledger, self._settings, self._prefix)
+    def new_context(self, scope: Scope, receive: Receive) -> PlacementContext:
+        return PlacementContext(scope, receive, self._ledger, self._settings, self._prefix)
 
     async def dispatch(self, context: PlacementContext) -> Response:
         try:
@@ -39,7 +39,7 @@ class PlacementApi(OpenStackApi[PlacementContext]):
             return _placement_error_response(context, error)
         if reply.document is not None:
             context.response_headers |= context.cache_headers()
-        return json_response(reply, context.response_headers)
+        return JsonResponse(reply, context.response_headers)
 
     def error_response(self, context: PlacementContext, error: SlotwiseError) -> Response:
         if isinstance(error, OverQuota):
@@ -47,7 +47,7 @@ class PlacementApi(OpenStackApi[PlacementContext]):
         return _placement_error_response(context, PlacementError(error.status, error.detail))
 
     async def _check_and_handle(self, context: PlacementContext) -> Reply:
-        path = context.http.scope["path"].removeprefix(self._prefix) or "/"
+        path = context.path.removeprefix(self._prefix) or "/"
         credentials = {} if path == "/" else await self._settings.gate.identify(context.headers)
         if credentials is None:
             raise PlacementError(401, "The token in X-Auth-Token is missing or wrong.")
@@ -69,7 +69,7 @@ def _find_route(context: PlacementContext, path: str) -> PlacementRoute:
     try:
         return _ROUTER.resolve(context, path, lambda route: context.version >= route.since)
     except NoSuchRoute as error:
-        method = context.http.method
+        method = context.method
         is_hidden_at_this_version = any(
             route.pattern == error.pattern and route.method == method and route.status_before == 404
             for route in ROUTES
@@ -125,4 +125,4 @@ def _placement_error_response(context: PlacementContext, error: PlacementError) 
     if error.status == 406 and VERSION_HEADER not in headers:  # The microversion is what was refused.
         entry |= {"max_version": LATEST, "min_version": OLDEST}
     entry["request_id"] = context.request_id
-    return json_response(Reply(error.status, {"errors": [entry]}), headers)
+    return JsonResponse(Reply(error.status, {"errors": [entry]}), headers)

@@ -6,7 +6,7 @@ from email.utils import formatdate
 from functools import cached_property
 from typing import Any
 
-from starlette.requests import Request
+from starlette.types import Receive, Scope
 
 from slotwise.formats.fields import UNSTORABLE
 from slotwise.model.placement import PlacementError
@@ -23,11 +23,13 @@ from slotwise.state.fleet import Fleet
 class PlacementContext(OpenStackContext):
     """A request to the Placement API. `headers` has the first value of each header, by lower-case name."""
 
-    def __init__(self, http: Request, ledger: Ledger, settings: OpenStackSettings, prefix: str) -> None:
-        super().__init__(http, ledger, settings, prefix)
+    def __init__(
+        self, scope: Scope, receive: Receive, ledger: Ledger, settings: OpenStackSettings, prefix: str
+    ) -> None:
+        super().__init__(scope, receive, ledger, settings, prefix)
         # A dictionary is faster than Starlette's headers, which are searched afresh for each name.
         self.headers: dict[str, str] = {
-            name.decode("latin-1"): value.decode("latin-1") for name, value in reversed(http.scope["headers"])
+            name.decode("latin-1"): value.decode("latin-1") for name, value in reversed(scope["headers"])
         }
 
     @cached_property
