@@ -4,9 +4,9 @@ One call of the encoder stops every thread, so a large reply is encoded a replic
 """
 
 import asyncio
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
-from itertools import accumulate
+from itertools import chain
 from typing import Any
 
 import msgspec
@@ -25,8 +25,7 @@ async def encode_document(document: object) -> bytes:
 
     The thread's queue never refuses work, since the reply may tell of a change that has already been made.
     """
-    sizes = (len(replica.assignments) for replica in _replicas_in(document))
-    if any(total > FEW_ASSIGNMENTS for total in accumulate(sizes)):
+    if sum([len(replica.assignments) for replica in _replicas_in(document)]) > FEW_ASSIGNMENTS:
         return await asyncio.get_running_loop().run_in_executor(_ENCODER_THREAD, encode_in_pieces, document)
     return msgspec.json.encode(document)
 
@@ -35,17 +34,15 @@ def encode_in_pieces(document: object) -> bytes:
     return msgspec.json.encode(_with_encoded_replicas(document))
 
 
-def _replicas_in(document: object) -> Iterator[Replica]:
+def _replicas_in(document: object) -> Iterable[Replica]:
     match document:
         case Claim():
-            yield from document.replicas
-            yield from document.destinations.values()
+            return *document.replicas, *document.destinations.values()
         case PlanAnswer():
-            for replicas in document.placements:
-                yield from replicas
+            return chain.from_iterable(document.placements)
         case list():
-            for item in document:
-                yield from _replicas_in(item)
+            return chain.from_iterable(map(_replicas_in, document))
+    return ()
 
 
 def _with_encoded_replicas(document: object) -> object:

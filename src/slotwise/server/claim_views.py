@@ -1,5 +1,6 @@
-"""Builds the documents of claims. Large ones are built in a thread, so that the event loop stays free."""
+"""Builds the documents of claims. Large ones hold up neither the event loop nor the write lock."""
 
+import asyncio
 from collections.abc import Callable, Iterable
 from functools import partial
 from itertools import accumulate
@@ -10,11 +11,12 @@ from slotwise.model.claims import Claim
 from slotwise.model.records.consumers import Consumer
 from slotwise.server.write_path import Ledger
 from slotwise.state.fleet import Fleet
-from slotwise.views.documents import claim_view
+from slotwise.views.documents import ClaimOutline, claim_outline
 
 T = TypeVar("T")
 
 FEW_ASSIGNMENTS = 1000  # So many take a few milliseconds to describe.
+_ASSIGNMENTS_IN_A_TURN = 250
 
 
 async def describe_claims(ledger: Ledger, claims: Iterable[Consumer], describe: Callable[[Fleet], T]) -> T:
@@ -26,8 +28,30 @@ async def describe_claims(ledger: Ledger, claims: Iterable[Consumer], describe: 
 
 async def describe_claim(ledger: Ledger, project: str, name: str) -> Claim:
     """Return the document of one claim."""
-    claim = find_claim(ledger.fleet, project, name)
-    return await describe_claims(ledger, [claim], lambda fleet: claim_view(fleet, claim))
+    return await complete_claim(claim_outline(ledger.fleet, find_claim(ledger.fleet, project, name)))
+
+
+async def complete_claim(outline: ClaimOutline) -> Claim:
+    """Describe a claim's replicas, and let other requests be served now and then.
+
+    It needs no worker, which could refuse it, while the claim may show a change that has been made.
+    """
+    replicas, assignment_count = [], 0
+    for replica in outline.replicas():
+        replicas.append(replica)
+        assignment_count += len(replica.assignments)
+        if assignment_count >= _ASSIGNMENTS_IN_A_TURN:
+            assignment_count = 0
+            await asyncio.sleep(0)
+    return outline.complete(replicas)
+
+
+async def complete_claims(outlines: Iterable[ClaimOutline]) -> list[Claim]:
+    documents = []
+    for outline in outlines:
+        documents.append(await complete_claim(outline))
+        await asyncio.sleep(0)
+    return documents
 
 
 def _have_few_assignments(claims: Iterable[Consumer]) -> bool:

@@ -6,10 +6,10 @@ from contextvars import ContextVar
 from typing import NamedTuple
 
 from slotwise.ledger.scheduling import NeedsLongerSearch
-from slotwise.model.claims import Claim
 from slotwise.model.errors import KeyReused, NotFound, SlotwiseError, error_from_problem
 from slotwise.model.receipts import Receipt
 from slotwise.state.fleet import Fleet
+from slotwise.views.documents import ClaimOutline
 
 
 class IdempotencyKey(NamedTuple):
@@ -37,9 +37,9 @@ def is_final(error: SlotwiseError) -> bool:
 
 
 def claims_in(reply: object) -> tuple[str, ...]:
-    """Return the uuids of the claims that a command's reply shows."""
+    """Return the uuids of the claims that a command's reply outlines."""
     items = reply if isinstance(reply, list | tuple) else [reply]
-    return tuple(item.uuid for item in items if isinstance(item, Claim))
+    return tuple(item.consumer.uuid for item in items if isinstance(item, ClaimOutline))
 
 
 def check_repeat(fleet: Fleet, first: Receipt, repeat: Receipt) -> None:

@@ -23,11 +23,12 @@ from slotwise.model.records.consumers import Consumer
 from slotwise.model.records.registry import Change
 from slotwise.model.requests import Request
 from slotwise.scheduler import decisions
+from slotwise.server.claim_views import complete_claim, complete_claims, describe_claim
 from slotwise.server.fair_queue import current_party
 from slotwise.server.idempotency import idempotency_key
 from slotwise.server.write_path import Ledger, current_actor
 from slotwise.state.fleet import Fleet
-from slotwise.views.documents import claim_view, encoded_host_view, host_view_by_name
+from slotwise.views.documents import ClaimOutline, claim_outline, encoded_host_view, host_view_by_name
 
 T = TypeVar("T")
 
@@ -173,12 +174,12 @@ async def create_claim(
         new_claim = claims.NewClaim(project, name, authorize(fleet, request), uuid, asked_at, by_member)
         return claims.grant(fleet, new_claim, solve)
 
-    document, is_new = await decide(
+    outline, is_new = await decide(
         ledger,
         command,
-        lambda fleet, change: (_claim_document(fleet, project, name), bool(change)),
+        lambda fleet, change: (_outline(fleet, project, name), bool(change)),
     )
-    return await _with_waiting_reason(ledger, document), is_new
+    return await _with_waiting_reason(ledger, outline), is_new
 
 
 async def explain_waiting(ledger: Ledger, only_uuids: Container[str] | None = None) -> None:
@@ -190,18 +191,21 @@ async def explain_waiting(ledger: Ledger, only_uuids: Container[str] | None = No
         await ledger.change(partial(waiting_reasons.store_reasons, updates=renewals))
 
 
-async def _with_waiting_reason(ledger: Ledger, document: Claim) -> Claim:
-    """Return a claim with the reason why it waits, if it does.
+async def _with_waiting_reason(ledger: Ledger, outline: ClaimOutline) -> Claim:
+    """Return a claim's document, with the reason why it waits, if it does.
 
     That can take long, so it is found outside the lock.
     """
-    if document.state != "waiting":
-        return document
-    with suppress(Unavailable, TimeoutError):  # It is in the queue all the same, where its reason is renewed.
-        async with asyncio.timeout(_EXPLAINING_SECONDS):
-            await explain_waiting(ledger, [document.uuid])
-    stored = ledger.fleet.consumers.get(document.uuid)
-    return claim_view(ledger.fleet, stored) if stored else document
+    if outline.consumer.state == "waiting":
+        uuid = outline.consumer.uuid
+        with suppress(
+            Unavailable, TimeoutError
+        ):  # It is queued all the same, and its reason will be renewed.
+            async with asyncio.timeout(_EXPLAINING_SECONDS):
+                await explain_waiting(ledger, [uuid])
+        if stored := ledger.fleet.consumers.get(uuid):
+            outline = claim_outline(ledger.fleet, stored)
+    return await complete_claim(outline)
 
 
 async def commit_batch(
@@ -216,11 +220,10 @@ async def commit_batch(
     def command(fleet: Fleet, solve: Solve) -> Change:
         return claims.commit(fleet, project, authorize(fleet, batch), seed, asked_at, solve)
 
-    return await decide(
-        ledger,
-        command,
-        lambda fleet, _: [_claim_document(fleet, project, name) for name in batch.claims],
+    outlines = await decide(
+        ledger, command, lambda fleet, _: [_outline(fleet, project, name) for name in batch.claims]
     )
+    return await complete_claims(outlines)
 
 
 async def alter_claim(
@@ -231,14 +234,14 @@ async def alter_claim(
     command: Callable[[Fleet, Consumer, Solve], Change],
 ) -> Claim:
     """Run a command on an existing claim, unless the claim no longer matches `if_match`."""
-    document = await decide(
+    outline = await decide(
         ledger,
         lambda fleet, solve: claims.change_claim(
             fleet, project, name, if_match, lambda stored: command(fleet, stored, solve)
         ),
-        lambda fleet, _: _claim_document(fleet, project, name),
+        lambda fleet, _: _outline(fleet, project, name),
     )
-    return await _with_waiting_reason(ledger, document)
+    return await _with_waiting_reason(ledger, outline)
 
 
 async def release_claim(ledger: Ledger, project: str, name: str, if_match: str | None) -> None:
@@ -258,25 +261,28 @@ async def wait_until_settled(ledger: Ledger, project: str, name: str, wait_secon
         )
 
     await ledger.long_polls.wait_until(("claim", uuid), is_settled, wait_seconds)
-    return _claim_document(ledger.fleet, project, name)
+    return await describe_claim(ledger, project, name)
 
 
 async def adopt_units(ledger: Ledger, host: str, project: str, selection: Adoption) -> list[Claim]:
     """Turn occupied units of a host into claims of a project."""
     seed, asked_at = uuid4(), now()
 
-    def documents(fleet: Fleet, uuids: Iterable[str]) -> list[Claim]:
-        return [claim_view(fleet, fleet.consumers[uuid]) for uuid in uuids]
+    def outlines(fleet: Fleet, uuids: Iterable[str]) -> list[ClaimOutline]:
+        return [claim_outline(fleet, fleet.consumers[uuid]) for uuid in uuids]
 
-    def command(fleet: Fleet) -> tuple[Change, Callable[[], list[Claim]]]:
+    def command(fleet: Fleet) -> tuple[Change, Callable[[], list[ClaimOutline]]]:
         change = adoption.adopt(fleet, host, project, selection, seed, asked_at)
-        return change, partial(documents, fleet, change.claims)
+        return change, partial(outlines, fleet, change.claims)
 
-    return await ledger.write(command, lambda fleet, receipt: documents(fleet, receipt.claims))
+    return await complete_claims(
+        await ledger.write(command, lambda fleet, receipt: outlines(fleet, receipt.claims))
+    )
 
 
-def _claim_document(fleet: Fleet, project: str, name: str) -> Claim:
-    return claim_view(fleet, claims.find_claim(fleet, project, name))
+def _outline(fleet: Fleet, project: str, name: str) -> ClaimOutline:
+    """Return as much of a claim's document as must be made under the write lock."""
+    return claim_outline(fleet, claims.find_claim(fleet, project, name))
 
 
 def _encoded_host_status(fleet: Fleet, name: str) -> bytes:

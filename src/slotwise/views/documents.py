@@ -1,22 +1,21 @@
 """Builds the documents that users read, of claims, hosts and devices, from the ledger's records."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from datetime import datetime
-from itertools import chain
 from operator import attrgetter, countOf
 
 import msgspec
 from msgspec.structs import replace
 
 from slotwise.model.answers import DeviceStatus, Holder, HostStatus, NumaStatus
+from slotwise.model.base import Value
 from slotwise.model.claims import Assignment, Claim, Replica
 from slotwise.model.fabrics import span_levels, span_of
-from slotwise.model.handles import Handle, mdev_uuid, pci_address
-from slotwise.model.hosts import Labels, Offer
+from slotwise.model.hosts import Labels
 from slotwise.model.id_ranges import format_ranges, parse_ranges
 from slotwise.model.networks import VfSettings
 from slotwise.model.reasons import Reason, describe_reason, reason_text, reason_value
-from slotwise.model.records.allocations import Allocation, mode_name, mode_of
+from slotwise.model.records.allocations import Allocation
 from slotwise.model.records.consumers import Consumer
 from slotwise.model.records.providers import Provider
 from slotwise.model.requests import Attach
@@ -26,6 +25,7 @@ from slotwise.state.device import DeviceState
 from slotwise.state.fleet import Fleet
 from slotwise.state.host import HostState
 from slotwise.state.interning import derived
+from slotwise.views.assignments import GangAssignments, assignments_of
 from slotwise.views.counts import DeviceCounts, HostCounts, count_host, device_counts, offer_holdings
 from slotwise.views.health import sick_device_view, sick_devices_of, sick_devices_on
 from slotwise.views.obstacles import device_obstacles, unclean_units
@@ -34,17 +34,59 @@ TROUBLES = ("missing", "unhealthy", "quarantined", "cleaning", "cordoned")  # Th
 DEVICE_STATES = ("free", "partial", "held", "occupied", "unavailable", "kubernetes", *TROUBLES)
 
 
+class _PlacedShare(Value, frozen=True):
+    """The allocations on one host of the share at `position`. `offset` counts that share's earlier hosts."""
+
+    position: int
+    offset: int
+    host: HostState
+    allocations: Sequence[Allocation]
+
+
+class ClaimOutline(Value, frozen=True):
+    """A claim's document without its replicas, and all that is needed to describe those.
+
+    It is quick to make, and no later change of the fleet affects it.
+    """
+
+    document: Claim
+    consumer: Consumer
+    shares: list[_PlacedShare]
+
+    def replicas(self) -> Iterator[Replica]:
+        """Describe the replicas one by one, and then the destinations of a move."""
+        consumer = self.consumer
+        describe = GangAssignments().of if len(self.shares) > 1 else assignments_of
+        attach, ids = consumer.attach, consumer.share_ids
+        for share in self.shares:
+            position, offset, rank = share.position, share.offset, consumer.rank_at(share.position)
+            rank = None if rank is None else rank + offset
+            replica = replica_on(
+                share.host, share.allocations, attach, ids[position] + offset, rank, describe
+            )
+            if vf_settings := consumer.vf_settings(position):
+                replica = _with_vf_settings(share.host, replica, vf_settings)
+            if not consumer.was_ready(position, replica.host):
+                replica = replace(replica, assignments=tuple(map(_unprepared, replica.assignments)))
+            yield replica
+
+    def complete(self, replicas: Sequence[Replica]) -> Claim:
+        """Return the whole document, given all that `replicas` has yielded."""
+        if not (moving := self.consumer.moving):
+            return replace(self.document, replicas=tuple(replicas))
+        destinations = dict(zip(moving, replicas[-len(moving) :], strict=True))
+        return replace(self.document, replicas=tuple(replicas[: -len(moving)]), destinations=destinations)
+
+
 def claim_view(fleet: Fleet, consumer: Consumer) -> Claim:
-    replicas = [
-        replica
-        if consumer.was_ready(position, replica.host)
-        else replace(replica, assignments=tuple(map(_unprepared, replica.assignments)))
-        for position in with_yield_points(range(len(consumer.shares)))
-        for replica in _replicas(fleet, consumer, position)
-    ]
-    replica_count = len(replicas) - len(consumer.moving)
-    sick_devices = sick_devices_of(consumer, fleet.providers).values()
-    return Claim(
+    outline = claim_outline(fleet, consumer)
+    return outline.complete(list(with_yield_points(outline.replicas())))
+
+
+def claim_outline(fleet: Fleet, consumer: Consumer) -> ClaimOutline:
+    shares, lifetime = _placed_shares(fleet, consumer), consumer.lifetime
+    sick_devices = sick_devices_of(consumer, fleet.providers)
+    document = Claim(
         name=consumer.name,
         project=consumer.project,
         uuid=consumer.uuid,
@@ -52,27 +94,30 @@ def claim_view(fleet: Fleet, consumer: Consumer) -> Claim:
         created_at=consumer.created_at,
         request=consumer.request,
         relaxed=consumer.relaxed,
-        replicas=tuple(replicas[:replica_count]),
+        replicas=(),
         pending=consumer.preparation.pending,
-        reason=reason_text(consumer.reason),
-        destinations=dict(zip(consumer.moving, replicas[replica_count:], strict=True)),
-        position=fleet.queue.index(queue_key(consumer)) + 1 if consumer.state == "waiting" else None,
-        expires_at=consumer.lifetime.expires_at,
-        until=consumer.lifetime.until,
-        starts_by=_promised_start(fleet, consumer),
-        yields_at=consumer.lifetime.yields_at,
-        preempt_at=consumer.lifetime.preempt_at,
-        lapsed=consumer.lifetime.lapsed,
+        expires_at=lifetime.expires_at,
+        until=lifetime.until,
+        yields_at=lifetime.yields_at,
+        preempt_at=lifetime.preempt_at,
+        lapsed=lifetime.lapsed,
         states=consumer.states(is_degraded=bool(sick_devices)),
-        cause=reason_value(consumer.reason),
         etag=consumer.etag,
-        sick_devices=tuple(sick_device_view(fleet, device) for device in sick_devices),
-        span=span_of(
-            (fleet.hosts[replica.host].attributes for replica in replicas[:replica_count]),
-            span_levels(consumer.request, fleet.hosts.levels),
-        ),
         least_span=consumer.least_span,
     )
+    # Most claims have none of what follows.
+    if consumer.reason is not None or consumer.queue.room:
+        reason, cause = reason_text(consumer.reason), reason_value(consumer.reason)
+        document = replace(document, reason=reason, cause=cause, starts_by=_promised_start(fleet, consumer))
+    if consumer.state == "waiting":
+        document = replace(document, position=fleet.queue.index(queue_key(consumer)) + 1)
+    if sick_devices:
+        views = (sick_device_view(fleet, device) for device in sick_devices.values())
+        document = replace(document, sick_devices=tuple(views))
+    if levels := span_levels(consumer.request, fleet.hosts.levels):
+        staying = shares[: len(shares) - len(consumer.moving)]
+        document = replace(document, span=span_of((share.host.attributes for share in staying), levels))
+    return ClaimOutline(document, consumer, shares)
 
 
 def _promised_start(fleet: Fleet, consumer: Consumer) -> datetime | None:
@@ -84,40 +129,44 @@ def _promised_start(fleet: Fleet, consumer: Consumer) -> datetime | None:
 
 
 def replica_on(
-    host: HostState, share: Iterable[Allocation], attach: Attach, replica_id: int, rank: int | None
+    host: HostState,
+    share: Iterable[Allocation],
+    attach: Attach,
+    replica_id: int,
+    rank: int | None,
+    describe: Callable[[str, Provider, Allocation, bool], list[Assignment]] = assignments_of,
 ) -> Replica:
     """Describe one replica's allocations on one host."""
-    assignments = (
-        assignments_of(host.name, host.providers_with_roles[allocation.provider], allocation, attach == "vm")
-        for allocation in share
-    )
-    return Replica(host.name, tuple(chain.from_iterable(assignments)), replica_id, rank)
+    providers, for_vm = host.providers_with_roles, attach == "vm"
+    assignments: list[Assignment] = []
+    for allocation in share:
+        assignments += describe(host.name, providers[allocation.provider], allocation, for_vm)
+    return Replica(host.name, tuple(assignments), replica_id, rank)
 
 
-def _replicas(fleet: Fleet, consumer: Consumer, position: int) -> list[Replica]:
-    """Describe one replica. It shows as several if Placement spread its allocations over several hosts."""
-    by_host: dict[str, list[Allocation]] = {}
-    for allocation in consumer.shares[position]:
-        by_host.setdefault(fleet.host_name(allocation.provider), []).append(allocation)
-    replica_id, rank = consumer.share_ids[position], consumer.rank_at(position)
-    replicas = [
-        replica_on(
-            fleet.hosts[name],
-            by_host[name],
-            consumer.attach,
-            replica_id + offset,
-            None if rank is None else rank + offset,
-        )
-        for offset, name in enumerate(by_host)
-    ]
-    if vf_settings := consumer.vf_settings(position):
-        return [_with_vf_settings(fleet, replica, vf_settings) for replica in replicas]
-    return replicas
+def _placed_shares(fleet: Fleet, consumer: Consumer) -> list[_PlacedShare]:
+    """Find the host of each share. One that Placement spread over several shows as several replicas."""
+    placed = []
+    for position, share in enumerate(consumer.shares):
+        host = fleet.host_of(share[0].provider) if share else None
+        if host and not [each for each in share if each.provider not in host.providers]:
+            placed.append(_PlacedShare(position, 0, host, share))
+            continue
+        by_host: dict[str, list[Allocation]] = {}
+        for allocation in share:
+            by_host.setdefault(fleet.host_name(allocation.provider), []).append(allocation)
+        for offset, (name, allocations) in enumerate(by_host.items()):
+            placed.append(_PlacedShare(position, offset, fleet.hosts[name], allocations))
+    return placed
 
 
-def _with_vf_settings(fleet: Fleet, replica: Replica, settings: dict[tuple[str, int], VfSettings]) -> Replica:
+def _with_vf_settings(
+    host: HostState, replica: Replica, settings: dict[tuple[str, int], VfSettings]
+) -> Replica:
     by_unit: dict[tuple[str | None, int | None], VfSettings] = {
-        (fleet.providers[provider].device, slot): network for (provider, slot), network in settings.items()
+        (host.providers[provider].device, slot): network
+        for (provider, slot), network in settings.items()
+        if provider in host.providers
     }
     assignments = (
         replace(unit, network=by_unit.get((unit.device, unit.slot))) for unit in replica.assignments
@@ -272,65 +321,3 @@ def device_states(
 
 def _unprepared(assignment: Assignment) -> Assignment:
     return replace(assignment, handle=assignment.handle and replace(assignment.handle, prepared=False))
-
-
-def assignments_of(
-    host: str, provider: Provider, allocation: Allocation, for_vm: bool
-) -> Iterator[Assignment]:
-    """Yield an assignment for each unit of an allocation, or a single one for an amount of a pool."""
-    need, resource_class, footprint = allocation.need, allocation.resource_class, allocation.footprint
-    if footprint is None:
-        yield Assignment(
-            need,
-            resource_class,
-            device=provider.device,
-            numa=provider.numa,
-            amount=allocation.held_amount,
-            missing=provider.missing,
-            cpus=allocation.cpus,
-        )
-        return
-    # Offers are matched by mode, because a report may give the same slots another class.
-    offers = [
-        offer
-        for offer in provider.offers
-        if offer.type == allocation.type and mode_of(offer) == footprint.mode
-    ]
-    offers.sort(key=lambda offer: offer.resource_class != allocation.resource_class)
-    adopted_uuids = dict(footprint.uuids)
-    for slot in footprint.slots:
-        offer = next((offer for offer in offers if slot in offer.slots), None)
-        missing = provider.missing or (offer is None and not footprint.nominal)
-        # Where a missing unit was last seen, there may now be another tenant's device.
-        handle = handle_of(host, provider, offer, slot) if offer and not missing else None
-        if handle and slot in adopted_uuids:  # The agent may not have heard of the adoption yet.
-            handle = replace(handle, uuid=adopted_uuids[slot])
-        if handle and not for_vm:
-            # A container takes device nodes, and VFIO's are among them.
-            is_reachable = bool(handle.device_nodes or handle.interfaces or handle.location)
-            handle = replace(handle, prepared=is_reachable)
-        yield Assignment(
-            need,
-            resource_class,
-            device=provider.device or provider.name,
-            type=allocation.type,
-            slot=slot,
-            mode=mode_name(footprint.mode),
-            numa=provider.numa,
-            missing=missing,
-            handle=handle,
-        )
-
-
-def handle_of(host: str, provider: Provider, offer: Offer, slot: int) -> Handle | None:
-    """Return the handle that was reported for a slot, or else as much of one as the offer implies."""
-    device = provider.device or ""
-    if slot in offer.handles:
-        return offer.handles[slot]
-    if offer.whole:
-        return Handle("pci", address=address) if (address := pci_address(device)) else None
-    if mdev_type := offer.mdev_type or offer.type:
-        return Handle(
-            "mdev", uuid=mdev_uuid(host, device, mdev_type, slot), mdev_type=mdev_type, parent=device
-        )
-    return None

@@ -33,8 +33,12 @@ def sick_devices_on(host: HostState) -> tuple[DeviceState, ...]:
 
 def sick_devices_of(claim: Consumer, providers: Mapping[str, Provider]) -> dict[str, Provider]:
     """Return the sick devices that a claim holds any of, by uuid. A move's destinations count too."""
-    held = (providers[allocation.provider] for share in claim.shares for allocation in share)
-    return {provider.uuid: provider for provider in held if provider.is_sick}
+    return {
+        provider.uuid: provider
+        for share in claim.shares
+        for allocation in share
+        if (provider := providers[allocation.provider]).is_sick
+    }
 
 
 def unsound_positions(fleet: Fleet, claim: Consumer) -> list[int]:

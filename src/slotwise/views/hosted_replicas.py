@@ -8,7 +8,8 @@ from slotwise.model.reasons import reason_text
 from slotwise.model.records.allocations import ReplicaAllocations
 from slotwise.model.records.consumers import Consumer
 from slotwise.state.host import HostState
-from slotwise.views.documents import handle_of, host_view, replica_on
+from slotwise.views.assignments import handle_of
+from slotwise.views.documents import host_view, replica_on
 
 
 def hosted_replica_view(

@@ -19,8 +19,9 @@ from slotwise.state.device import DeviceState
 from slotwise.state.fleet import Fleet
 from slotwise.state.host import HostState
 from slotwise.state.interning import derived_with_fleet
+from slotwise.views.assignments import assignments_of
 from slotwise.views.counts import device_counts, offer_holdings
-from slotwise.views.documents import DEVICE_STATES, assignments_of
+from slotwise.views.documents import DEVICE_STATES
 from slotwise.views.fleet_totals import summarise_host
 from slotwise.views.visibility import visible_hosts
 

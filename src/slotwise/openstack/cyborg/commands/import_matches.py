@@ -17,7 +17,7 @@ from slotwise.openstack.cyborg.copies import BoundRequest
 from slotwise.state.fleet import Fleet
 from slotwise.state.host import HostState
 from slotwise.state.placement_lookups import placement_amounts
-from slotwise.views.documents import assignments_of
+from slotwise.views.assignments import assignments_of
 
 _PROBLEMS_SHOWN = 10
 

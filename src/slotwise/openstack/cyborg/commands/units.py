@@ -9,7 +9,7 @@ from slotwise.model.handles import Handle, pci_address
 from slotwise.model.provider_trees import type_uuid
 from slotwise.model.records.allocations import Allocation
 from slotwise.state.fleet import Fleet
-from slotwise.views.documents import assignments_of
+from slotwise.views.assignments import assignments_of
 
 
 class AttachHandle(NamedTuple):
