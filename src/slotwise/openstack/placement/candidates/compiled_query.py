@@ -90,11 +90,16 @@ class CompiledQuery:
             query, group_classes, eligible_positions, inventories, unit_sizes
         )
 
+    @property
+    def sees_only_amounts(self) -> bool:
+        """Whether trees with the same stock have the same availability."""
+        return not self._packed_inventories
+
     def availability_of(self, tree: ShapedTree) -> Availability:
         """Return what is free on a tree of this shape, as far as the query can tell."""
-        asked_free = self._select_asked(tree.free + self._sharing_free)
+        asked_free = self._select_asked(tree.stock.free + self._sharing_free)
         free_units = tuple(map(bisect_right, self._thresholds, asked_free))
-        if not self._packed_inventories:
+        if self.sees_only_amounts:
             return free_units, ()
         self._budget.spend(5 * len(self._packed_inventories))
         nodes, hosts = tree.nodes + self._sharing_nodes, self._hosts_by_root

@@ -38,7 +38,7 @@ from slotwise.openstack.placement.candidates.combinatorics import LazyList
 from slotwise.openstack.placement.candidates.compiled_query import Availability, CompiledQuery, Shuffle
 from slotwise.openstack.placement.candidates.group_classes import classify_groups
 from slotwise.openstack.placement.candidates.query import CandidateQuery
-from slotwise.openstack.placement.candidates.tree_shapes import ShapedTree, TreeShape, tree_of
+from slotwise.openstack.placement.candidates.tree_shapes import ShapedTree, TreeShape, TreeStock, tree_of
 from slotwise.solver.budget import Budget, OutOfBudget
 from slotwise.state.bitsets import union
 from slotwise.state.host import HostState
@@ -50,6 +50,7 @@ from slotwise.state.placement_view import ResourceProvider, resource_providers
 # visited, so they are plain tuples.
 _VisitedTree = tuple[str, tuple[str, ...], SubproblemTemplates]
 _TemplateSource = tuple[str, tuple[str, ...], LazyList[CandidateTemplate]]
+_FoundTemplates = tuple[tuple[str, ...], SubproblemTemplates]  # The first are the sharing providers' uuids.
 
 
 class AllocationCandidate(Value, frozen=True):
@@ -113,6 +114,7 @@ class _CandidateSearch:
         self._sharing_by_uuid: dict[str, ResourceProvider] = {}
         self._sharing_by_aggregate: dict[str, list[ResourceProvider]] = {}
         self._shape_caches: dict[TreeShape | str, _ShapeCache] = {}
+        self._found_by_stock: dict[TreeStock | str, _FoundTemplates] = {}
         self._visited: list[_VisitedTree] = []
         self._seen_sharing_candidates: set[object] = set()
         self.candidates: list[AllocationCandidate] = []
@@ -180,22 +182,31 @@ class _CandidateSearch:
         for host in hosts:
             root, tree = host.root, tree_of(host)
             self._hosts_by_root[root] = host
-            self._budget.spend(2 * len(tree.nodes))
-            shape_key = root if root in unique_roots else tree.shape
-            if (cache := self._shape_caches.get(shape_key)) is None:
-                cache = self._shape_caches[shape_key] = _ShapeCache(self._compile_for(tree), {})
-            factory, templates_by_availability = cache
-            compiled = factory.compiled
-            if compiled.is_unsatisfiable:
-                continue
-            availability = compiled.availability_of(tree)
-            if (templates := templates_by_availability.get(availability)) is None:
-                templates = templates_by_availability[availability] = SubproblemTemplates(
-                    factory, availability
-                )
-            visited = (root, tree.uuids + compiled.sharing_uuids, templates)
-            self._visited.append(visited)
-            yield visited
+            self._budget.spend(2 * len(tree.uuids))
+            unique_root = root if root in unique_roots else None
+            if found := self._found_by_stock.get(unique_root or tree.stock) or self._templates_for(
+                tree, unique_root
+            ):
+                sharing_uuids, templates = found
+                visited = (root, tree.uuids + sharing_uuids, templates)
+                self._visited.append(visited)
+                yield visited
+
+    def _templates_for(self, tree: ShapedTree, unique_root: str | None) -> _FoundTemplates | None:
+        """Return the templates of a tree's subproblem, or None if no tree of its shape can serve the query."""
+        shape_key = unique_root or tree.stock.shape
+        if (cache := self._shape_caches.get(shape_key)) is None:
+            cache = self._shape_caches[shape_key] = _ShapeCache(self._compile_for(tree), {})
+        factory, templates_by_availability = cache
+        compiled = factory.compiled
+        if compiled.is_unsatisfiable:
+            return None
+        availability = compiled.availability_of(tree)
+        if (templates := templates_by_availability.get(availability)) is None:
+            templates = templates_by_availability[availability] = SubproblemTemplates(factory, availability)
+        if compiled.sees_only_amounts:
+            self._found_by_stock[unique_root or tree.stock] = compiled.sharing_uuids, templates
+        return compiled.sharing_uuids, templates
 
     def _compile_for(self, tree: ShapedTree) -> TemplateFactory:
         """Compile the query for a tree's shape, with the providers of other trees that share with it."""

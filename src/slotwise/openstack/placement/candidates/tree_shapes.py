@@ -19,20 +19,28 @@ class TreeShape:
         self.child_counts, self.signatures = child_counts, signatures
 
 
+class TreeStock:
+    """A shape, and what is free on it: the `free_amounts` of all the nodes, end to end."""
+
+    __slots__ = ("__weakref__", "free", "shape")
+
+    def __init__(self, shape: TreeShape, free: tuple[int, ...]) -> None:
+        self.shape, self.free = shape, free
+
+
 _tree_shapes = InternTable(TreeShape, recent=256)
+_tree_stocks = InternTable(TreeStock, recent=256)
 
 
 class ShapedTree(Value, frozen=True):
     """A host's providers in a canonical order, root first.
 
-    Trees with the same `shape` differ, position by position, only in their uuids and in what is free.
-    `free` has the `free_amounts` of all the nodes, end to end.
+    Trees of one shape differ, position by position, only in their uuids and in what is free.
     """
 
-    shape: TreeShape
+    stock: TreeStock
     nodes: tuple[ResourceProvider, ...]
     uuids: tuple[str, ...]
-    free: tuple[int, ...]
 
 
 def free_amounts(node: ResourceProvider) -> list[int]:
@@ -59,12 +67,9 @@ def tree_of(host: HostState) -> ShapedTree:
         child_counts.append(len(children))
         ordered += sorted(children)
     signatures, _, _, nodes, free_by_node = zip(*ordered, strict=True)
-    return ShapedTree(
-        _tree_shapes(tuple(child_counts), signatures),
-        nodes,
-        tuple([node.uuid for node in nodes]),
-        tuple([amount for free in free_by_node for amount in free]),
-    )
+    shape = _tree_shapes(tuple(child_counts), signatures)
+    stock = _tree_stocks(shape, tuple([amount for free in free_by_node for amount in free]))
+    return ShapedTree(stock, nodes, tuple([node.uuid for node in nodes]))
 
 
 def _signature(node: ResourceProvider) -> bytes:
