@@ -67,7 +67,8 @@ class LedgerSource:
         # If sending fails, it is unknown which report the ledger has, so the next round must send one.
         previous_report, self._last_report = self._last_report, None
         self._check(host)
-        self._link.report(host)
+        if host != previous_report or not self._link.confirm_report(host):
+            self._link.report(host)
         if host != previous_report:
             _log.info("reported", host=host.name, devices=len(host.devices))
         self._last_report, self._last_report_at = host, time.monotonic()

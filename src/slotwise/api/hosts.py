@@ -3,13 +3,15 @@
 from slotwise.api import lists
 from slotwise.api.request_context import NativeContext
 from slotwise.api.route_declaration import HOST_PATH, PROJECT_PARAMETER, NativeRoute
+from slotwise.formats.fields import Field
 from slotwise.formats.hosts import read_host, read_label_change
 from slotwise.formats.maintenance import read_adoption, read_cordon, read_dedication, read_restoration
 from slotwise.ledger import dedications, maintenance
 from slotwise.ledger.hosts import require_known_host
+from slotwise.model.access import REPEAT_HEADER
 from slotwise.model.answers import DeviceStatus, HostStatus, Page
 from slotwise.model.claims import Claim
-from slotwise.model.errors import BadInput
+from slotwise.model.errors import BadInput, Changed
 from slotwise.model.hosts import Adoption, Cordon, Dedication, Host, LabelChange, Restoration
 from slotwise.server import operations
 from slotwise.server.http.replies import Reply
@@ -22,8 +24,12 @@ from slotwise.views.visibility import as_seen_by
 async def report_host(context: NativeContext) -> Reply:
     """Report a host. This replaces its last report, but ends no claim and drops no label."""
     body, forget_absent = await context.read_body(), context.query["forget_absent"].boolean()
-    digest = report_digest(body)
-    if status := await operations.repeat_report(context.ledger, context.path_params["name"], digest):
+    name, digest = context.path_params["name"], report_digest(body)
+    if (repeat := context.header(REPEAT_HEADER)) and Field(repeat, REPEAT_HEADER).boolean():
+        if status := await operations.confirm_report(context.ledger, name, digest):
+            return Reply(200, status)
+        raise Changed(f"This is not known to be the host's last report. Send it without {REPEAT_HEADER}.")
+    if status := await operations.repeat_report(context.ledger, name, digest):
         return Reply(200, status)
     host = await context.parse(body, read_host)
     if host.name != context.name:
@@ -112,7 +118,8 @@ _PAGE_STATUS, _HOST_STATUSES, _DONE_STATUSES = (
     {200: "The host."} | _NOT_FOUND,
     {204: "Done."} | _NOT_FOUND,
 )
-_REPORT_STATUSES = {200: "Replaced.", 201: "New.", 409: "`name_taken` or `in_use`"}
+_REPORT_STATUSES = {200: "Replaced.", 201: "New.", 409: "`name_taken` or `in_use`", 412: "`changed`"}
+_REPORT_HEADERS = {REPEAT_HEADER: "`true` stores nothing, and succeeds only if this was the last report."}
 _REPORT_QUERY = {"forget_absent": "`true` lets the devices that it lacks go, and not be missing."}
 _ADOPTION_STATUSES = {200: "The new claims.", 409: "`name_taken`"} | _NOT_FOUND
 
@@ -128,7 +135,15 @@ ROUTES = (
         roles=VIEWERS,
     ),
     NativeRoute(
-        "PUT", HOST_PATH, report_host, _REPORT_STATUSES, Host, HostStatus, _REPORT_QUERY, roles=HOST_REPORTERS
+        "PUT",
+        HOST_PATH,
+        report_host,
+        _REPORT_STATUSES,
+        Host,
+        HostStatus,
+        _REPORT_QUERY,
+        _REPORT_HEADERS,
+        roles=HOST_REPORTERS,
     ),
     NativeRoute("GET", HOST_PATH, get_host, _HOST_STATUSES, reply_type=HostStatus, roles=(*VIEWERS, "agent")),
     NativeRoute("DELETE", HOST_PATH, remove_host, _DONE_STATUSES | {409: "`in_use`"}),

@@ -7,9 +7,9 @@ from urllib.parse import quote
 from slotwise.client import local_files
 from slotwise.client.bookmark_file import BookmarkFile
 from slotwise.client.transport import Transport
-from slotwise.model.access import BOOKMARK_HEADER, Enrolment, digest_of
+from slotwise.model.access import BOOKMARK_HEADER, REPEAT_HEADER, Enrolment, digest_of
 from slotwise.model.answers import HostStatus
-from slotwise.model.errors import Unauthorized
+from slotwise.model.errors import Changed, Unauthorized
 from slotwise.model.hosted_replicas import HostedReplica
 from slotwise.model.hosts import Host
 from slotwise.model.orders import Orders, Progress
@@ -45,6 +45,14 @@ class AgentClient:
 
     def report(self, host: Host) -> None:
         self._transport.call(HostStatus, "PUT", _host_path(host.name), host)
+
+    def confirm_report(self, host: Host) -> bool:
+        """Return whether a server knows this to be the host's last report. It costs the server no write."""
+        try:
+            self._transport.send("PUT", _host_path(host.name), host, headers={REPEAT_HEADER: "true"})
+        except Changed:
+            return False
+        return True
 
     def orders(self, host: str) -> Orders:
         """Return a host's current orders. Enrol first if the token is refused and there is a join token."""

@@ -10,6 +10,7 @@ Role = Literal["admin", "member", "reader", "agent", "join"]
 ROLES: tuple[Role, ...] = get_args(Role)
 BOOKMARK_HEADER = "Slotwise-Bookmark"  # It carries the signed version of the ledger that an agent last saw.
 BOOKMARKS_KEPT = 4
+REPEAT_HEADER = "Slotwise-Repeat"  # With `true`, a report is only confirmed as the last, and never stored.
 
 
 class Token(Value, frozen=True):

@@ -30,7 +30,7 @@ class RequestContext:
         self.method: str = scope["method"]
         self.path: str = scope["path"]
         self.query_params = QueryParams(scope["query_string"]) if scope["query_string"] else _EMPTY_QUERY
-        self._headers: dict[bytes, bytes] = dict(reversed(scope["headers"]))
+        self._first_headers: dict[bytes, bytes] = dict(reversed(scope["headers"]))
         self.path_params: dict[str, str] = {}
         self.response_headers: dict[str, str] = {}
         self._fingerprint: hashlib.blake2b | None = None
@@ -46,7 +46,7 @@ class RequestContext:
 
     def header(self, name: str) -> str | None:
         """Return the first value of the header with this name, in any case."""
-        value = self._headers.get(name.lower().encode())
+        value = self._first_headers.get(name.lower().encode())
         return None if value is None else value.decode("latin-1")
 
     def start_fingerprint(self) -> Callable[[], str]:

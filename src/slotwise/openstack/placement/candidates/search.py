@@ -193,7 +193,7 @@ class _CandidateSearch:
                 yield visited
 
     def _templates_for(self, tree: ShapedTree, unique_root: str | None) -> _FoundTemplates | None:
-        """Return the templates of a tree's subproblem, or None if no tree of its shape can serve the query."""
+        """Return the templates of a tree's subproblem, or None if its shape cannot serve the query."""
         shape_key = unique_root or tree.stock.shape
         if (cache := self._shape_caches.get(shape_key)) is None:
             cache = self._shape_caches[shape_key] = _ShapeCache(self._compile_for(tree), {})

@@ -3,7 +3,6 @@
 A write is checked in the same order as in Placement, since that order decides which error a client sees.
 """
 
-from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from datetime import datetime
 from typing import NamedTuple
@@ -33,6 +32,7 @@ from slotwise.openstack.placement.commands.inventories import (
 from slotwise.state.fleet import Fleet
 from slotwise.state.placement_lookups import generation_of, placement_amounts, provider_by_uuid
 from slotwise.state.placement_view import ResourceProvider
+from slotwise.state.pools import Usage
 
 
 class ProviderReshape(NamedTuple):
@@ -48,12 +48,12 @@ Reshapes = Mapping[str, ProviderReshape]  # The keys are providers' uuids.
 class _UsageChange(NamedTuple):
     """What a write allocates, and what it releases, by provider and resource class."""
 
-    added: Counter[tuple[str, str]]
-    freed: Counter[tuple[str, str]]
+    added: Usage
+    freed: Usage
 
     def used_after(self, node: ResourceProvider, resource_class: str) -> int:
         key = node.uuid, resource_class
-        return _used_now(node, resource_class) - self.freed[key] + self.added[key]
+        return _used_now(node, resource_class) - self.freed.get(key, 0) + self.added.get(key, 0)
 
 
 def replace_allocations(
@@ -165,8 +165,8 @@ def _require_known_classes(fleet: Fleet, writes: Sequence[ConsumerWrite], reshap
         require_known_classes(fleet, classes, 400, f"Unable to allocate inventory for consumer {write.uuid}")
 
 
-def _total_amounts(all_amounts: Iterable[Amounts]) -> Counter[tuple[str, str]]:
-    totals: Counter[tuple[str, str]] = Counter()
+def _total_amounts(all_amounts: Iterable[Amounts]) -> Usage:
+    totals: Usage = {}
     for amounts in all_amounts:
         for uuid, by_class in amounts.items():
             for resource_class, amount in by_class.items():
@@ -184,23 +184,29 @@ def _check_amounts(
     """Refuse any amount on this provider that its inventories do not allow, or have no capacity for."""
     for amounts in new_amounts:
         for resource_class, amount in amounts.get(node.uuid, {}).items():
-            subject = f"'{resource_class}' on resource provider '{node.uuid}'"
-            if (inventory := inventories.get(resource_class)) is None:
-                raise PlacementError(
-                    409, f"Unable to allocate inventory: Inventory for {subject} invalid: there is none."
-                )
-            if not inventory.allows(amount):
-                raise PlacementError(
-                    409,
-                    f"Unable to allocate inventory for {subject}. The requested amount would violate "
-                    "inventory constraints: see its min_unit, max_unit and step_size.",
-                )
+            if (inventory := inventories.get(resource_class)) is None or not inventory.allows(amount):
+                raise _unfit_amount_error(node, resource_class, has_inventory=inventory is not None)
             if node.device or (resource_class == PCPU and node.record.cores and not node.record.missing):
                 continue  # Binding judges these.
             # A provider that is over capacity may stay so, but not get worse.
-            max_used = max(inventory.capacity, _used_now(node, resource_class))
-            if usage.used_after(node, resource_class) > max_used:
+            used = usage.used_after(node, resource_class)
+            if used > inventory.capacity and used > _used_now(node, resource_class):
                 raise capacity_exceeded_error(node, resource_class)
+
+
+def _unfit_amount_error(
+    node: ResourceProvider, resource_class: str, *, has_inventory: bool
+) -> PlacementError:
+    subject = f"'{resource_class}' on resource provider '{node.uuid}'"
+    if not has_inventory:
+        return PlacementError(
+            409, f"Unable to allocate inventory: Inventory for {subject} invalid: there is none."
+        )
+    return PlacementError(
+        409,
+        f"Unable to allocate inventory for {subject}. The requested amount would violate "
+        "inventory constraints: see its min_unit, max_unit and step_size.",
+    )
 
 
 def _reshaped_provider(node: ResourceProvider, inventories: Inventories, usage: _UsageChange) -> Provider:
