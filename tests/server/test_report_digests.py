@@ -1,12 +1,21 @@
 """A report that is taken for a repeat is one that would have changed nothing."""
 
+import asyncio
+import threading
 from collections import Counter
 
+import pytest
+
 from slotwise.ledger import hosts
+from slotwise.model.access import REPEAT_HEADER
 from slotwise.server.report_digests import ReportDigests
+from tests.server.load.services import native_api
+from tests.support.ledgers import running
 from tests.support.memory import as_host, gpus, host
 from tests.views.histories import History
 from tests.views.server import serving
+
+PATH, OLD, NEW = "/v1/hosts/h", host("h", *gpus(1)), host("h", *gpus(2))
 
 
 def test_in_random_histories_a_repeat_would_change_nothing(monkeypatch):
@@ -25,7 +34,9 @@ def test_in_random_histories_a_repeat_would_change_nothing(monkeypatch):
             repeated = None
             for facts in History(server, seed).looks(12, steps=5):
                 for repeated in facts.reports.values():
-                    server.send("PUT", f"/v1/hosts/{repeated['name']}", repeated)
+                    path = f"/v1/hosts/{repeated['name']}"
+                    status, shown = server.send("PUT", path, repeated)
+                    assert status >= 400 or shown == server.get(path)
                 repeated = None
     assert min(outcomes[True], outcomes[False]) > 20
 
@@ -45,3 +56,65 @@ def test_the_same_report_brings_back_a_host_that_was_removed_or_reported_otherwi
         assert server.send("PUT", "/v1/hosts/h", document) == first
         server.send("PUT", "/v1/hosts/h", host("h", *gpus(1)))
         assert server.send("PUT", "/v1/hosts/h", document) == (200, first[1])
+
+
+@pytest.fixture
+def play(store, location):
+    """Runs a scenario once `OLD` has been reported."""
+
+    async def run(scenario):
+        async with running(store) as ledger, native_api(ledger, location) as http:
+            await http.put(PATH, json=OLD)
+            await scenario(http, ledger)
+
+    return lambda scenario: asyncio.run(run(scenario))
+
+
+async def gpu_count(http):
+    return (await http.get(PATH)).json()["classes"][0]["total"]
+
+
+@pytest.mark.parametrize("headers", [{}, {REPEAT_HEADER: "true", "Idempotency-Key": "k"}])
+def test_a_repeat_takes_no_lock(play, monkeypatch, headers):
+    async def scenario(http, ledger):
+        monkeypatch.setattr(ledger, "write", None)
+        assert (await http.put(PATH, json=OLD, headers=headers)).json() == (await http.get(PATH)).json()
+
+    play(scenario)
+
+
+@pytest.mark.parametrize(("headers", "late_status"), [({}, 200), ({REPEAT_HEADER: "true"}, 412)])
+def test_a_late_copy_of_a_repeat_does_not_undo_a_newer_report(play, headers, late_status):
+    async def scenario(http, _):
+        keyed = headers | {"Idempotency-Key": "k"}
+        assert (await http.put(PATH, json=OLD, headers=keyed)).status_code == 200
+        await http.put(PATH, json=NEW)
+        assert (await http.put(PATH, json=OLD, headers=keyed)).status_code == late_status
+        assert await gpu_count(http) == 2
+
+    play(scenario)
+
+
+@pytest.mark.parametrize(("method", "body"), [("PUT", NEW), ("DELETE", None)])
+def test_a_repeat_is_not_overtaken_by_an_earlier_write_whose_commit_stalls(
+    play, store, monkeypatch, method, body
+):
+    is_stalled, may_go_on, write = threading.Event(), threading.Event(), store.write
+
+    def stall(*given, **named):
+        is_stalled.set()
+        may_go_on.wait(30)
+        return write(*given, **named)
+
+    async def scenario(http, _):
+        monkeypatch.setattr(store, "write", stall)
+        earlier = asyncio.create_task(http.request(method, PATH, json=body))
+        await asyncio.to_thread(is_stalled.wait, 30)
+        repeat = asyncio.create_task(http.put(PATH, json=OLD))
+        for _ in range(100):  # It has all the turns that it would need to be answered.
+            await asyncio.sleep(0)
+        may_go_on.set()
+        await asyncio.gather(earlier, repeat)
+        assert await gpu_count(http) == 1
+
+    play(scenario)

@@ -13,6 +13,7 @@ from types import FunctionType
 
 import pytest
 
+from slotwise.openstack.placement.candidates.compiled_query import CompiledQuery
 from slotwise.server.report_digests import ReportDigests
 from slotwise.state import interning
 from slotwise.state.index.host_index import HostIndex
@@ -20,6 +21,7 @@ from slotwise.state.interning import InternTable
 from slotwise.state.occupancy import DeviceOccupancy
 from slotwise.state.what_ifs import WhatIfs
 from slotwise.state.workload_histogram import WorkloadHistogram
+from slotwise.views.assignments import GangAssignments, assignments_of
 
 _LruCache = type(functools.cache(print))
 
@@ -47,6 +49,8 @@ def caches_off():
         patch.setattr(InternTable, "__call__", lambda table, *values: table.construct(*values))
         patch.setattr(interning, "_store", lambda *_: None)
         patch.setattr(ReportDigests, "remember", lambda *_: None)
+        patch.setattr(GangAssignments, "of", staticmethod(assignments_of))
+        patch.setattr(CompiledQuery, "sees_only_amounts", False)
         patch.setattr(WhatIfs, "suppose", _after_forgetting(WhatIfs.suppose, _last=dict))
         patch.setattr(HostIndex, "in_order", _after_forgetting(HostIndex.in_order, _name_order=_nothing))
         patch.setattr(

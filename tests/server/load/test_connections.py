@@ -42,9 +42,11 @@ class Site:
 
 
 @asynccontextmanager
-async def serving(most=100):
+async def serving(most=100, keep_alive=3600):
     site, protocol = Site(), HttpConnection.limited_to(most)
-    config = uvicorn.Config(site, ws="none", log_config=None, timeout_keep_alive=3600, proxy_headers=False)
+    config = uvicorn.Config(
+        site, ws="none", log_config=None, timeout_keep_alive=keep_alive, proxy_headers=False
+    )
     listener = await asyncio.get_running_loop().create_server(
         lambda: protocol(config, site.state, {}), "127.0.0.1", 0
     )
@@ -130,6 +132,31 @@ def test_a_whole_request_may_wait_for_its_reply(monkeypatch):
             await site.is_asked.wait()
             await rest_of((await site.connect())[0])
             site.may_answer.set()
+            assert b" 200 " in await reader.readuntil(b"done")
+
+    uvloop.run(scenario())
+
+
+def test_a_connection_is_closed_once_it_has_been_idle_but_not_while_it_is_served():
+    async def scenario():
+        async with serving(keep_alive=0.05) as site:
+            busy, _ = await site.connect(_GET + b"GET /slow HTTP/1.1\r\n\r\n")
+            idle, _ = await site.connect(_GET)
+            assert (await rest_of(idle)).endswith(b"done")
+            site.may_answer.set()
+            assert (await rest_of(busy)).count(b"done") == 2
+
+    uvloop.run(scenario())
+
+
+def test_what_no_body_follows_is_not_held_back():
+    async def scenario():
+        async with serving() as site:
+            reader, writer = await site.connect(b"HEAD / HTTP/1.1\r\n\r\n")
+            assert b" 200 " in await reader.readuntil(b"\r\n\r\n")
+            writer.write(b"PUT / HTTP/1.1\r\nExpect: 100-continue\r\nContent-Length: 1\r\n\r\n")
+            assert b" 100 " in await reader.readuntil(b"\r\n\r\n")
+            writer.write(b"x")
             assert b" 200 " in await reader.readuntil(b"done")
 
     uvloop.run(scenario())

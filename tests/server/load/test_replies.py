@@ -1,4 +1,4 @@
-"""Large replies are bounded, and made beside the event loop."""
+"""Large replies are bounded, and hold up no other request."""
 
 import asyncio
 import threading
@@ -48,10 +48,8 @@ def test_pages_end_at_their_size_and_lose_nothing(with_api, monkeypatch, path):
     ("method", "path", "body"),
     [
         ("GET", "/v1/claims", None),
-        ("GET", "/v1/claims/a", None),
         ("GET", "/v1/claims/a/attachment", None),
         ("POST", "/v1/plan", _PLAN),
-        ("POST", "/v1/batch", _BATCH),
     ],
 )
 def test_a_large_reply_is_made_off_the_loop_and_reads_the_same(with_api, monkeypatch, method, path, body):
@@ -67,11 +65,37 @@ def test_a_large_reply_is_made_off_the_loop_and_reads_the_same(with_api, monkeyp
         small = await http.request(method, path, json=body)
         for module in (claim_views, encoding):
             monkeypatch.setattr(module, "FEW_ASSIGNMENTS", 1)
-        watch(fleet_views, "assignments_of")
+        watch(fleet_views, "replica_on")
         watch(encoding, "_encode_each")
         large = await http.request(method, path, json=body)
         assert (large.status_code, large.content) == (200, small.content)
         assert threads and threading.get_ident() not in threads
+
+    with_api(scenario)
+
+
+@pytest.mark.parametrize(
+    ("method", "path", "body"),
+    [("GET", "/v1/claims/a", None), ("PUT", "/v1/claims/a", _PAIR), ("POST", "/v1/batch", _BATCH)],
+)
+def test_a_large_claim_is_described_in_turns_outside_the_write_lock(
+    with_api, monkeypatch, method, path, body
+):
+    steps, replica_on = [], fleet_views.replica_on
+
+    def describe(*given):
+        asyncio.get_running_loop().call_soon(steps.append, "other work")  # The write thread has no loop.
+        steps.append("replica")
+        return replica_on(*given)
+
+    async def scenario(http):
+        small = await http.request(method, path, json=body)
+        monkeypatch.setattr(claim_views, "_ASSIGNMENTS_IN_A_TURN", 1)
+        monkeypatch.setattr(encoding, "FEW_ASSIGNMENTS", 1)
+        monkeypatch.setattr(fleet_views, "replica_on", describe)
+        large = await http.request(method, path, json=body)
+        assert (large.status_code, large.content) == (200, small.content)
+        assert steps[:4] == ["replica", "other work"] * 2
 
     with_api(scenario)
 

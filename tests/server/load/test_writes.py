@@ -1,6 +1,7 @@
 """What one request may not do to the others of its batch, or to later ones."""
 
 import asyncio
+import json
 import signal
 
 import pytest
@@ -45,7 +46,7 @@ def test_a_reply_that_raises_fails_only_its_own_request(store):
             )
 
     failure, (status, _) = asyncio.run(scenario())
-    assert (failure.status, status.name) == (500, "b") and "was carried out" in failure.detail
+    assert (failure.status, json.loads(status)["name"]) == (500, "b") and "was carried out" in failure.detail
     assert list(Ledger(store).fleet.host_names) == ["a", "b"]
 
 
