@@ -72,7 +72,8 @@ def _find_route(context: NativeContext) -> NativeRoute:
 
 async def _call_with_token(context: NativeContext, route: NativeRoute) -> Reply:
     context.caller = caller = await _authorize_once_ledger_is_trusted(context, route)
-    act_for(caller, context.query_params.get("project"), context.path_params.get("name"))
+    project = context.query_params.get("project") if context.scope["query_string"] else None
+    act_for(caller, project, context.path_params.get("name"))
     idempotency_key.set(_read_idempotency_key(context) if route.is_write else None)
     # The other methods only write, and the writer catches up itself. So has the check of a named token.
     if route.method in ("GET", "POST") and caller in (ADMIN, AGENTS) and not route.answers_from_memory:
