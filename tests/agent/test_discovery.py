@@ -52,6 +52,19 @@ def test_nothing_is_offered_unless_selected(machine):
     assert look(machine, "").host.devices == ()
 
 
+def test_a_sysfs_without_pci_devices_is_named_if_a_card_is_expected(sysfs):
+    def is_named(config):
+        return any("sys lists no PCI device" in warning for warning in look(sysfs, config).warnings)
+
+    assert not is_named("")
+    assert is_named("devices: [{match: {kind: gpu}}]")
+    (sysfs.root / "dev").mkdir()
+    (sysfs.root / "dev/nvidiactl").touch()
+    assert is_named("")
+    sysfs.pci("0000:12:00.0", "10de:1eb8", "0302")
+    assert not is_named("devices: [{match: {kind: gpu}}]")
+
+
 def test_classes_follow_the_kind(machine):
     assert offers(machine, 'devices: [{match: {address: "*"}}]') == {
         "0000:01:00.0": [("PCI_DEVICE", [0])],

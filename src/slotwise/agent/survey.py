@@ -26,9 +26,11 @@ from slotwise.formats.fields import Field
 from slotwise.formats.hosts import read_host
 from slotwise.hardware.device_users import DeviceUsers
 from slotwise.hardware.host_critical_devices import CriticalUses, read_critical_uses
+from slotwise.hardware.host_files import node_exists
 from slotwise.hardware.machine import Machine, read_machine
 from slotwise.hardware.machine_identity import read_fingerprints
 from slotwise.model.errors import BadInput
+from slotwise.model.handles import NVIDIA_CONTROL_NODE
 from slotwise.model.hosts import Device, Host
 from slotwise.model.orders import Known, Unit
 
@@ -72,7 +74,7 @@ def survey_machine(
     usb = UsbKind(root, machine, config, find_host_use)
     kinds: dict[str, Kind] = {"pci": pci, "usb": usb, "declared": DeclaredKind(root, config, find_host_use)}
     devices_by_kind = {name: _discover_with_health(kind) for name, kind in kinds.items()}
-    warnings = list(_find_warnings(machine, config, pci, usb))
+    warnings = [*_find_sysfs_warnings(root, config, pci), *_find_warnings(machine, config, pci, usb)]
     for plugin_name, settings in config.kinds.items():
         plugin_class, kind_name = load_plugin_kind(plugin_name, config.source), f"kinds.{plugin_name}"
         try:
@@ -192,6 +194,15 @@ def _build_host(
     # A fault in the config shows here, where the error can name the config's file.
     host = read_host(Field(msgspec.to_builtins(host, str_keys=True), f"the host that {config.source} gives"))
     return with_configured_allocators(host, config.kubernetes)
+
+
+def _find_sysfs_warnings(root: Path, config: AgentConfig, pci: PciKind) -> Iterator[str]:
+    """Say so if sysfs has no card at all, although a rule or NVIDIA's driver suggests that there is one."""
+    if not pci.card_summaries and (config.devices or node_exists(root, NVIDIA_CONTROL_NODE)):
+        yield (
+            f"{root / 'sys'} lists no PCI device, so no GPU or other card can be offered. If this is a "
+            "container or a sandbox, run Slotwise on its host, or give it the host's /sys"
+        )
 
 
 def _find_warnings(machine: Machine, config: AgentConfig, pci: PciKind, usb: UsbKind) -> Iterator[str]:
