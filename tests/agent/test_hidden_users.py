@@ -55,6 +55,18 @@ def test_an_nvidia_gpu_is_offered_while_nvml_lists_its_processes(tmp_path, witho
 
 
 @pytest.mark.parametrize(
+    ("capabilities", "advice"),
+    [(2**41 - 1, "host's PID namespace"), (0xA80425FB, "host's PID namespace, as root with CAP_SYS_PTRACE")],
+)
+def test_an_nvidia_gpu_is_withheld_in_a_pid_namespace(tmp_path, monkeypatch, capabilities, advice):
+    """NVML's list is empty there, whatever the host or another container runs on the GPU."""
+    run_as(tmp_path, capabilities, pid_namespace=4026532999)
+    (driver := Driver(Sysfs(tmp_path), monkeypatch)).add("0000:01:00.0")
+    bench = Bench(driver, "devices: [{match: {kind: gpu}, offer: whole}]")
+    assert (bench.offers[None].barred or "").endswith(advice)
+
+
+@pytest.mark.parametrize(
     ("capabilities", "namespace", "advice"),
     [
         (2**41 - 1, 4026531836, None),

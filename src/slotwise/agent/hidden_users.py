@@ -13,11 +13,12 @@ from slotwise.hardware.disks import read_disk_nodes_by_location
 from slotwise.model.hosts import Device
 
 _CAP_SYS_PTRACE = 19  # This capability lets a process inspect those of other users.
-_HOST_PID_NAMESPACE = Path("pid:[4026531836]")  # The kernel gives its first PID namespace this fixed number.
+_HOST_PID_NAMESPACE = "pid:[4026531836]"  # The kernel gives its first PID namespace this fixed number.
 _WITHOUT_ROOT = "only root can see whether another user's process is using it. Run the agent as root"
 _IN_A_NAMESPACE = (
     "the agent cannot see whether the host's processes use it. Run it in the host's PID namespace"
 )
+_IN_A_PLAIN_CONTAINER = f"{_IN_A_NAMESPACE}, as root with CAP_SYS_PTRACE"
 
 
 def bar_devices_with_hidden_users(
@@ -26,12 +27,12 @@ def bar_devices_with_hidden_users(
     """Return the devices. Those that only the processes' open files show in use are barred, if need be."""
     if (bar := _describe_blindness(root)) is None:
         return devices
-    card_ids = {card.id for card in cards if _computes_without_process_list(card)}
+    card_ids = {card.id for card in cards if _computes_without_process_list(root, card)}
     disk_locations = read_disk_nodes_by_location(root).keys()
 
     def may_have_hidden_user(device: Device) -> bool:
         # Cleaning must wait for a tenant, who may be another user.
-        may_hide_tenant = is_managed and bar == _WITHOUT_ROOT and _has_exclusive_nodes(device)
+        may_hide_tenant = is_managed and bar != _IN_A_NAMESPACE and _has_exclusive_nodes(device)
         return (
             may_hide_tenant or device.id in card_ids or not disk_locations.isdisjoint(_locations_of(device))
         )
@@ -44,17 +45,25 @@ def _describe_blindness(root: Path) -> str | None:
     status = sysfs.read_text(root / "proc/self/status") or ""
     if not (capabilities := re.search(r"^CapEff:\s*(\w+)", status, re.MULTILINE)):
         return None  # This is a copied tree, whose processes are only files.
-    if not int(capabilities[1], 16) >> _CAP_SYS_PTRACE & 1:
-        return _WITHOUT_ROOT
-    return None if (root / "proc/self/ns/pid").readlink() == _HOST_PID_NAMESPACE else _IN_A_NAMESPACE
+    can_inspect_others = int(capabilities[1], 16) >> _CAP_SYS_PTRACE & 1
+    if _is_in_host_pid_namespace(root):
+        return None if can_inspect_others else _WITHOUT_ROOT
+    return _IN_A_NAMESPACE if can_inspect_others else _IN_A_PLAIN_CONTAINER
 
 
-def _computes_without_process_list(card: PciCard) -> bool:
-    """Return whether this is a GPU or an FPGA on its host driver, whose processes NVML does not list."""
+def _is_in_host_pid_namespace(root: Path) -> bool:
+    return sysfs.read_link_name(root / "proc/self/ns/pid") == _HOST_PID_NAMESPACE
+
+
+def _computes_without_process_list(root: Path, card: PciCard) -> bool:
+    """Return whether this is a GPU or an FPGA on its host driver, whose processes NVML does not all list.
+
+    NVIDIA's driver lists every user's processes, but silently omits those outside the caller's PID namespace.
+    """
     function = card.function
     if function is None or function.kind not in COMPUTING_KINDS or function.is_off_host_driver:
         return False
-    return list_nvml_processes(card) is None
+    return list_nvml_processes(card) is None or not _is_in_host_pid_namespace(root)
 
 
 def _has_exclusive_nodes(device: Device) -> bool:
