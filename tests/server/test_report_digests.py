@@ -83,6 +83,18 @@ def test_a_repeat_takes_no_lock(play, monkeypatch, headers):
     play(scenario)
 
 
+def test_among_several_servers_only_a_marked_repeat_does_without_the_lock(play, store, monkeypatch):
+    async def scenario(http, _):
+        store.is_shared, locks, locked = True, [], store.locked
+        monkeypatch.setattr(store, "locked", lambda: locks.append("taken") or locked())
+        assert (await http.put(PATH, json=OLD, headers={REPEAT_HEADER: "true"})).status_code == 200
+        assert not locks
+        assert (await http.put(PATH, json=OLD)).status_code == 200
+        assert locks == ["taken"]
+
+    play(scenario)
+
+
 @pytest.mark.parametrize(("headers", "late_status"), [({}, 200), ({REPEAT_HEADER: "true"}, 412)])
 def test_a_late_copy_of_a_repeat_does_not_undo_a_newer_report(play, headers, late_status):
     async def scenario(http, _):

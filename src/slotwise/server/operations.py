@@ -87,8 +87,9 @@ async def repeat_report(ledger: Ledger, name: str, digest: bytes) -> bytes | Non
     """Accept a report that is known to change nothing, and return the host's status as JSON, or else None.
 
     With an idempotency key it is still a write, whose receipt keeps a late copy from undoing a newer report.
+    It is one on PostgreSQL too, where only the lock waits for a report that another server is committing.
     """
-    if idempotency_key.get() is None:
+    if idempotency_key.get() is None and not ledger.is_shared:
         return await confirm_report(ledger, name, digest)
 
     def confirm(fleet: Fleet) -> Change:
@@ -198,9 +199,8 @@ async def _with_waiting_reason(ledger: Ledger, outline: ClaimOutline) -> Claim:
     """
     if outline.consumer.state == "waiting":
         uuid = outline.consumer.uuid
-        with suppress(
-            Unavailable, TimeoutError
-        ):  # It is queued all the same, and its reason will be renewed.
+        # It is queued all the same, and its reason will be renewed.
+        with suppress(Unavailable, TimeoutError):
             async with asyncio.timeout(_EXPLAINING_SECONDS):
                 await explain_waiting(ledger, [uuid])
         if stored := ledger.fleet.consumers.get(uuid):

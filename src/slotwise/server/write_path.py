@@ -163,6 +163,11 @@ class Ledger:
         return await asyncio.get_running_loop().run_in_executor(self._write_thread, job, self._store)
 
     @property
+    def is_shared(self) -> bool:
+        """Whether other servers may write to the ledger too."""
+        return self._store.is_shared
+
+    @property
     def backlog(self) -> int:
         """The number of writes and reads that wait for the write loop."""
         return len(self._writes) + len(self._head_checks)
