@@ -26,7 +26,7 @@ from slotwise.model.records.registry import by_uuid, written
 from slotwise.store.opening import connect
 from slotwise.store.rows import RowWriter
 from tests.support.memory import GPU, ask, device
-from tests.support.processes import User
+from tests.support.processes import INSTALLED, User
 
 CLIENTS, CLAIMS, GANG, ROUNDS = 32, 4000, 512, 3
 FULL, EMPTY = 0.73, 0.15  # at 12,500 hosts: over 100,000 claims, and room for the gang after all the rest
@@ -112,8 +112,8 @@ class Run:
 
 
 @contextmanager
-def serving(home, db):
-    user = User(home)
+def serving(home, db, command=INSTALLED):
+    user = User(home, command)
     words = ("serve", "--listen", "127.0.0.1:0", "--db", db, "--silent-after", "1h")
     with user.running(*words, until="serving", seconds=300) as process:
         yield Server(user, process)
@@ -146,18 +146,23 @@ async def claims(server, hosts, old):
     print(f"claims and releases in turn: {await server.run(both)}")
 
 
+async def gang_among_claims(server, hosts, small_claims):
+    """Returns the seconds that a gang took, and those of each small claim that 4 clients made meanwhile."""
+    request = fleets.gang(min(GANG, hosts // 20))
+    large = asyncio.create_task(server.run([("PUT", "/v1/claims/gang", request)], 1))
+    beside = await server.run(takewhile(lambda _: not large.done(), small_claims), 4)
+    assert (await large).statuses == {201: 1} and beside.statuses.keys() == {201}
+    await server.run([("DELETE", "/v1/claims/gang")], 1)
+    return (await large).seconds, beside.waits
+
+
 async def gang(server, hosts, _):
-    replicas, smalls, times, waits = min(GANG, hosts // 20), new_claims("small"), [], []
-    for _ in range(ROUNDS):
-        large = asyncio.create_task(server.run([("PUT", "/v1/claims/gang", fleets.gang(replicas))], 1))
-        beside = await server.run(takewhile(lambda _, large=large: not large.done(), smalls), 4)
-        assert (await large).statuses == {201: 1} and beside.statuses.keys() == {201}
-        times.append((await large).seconds)
-        waits += beside.waits
-        await server.run([("DELETE", "/v1/claims/gang")], 1)
+    small_claims = new_claims("small")
+    rounds = [await gang_among_claims(server, hosts, small_claims) for _ in range(ROUNDS)]
+    waits = [wait for _, waits_in_round in rounds for wait in waits_in_round]
     print(
-        f"a gang of {replicas}: median {statistics.median(times) * 1000:.0f} ms; meanwhile 4 clients got "
-        f"{len(waits) / ROUNDS:.0f} small claims, the slowest in {max(waits) * 1000:.0f} ms"
+        f"a gang: median {statistics.median(seconds for seconds, _ in rounds) * 1000:.0f} ms; meanwhile 4 "
+        f"clients got {len(waits) / ROUNDS:.0f} small claims, the slowest in {max(waits) * 1000:.0f} ms"
     )
 
 
@@ -165,8 +170,9 @@ async def agents(server, hosts, _):
     documents, before = fleets.hosts(hosts), await server.revision()
     beats = await server.run(("PUT", f"/v1/hosts/{document['name']}/progress", {}) for document in documents)
     print(f"a heartbeat from every host: {beats}")
-    reports = await server.run(("PUT", f"/v1/hosts/{document['name']}", document) for document in documents)
-    print(f"an unchanged report from every host: {reports}")
+    reports = [("PUT", f"/v1/hosts/{document['name']}", document) for document in documents]
+    print(f"an unchanged report from every host, the first since the start: {await server.run(reports)}")
+    print(f"the same again: {await server.run(reports)}")
     print(f"entries that these added to the log: {await server.revision() - before}")
 
 
