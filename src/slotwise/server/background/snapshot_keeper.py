@@ -15,7 +15,7 @@ from slotwise.state.index.host_index import HostIndex
 
 CHANGED_HOSTS = 100  # A restart builds so many in a few hundredths of a second.
 REST_SECONDS = 1.0
-_REST_FACTOR = 100  # Snapshots thus take a hundredth of the CPU at most.
+_REST_FACTOR = 30  # Snapshots thus take about 3% of a core at most.
 
 _log = structlog.get_logger()
 
@@ -51,8 +51,8 @@ class SnapshotKeeper:
             self._saved_digests = digests
 
     def _encode_if_stale(self, index: HostIndex) -> tuple[bytes | None, set[tuple[str, bytes]]]:
-        digests = set(index.host_digests())
         began_at = time.thread_time()
+        digests = set(index.host_digests())
         contents = encode_snapshot(index) if len(digests - self._saved_digests) >= CHANGED_HOSTS else None
         self._rest_seconds = max(REST_SECONDS, _REST_FACTOR * (time.thread_time() - began_at))
         return contents, digests
