@@ -109,3 +109,17 @@ def test_a_large_request_is_not_remembered():
     before = [getattr(module, name).cache_info() for module, name in _CACHES[:2]]
     assert outcome(state, request)[0] == 0
     assert [getattr(module, name).cache_info() for module, name in _CACHES[:2]] == before
+
+
+@pytest.mark.parametrize("kind", ["paired", "same"])
+def test_a_rule_may_read_an_attribute_that_the_shape_lacks(kind):
+    def with_rails(name, *nic_rails):
+        nics = (device(f"nic{i}", {"class": "CUSTOM_NIC"}, rail=rail) for i, rail in enumerate(nic_rails))
+        return host(name, device("gpu0", GPU, rail="left"), *nics)
+
+    index = Memory(with_rails("a", "left", "right"), with_rails("b", "right", "left")).fleet.hosts
+    request = one_replica(ask({kind: "rail", "needs": ["g", "n"]}, g=GPU, n={"class": "CUSTOM_NIC"}))
+    assert index["a"].shape is index["b"].shape
+    for name, nic_on_the_left in (("a", "nic0"), ("b", "nic1")):
+        ((_, nic),), _ = outcome(index[name], request)
+        assert index[name].providers[nic.provider].device == nic_on_the_left

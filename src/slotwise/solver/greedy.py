@@ -32,7 +32,7 @@ from slotwise.solver.offer_ranking import NodeOrder, Rank, rank_offers, rank_poo
 from slotwise.solver.prepared_request import MAX_KEY_BYTES
 from slotwise.state.cost_model import CostModel
 from slotwise.state.host import HostState
-from slotwise.state.host_shape import HostShape
+from slotwise.state.host_shape import HostShape, attributes_beyond_shape
 from slotwise.state.interning import derived, derived_by_key
 
 _MAX_SAME_RULES = 2
@@ -53,8 +53,10 @@ class _SplitRequest(Value, frozen=True):
     suits_greedy: bool
     device_key: bytes | None
     """All of the request that bears on what it gets of the devices, or None if that is not remembered."""
+    attributes_read: list[str]
+    """The attributes whose values bear on that too, and which a shape may lack."""
     models: tuple[str, ...]
-    """The models of the host's devices, whose worth bears on that too."""
+    """The models of the host's devices, whose worth also does."""
 
 
 def pick_greedily(
@@ -88,7 +90,12 @@ def _split_request(compiled: CompiledRequest, host: HostState) -> _SplitRequest:
         and all(units_from_one_device(request, need.name) == 1 for need in device_needs)
     )
     key = device_key if is_remembered else None
-    return _SplitRequest(device_needs, pooled_needs, same_rules, suits_greedy, key, _models_of(host.shape))
+    # The answers name the values of `same` rules, so the pattern that a shape has of some is not enough.
+    named_in_answers = [attribute for _, attribute in same_rules if attribute != "numa"]
+    attributes_read = sorted({*attributes_beyond_shape([request]), *named_in_answers})
+    return _SplitRequest(
+        device_needs, pooled_needs, same_rules, suits_greedy, key, attributes_read, _models_of(host.shape)
+    )
 
 
 @derived
@@ -98,10 +105,8 @@ def _models_of(shape: HostShape) -> tuple[str, ...]:
 
 def _known_of_devices(host: HostState, split: _SplitRequest, cost_model: CostModel) -> CostedAnswers:
     """Return what earlier decisions found, where the same was asked of devices in the same state."""
-    # The answers name the values of `same` rules. A shape has those of `numa`, and may lack the others.
-    shape = host.shape_with([attribute for _, attribute in split.same_rules if attribute != "numa"])
     worths = tuple(map(cost_model.worth.get, split.models))
-    return _device_fits(shape, device_use(host), split.device_key, worths)
+    return _device_fits(host.shape_with(split.attributes_read), device_use(host), split.device_key, worths)
 
 
 @lru_cache(_DEVICE_FITS_KEPT)
