@@ -94,7 +94,11 @@ def test_a_commit_in_doubt_is_resolved_from_the_database(store, monkeypatch, com
     asyncio.run(scenario())
 
 
-def test_a_writer_that_the_database_contradicts_reloads(store):
+@pytest.mark.parametrize("outage_follows", [False, True])
+def test_a_writer_that_the_database_contradicts_reloads(store, monkeypatch, outage_follows):
+    def unreachable():
+        raise Unavailable("The database is unavailable.")
+
     async def scenario():
         async with running(store, host("h", *gpus(1))) as ledger:
             await operations.create_claim(ledger, "default", "vm", ONE_GPU)
@@ -102,6 +106,10 @@ def test_a_writer_that_the_database_contradicts_reloads(store):
                 fleet.apply(claims.release(fleet, "default", "vm"))
             with pytest.raises(sa.exc.IntegrityError):
                 await operations.create_claim(ledger, "default", "second", ONE_GPU)
+            if outage_follows:
+                with monkeypatch.context() as patch, pytest.raises(Unavailable):
+                    patch.setattr(store, "locked", unreachable)
+                    await ledger.catch_up()
             with pytest.raises(NoFit):
                 await operations.create_claim(ledger, "default", "second", ONE_GPU)
             return list(ledger.fleet.claims)

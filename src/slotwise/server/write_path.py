@@ -71,6 +71,7 @@ class Ledger:
     def __init__(self, store: Store, poll_seconds: float = 1) -> None:
         self._poll_seconds = poll_seconds
         self._store, self._writer, self._last_batch_failed = store, BatchWriter(store), False
+        self._is_reload_due = False
         self.version, loaded, *_ = self._writer.commit([])
         self.fleet, self.long_polls = loaded or Fleet(), LongPolls()
         self.first_secret = store.read_secret()  # A restore replaces the secret, but not this.
@@ -254,8 +255,11 @@ class Ledger:
             _resolve(queued.reply, outcome)
         for head_check in head_checks:
             _resolve(head_check, failure)
-        # Any other failure may mean that memory and the database disagree, which only a reload mends.
-        if isinstance(failure, Unavailable) and not isinstance(failure, Damaged):
+        if failure is None:
+            self._is_reload_due = False
+        elif isinstance(failure, Damaged) or not isinstance(failure, Unavailable):
+            self._is_reload_due = True  # Memory and the database may disagree, which only a reload mends.
+        elif not self._is_reload_due:  # It was only an outage, so the readers' fleet is sound.
             await self.run_on_store(lambda _: self._writer.start_again_from(self.fleet, self.version))
 
     async def _commit(self, batch: list[tuple[str, _QueuedWrite]]) -> list[object]:
