@@ -31,10 +31,8 @@ def prepare(request: Request) -> PreparedRequest:
     encoded = msgpack.encode(request)
     if len(encoded) > MAX_KEY_BYTES:
         return PreparedRequest(request, None, {})
-    key = (
-        encoded,
-        *map(type, request.needs.values()),
-    )  # The encoding does not tell subclasses of `Need` apart.
+    # The encoding does not tell subclasses of `Need` apart.
+    key = (encoded, *map(type, request.needs.values()))
     return PreparedRequest(request, key, _answers_about(key))
 
 

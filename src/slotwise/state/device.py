@@ -125,7 +125,7 @@ class DeviceState(Value, frozen=True):
         return replace(self, occupancy=occupancy, holdings=holdings, is_idle=idle)
 
     def with_holding_added(self, holding: Holding) -> "DeviceState":
-        """Return the device with one more holding. The time does not grow with those that it has."""
+        """Return the device with one more holding. It does not add up again those that it has."""
         allocation, occupancy = holding.allocation, self.occupancy
         if allocation.resource_class not in self.provider.inventories:
             occupancy = _occupancy_with(occupancy, _units_of(holding))

@@ -65,7 +65,10 @@ def stored_hosts(
 
 @derived
 def digest_of(host: HostState) -> bytes:
-    """Return the digest that the host has as a `StoredHost`. A booked one has none, being more than that."""
+    """Return the digest that the host has as a `StoredHost`.
+
+    That of a booked host is empty, since its records leave out its bookings. So a restart indexes it afresh.
+    """
     return _NO_DIGEST if host.bookings else _digest(map(_as_loaded, host.providers.values()), host.holdings)
 
 

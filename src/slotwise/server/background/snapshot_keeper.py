@@ -40,7 +40,7 @@ class SnapshotKeeper:
                     await self.save_if_stale()
                 checked_fleet, checked_version = fleet, version
             except Unavailable:
-                pass  # The write loop has logged it, or the server is busy. The next round tries again.
+                pass  # The database is away, or the server is busy. The next round tries again.
             except Exception:
                 _log.exception("no snapshot was saved, so a restart may be slower")
 
