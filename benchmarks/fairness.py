@@ -5,7 +5,6 @@ Loads may be named, as in `python -m benchmarks.fairness plans pages`.
 
 import argparse
 import asyncio
-import json
 import secrets
 import time
 from collections import Counter
@@ -27,6 +26,7 @@ from tests.support.memory import GPU, MIG, ask, gpus, host, vgpu
 AIM = 5
 ROUNDS = 3
 PAUSE_SECONDS = 0.01  # between small claims
+LONG_SEARCH_SECONDS = 0.1
 CONNECTIONS = WAITING_SEARCHES
 
 SMALL = ask(fleets.NUMA, gpu=GPU | {"where": {"model": "H100"}}, cpu={"class": "VCPU", "count": 4})
@@ -67,8 +67,8 @@ async def prepare(server):
     ]
     calls.append(("PUT", "/v1/claims/listed?project=hard", LARGE))
     assert (await server.run(calls, 1)).statuses.keys() <= {200, 201}
-    ((_, answer),) = (await server.run(LOADS["plans"], 1)).answers
-    assert json.loads(answer)["fits"] is None, "the pools no longer use up a search: make them harder"
+    plan = await server.run(LOADS["plans"], 1)
+    assert plan.cpu_seconds > LONG_SEARCH_SECONDS, "the pools no longer take a long search: make them harder"
     return tokens
 
 
