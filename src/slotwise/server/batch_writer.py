@@ -136,6 +136,8 @@ class BatchWriter:
             if batch.changes:
                 version = self._store.write(version, batch.changes, batch.events, batch.ended_periods)
         self._draft_version = version
+        if cpu_seconds and cpu_seconds[-1] > LONG_SECONDS:  # A long change also keeps the lock to be stored.
+            cpu_seconds[-1] += stopwatch.lap()
         return CommitResult(
             version, reloaded, missed_changes + batch.changes, outcomes, cpu_seconds=cpu_seconds
         )

@@ -1,6 +1,5 @@
 """Builds the documents of claims. Large ones hold up neither the event loop nor the write lock."""
 
-import asyncio
 from collections.abc import Callable, Iterable
 from functools import partial
 from itertools import accumulate
@@ -28,10 +27,10 @@ async def describe_claims(ledger: Ledger, claims: Iterable[Consumer], describe: 
 
 async def describe_claim(ledger: Ledger, project: str, name: str) -> Claim:
     """Return the document of one claim."""
-    return await complete_claim(claim_outline(ledger.fleet, find_claim(ledger.fleet, project, name)))
+    return await complete_claim(ledger, claim_outline(ledger.fleet, find_claim(ledger.fleet, project, name)))
 
 
-async def complete_claim(outline: ClaimOutline) -> Claim:
+async def complete_claim(ledger: Ledger, outline: ClaimOutline) -> Claim:
     """Describe a claim's replicas, and let other requests be served now and then.
 
     It needs no worker, which could refuse it, while the claim may show a change that has been made.
@@ -42,15 +41,15 @@ async def complete_claim(outline: ClaimOutline) -> Claim:
         assignment_count += len(replica.assignments)
         if assignment_count >= _ASSIGNMENTS_IN_A_TURN:
             assignment_count = 0
-            await asyncio.sleep(0)
+            await ledger.give_way()
     return outline.complete(replicas)
 
 
-async def complete_claims(outlines: Iterable[ClaimOutline]) -> list[Claim]:
+async def complete_claims(ledger: Ledger, outlines: Iterable[ClaimOutline]) -> list[Claim]:
     documents = []
     for outline in outlines:
-        documents.append(await complete_claim(outline))
-        await asyncio.sleep(0)
+        documents.append(await complete_claim(ledger, outline))
+        await ledger.give_way()
     return documents
 
 

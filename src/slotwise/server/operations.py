@@ -205,7 +205,7 @@ async def _with_waiting_reason(ledger: Ledger, outline: ClaimOutline) -> Claim:
                 await explain_waiting(ledger, [uuid])
         if stored := ledger.fleet.consumers.get(uuid):
             outline = claim_outline(ledger.fleet, stored)
-    return await complete_claim(outline)
+    return await complete_claim(ledger, outline)
 
 
 async def commit_batch(
@@ -223,7 +223,7 @@ async def commit_batch(
     outlines = await decide(
         ledger, command, lambda fleet, _: [_outline(fleet, project, name) for name in batch.claims]
     )
-    return await complete_claims(outlines)
+    return await complete_claims(ledger, outlines)
 
 
 async def alter_claim(
@@ -276,7 +276,7 @@ async def adopt_units(ledger: Ledger, host: str, project: str, selection: Adopti
         return change, partial(outlines, fleet, change.claims)
 
     return await complete_claims(
-        await ledger.write(command, lambda fleet, receipt: outlines(fleet, receipt.claims))
+        ledger, await ledger.write(command, lambda fleet, receipt: outlines(fleet, receipt.claims))
     )
 
 

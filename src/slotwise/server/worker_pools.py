@@ -18,7 +18,7 @@ T = TypeVar("T")
 THREADS = 4
 WAIT_SECONDS = 60
 # Python runs one thread at a time, so a search stands aside for writes. It still gets a fifth of the time.
-_RUN_SECONDS, _PAUSE_SECONDS = 0.002, 0.008
+_RUN_SECONDS, PAUSE_SECONDS = 0.002, 0.008
 
 
 class _Ticket(NamedTuple):
@@ -111,7 +111,7 @@ class WorkerPool:
         def at_yield_point() -> None:
             nonlocal next_pause_at
             if time.monotonic() >= next_pause_at:
-                self._no_writes.wait(_PAUSE_SECONDS)
+                self._no_writes.wait(PAUSE_SECONDS)
                 if not is_wanted():
                     raise HungUp
                 next_pause_at = time.monotonic() + _RUN_SECONDS

@@ -26,7 +26,7 @@ from slotwise.server.fair_queue import FairQueue, current_party
 from slotwise.server.idempotency import idempotency_key
 from slotwise.server.long_polls import ANY_CHANGE, LongPolls
 from slotwise.server.report_digests import ReportDigests
-from slotwise.server.worker_pools import WorkerPool
+from slotwise.server.worker_pools import PAUSE_SECONDS, WorkerPool
 from slotwise.server.write_lock_shares import WritePacing
 from slotwise.state.fleet import Fleet
 from slotwise.state.index.host_index import HostIndex
@@ -76,6 +76,7 @@ class Ledger:
         self.fleet, self.long_polls = loaded or Fleet(), LongPolls()
         self.first_secret = store.read_secret()  # A restore replaces the secret, but not this.
         self.what_ifs, self.report_digests = WhatIfs(), ReportDigests()
+        self._long_work_turns = asyncio.Lock()
         self.up_to_date_at = time.monotonic()  # When it last knew that it had every change.
         self._writes = FairQueue[_QueuedWrite](WAITING_COMMANDS, "changes")
         self._pacing = WritePacing()
@@ -188,6 +189,11 @@ class Ledger:
         finally:
             if not (self._brief_pool.is_busy or self._long_pool.is_busy):
                 sys.setswitchinterval(_USUAL_SWITCH_SECONDS)
+
+    async def give_way(self) -> None:
+        """Pause long work on the event loop. Such tasks take turns, and stand aside for writes."""
+        async with self._long_work_turns:
+            await asyncio.sleep(0 if self._no_writes.is_set() else PAUSE_SECONDS)
 
     async def _poll(self) -> None:
         """Check the head now and then, so that even an idle server learns of other servers' writes."""

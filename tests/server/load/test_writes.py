@@ -72,6 +72,22 @@ def test_a_caller_that_leaves_while_its_write_waits_changes_nothing(store):
     assert not Ledger(store).fleet.host_names
 
 
+def test_a_long_write_is_charged_for_being_stored_too(store, monkeypatch):
+    def after_long_work(function):
+        def slow(*arguments):
+            deadline = work_seconds() + 2 * LONG_SECONDS
+            while work_seconds() < deadline:
+                pass
+            return function(*arguments)
+
+        return slow
+
+    monkeypatch.setattr(store, "write", after_long_work(store.write))
+    command = after_long_work(lambda fleet: (hosts.report(fleet, as_host(host("h"))), dict))
+    (charged_seconds,) = BatchWriter(store).commit([Write("a", command)]).cpu_seconds
+    assert charged_seconds > 3.5 * LONG_SECONDS
+
+
 def test_a_server_that_wakes_drops_the_writes_that_were_given_up(user):
     with user.serving() as server, Client(user.url, token=user.token) as client:
         assert not list(client.hosts())
