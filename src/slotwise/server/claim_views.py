@@ -31,25 +31,25 @@ async def describe_claim(ledger: Ledger, project: str, name: str) -> Claim:
 
 
 async def complete_claim(ledger: Ledger, outline: ClaimOutline) -> Claim:
-    """Describe a claim's replicas, and let other requests be served now and then.
-
-    It needs no worker, which could refuse it, while the claim may show a change that has been made.
-    """
-    replicas, assignment_count = [], 0
-    for replica in outline.replicas():
-        replicas.append(replica)
-        assignment_count += len(replica.assignments)
-        if assignment_count >= _ASSIGNMENTS_IN_A_TURN:
-            assignment_count = 0
-            await ledger.give_way()
-    return outline.complete(replicas)
+    (document,) = await complete_claims(ledger, [outline])
+    return document
 
 
 async def complete_claims(ledger: Ledger, outlines: Iterable[ClaimOutline]) -> list[Claim]:
-    documents = []
+    """Describe some claims' replicas, and let other requests be served now and then.
+
+    It needs no worker, which could refuse it, while a claim may show a change that has been made.
+    """
+    documents, assignment_count = [], 0
     for outline in outlines:
-        documents.append(await complete_claim(ledger, outline))
-        await ledger.give_way()
+        replicas = []
+        for replica in outline.replicas():
+            replicas.append(replica)
+            assignment_count += len(replica.assignments)
+            if assignment_count >= _ASSIGNMENTS_IN_A_TURN:
+                assignment_count = 0
+                await ledger.give_way()
+        documents.append(outline.complete(replicas))
     return documents
 
 

@@ -62,7 +62,7 @@ def _load_kind(connection: sa.Connection, kind: RecordKind) -> Any:
 
 
 def _share_equal_values(consumers: Iterable[Consumer], shared: dict[object, object]) -> None:
-    """Make the equal values in newly decoded allocations one object, which saves a fifth of all memory."""
+    """Make the equal values in newly decoded allocations one object, which saves a seventh of the memory."""
     allocations = [allocation for consumer in consumers for share in consumer.shares for allocation in share]
     for field in ("need", "provider", "resource_class", "footprint"):
         values = list(map(attrgetter(field), allocations))
